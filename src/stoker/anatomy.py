@@ -1,0 +1,135 @@
+"""Takes a dataset and its transforms apart, without running any of its code."""
+
+import operator
+import os
+import sys
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Dataset, Subset
+
+MAX_DEPTH = 10
+#: A container with more items than this holds data, not structure, and is not entered.
+MAX_ITEMS = 64
+MAX_PARTS = 20_000
+
+
+@dataclass(frozen=True)
+class Part:
+    """Something that a dataset holds."""
+
+    #: As the user would spell it: `dataset.transform.transforms[2]`.
+    name: str
+    value: Any
+    owner: Any
+    #: The attribute name, index or dict key under which the owner holds it.
+    key: Any
+
+
+def walk(root: Any, name: str = "dataset") -> Iterator[Part]:
+    """Each object that `root` holds, once, nearest first and in a repeatable order."""
+    seen = {id(root)}
+    queue = deque([(name, root, 0)])
+    while queue and len(seen) < MAX_PARTS:
+        owner_name, owner, depth = queue.popleft()
+        for spelling, key, value in _members(owner):
+            if id(value) in seen or value is None or type(value) in (bool, int, float, str):
+                continue
+            seen.add(id(value))
+            yield Part(owner_name + spelling, value, owner, key)
+            if depth < MAX_DEPTH:
+                queue.append((owner_name + spelling, value, depth + 1))
+
+
+def _members(owner: Any) -> list[tuple[str, Any, Any]]:
+    kind = type(owner)
+    if issubclass(kind, type | ModuleType) or kind.__module__.startswith("logging"):
+        return []
+    if kind is MethodType:
+        return [(".__self__", "__self__", owner.__self__)]
+    if kind is FunctionType:
+        cells = zip(owner.__code__.co_freevars, owner.__closure__ or (), strict=True)
+        return [(f".{n}", n, c.cell_contents) for n, c in cells if c != CellType()]
+    if kind is partial:
+        return [(f".{key}", key, getattr(owner, key)) for key in ("func", "args", "keywords")]
+    members = [(f".{key}", key, value) for key, value in attributes(owner).items()]
+    limit = sys.maxsize if _holds_datasets(owner) else MAX_ITEMS
+    if issubclass(kind, dict) and len(owner) <= limit:
+        members += [(f"[{key!r}]", key, value) for key, value in dict.items(owner)]
+    elif issubclass(kind, list | tuple) and len(owner) <= limit:
+        members += [(f"[{key}]", key, value) for key, value in enumerate(owner)]
+    return members
+
+
+def _holds_datasets(owner: Any) -> bool:
+    return type(owner) is list and bool(owner) and isinstance(owner[0], Dataset)
+
+
+def attributes(owner: Any) -> dict[str, Any]:
+    """An object's own attributes, without calling its `__getattr__`."""
+    try:
+        return dict(object.__getattribute__(owner, "__dict__"))
+    except (AttributeError, TypeError):
+        return {}
+
+
+def runs_as(instance: Any, base: type, *methods: str) -> bool:
+    """Whether `instance` is a `base` that overrides none of these methods."""
+    return isinstance(instance, base) and all(
+        getattr(type(instance), method, None) is getattr(base, method, None)
+        and method not in attributes(instance)
+        for method in methods
+    )
+
+
+def locate(dataset: Any, key: Any) -> tuple[Any, Any]:
+    """The innermost dataset behind Subset and ConcatDataset, and the sample's key in it."""
+    if runs_as(dataset, Subset, "__getitem__"):
+        inner = dataset.indices[key]
+        return locate(dataset.dataset, inner.item() if hasattr(inner, "item") else inner)
+    if runs_as(dataset, ConcatDataset, "__getitem__"):
+        index = operator.index(key) % len(dataset)
+        which = bisect_right(dataset.cumulative_sizes, index)
+        start = dataset.cumulative_sizes[which - 1] if which else 0
+        return locate(dataset.datasets[which], index - start)
+    return dataset, key
+
+
+def sample_path(dataset: Any, key: Any) -> str | None:
+    """The file behind a sample, if the dataset holds a list of one path for each sample."""
+    try:
+        leaf, index = locate(dataset, key)
+        length, index = len(leaf), operator.index(index)
+        for value in attributes(leaf).values():
+            if isinstance(value, list | tuple) and len(value) == length:
+                entry = value[index]
+                fields = entry if isinstance(entry, list | tuple) else [entry]
+                for field in entry.values() if isinstance(entry, dict) else fields:
+                    if _is_path(field):
+                        return os.fspath(field)
+    except (TypeError, LookupError):
+        pass
+    return None
+
+
+def _is_path(value: Any) -> bool:
+    if not isinstance(value, str):
+        return isinstance(value, os.PathLike)
+    suffix = os.path.splitext(value)[1][1:]
+    return 0 < len(suffix) <= 7 and suffix.isalnum() and not suffix.isdigit() and "\n" not in value
+
+
+def steps_of(transform: Any) -> list[Any] | None:
+    """The steps of a pipeline such as Compose or Sequential, or None if it is not one."""
+    own = attributes(transform)
+    steps = own.get("transforms", own.get("_modules", {}).get("transforms"))
+    if type(transform).__name__ == "Sequential" and "_modules" in own:
+        steps = transform
+    if isinstance(steps, list | tuple) or "_modules" in attributes(steps):
+        return list(steps) if hasattr(steps, "__iter__") else None
+    return None

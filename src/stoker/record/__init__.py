@@ -1,0 +1,1 @@
+"""Collects raw timings from a running loop."""

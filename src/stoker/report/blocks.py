@@ -1,0 +1,55 @@
+"""The parts of a report. Views build them; the terminal and the HTML page draw them.
+
+Every string is plain text, never markup.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Headline:
+    """The answer. It comes first."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+
+
+@dataclass(frozen=True)
+class Code:
+    """A line to paste. It is never wrapped."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of cells. Columns of figures are aligned to the right."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    #: For each row, a share from 0 to 1, drawn as a bar after its cells.
+    shares: Sequence[float] | None = None
+    #: The row to mark as the choice.
+    chosen: int | None = None
+
+
+@dataclass(frozen=True)
+class Findings:
+    """Findings as they are saved, most important first."""
+
+    findings: Sequence[Mapping[str, Any]]
+
+
+Block = Headline | Paragraph | Code | Table | Findings
+
+
+def blocks_of(kind: str, data: Mapping[str, Any]) -> list[Block]:
+    return list(import_module(f"stoker.report.views.{kind}").view(data))

@@ -1,0 +1,60 @@
+"""Results as JSON files."""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from stoker.errors import StokerError
+
+SCHEMA = 1
+
+
+class Fields(dict[str, Any]):
+    """A JSON object whose keys are also attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self]
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses, arrays and paths as the values that JSON would give back."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, Mapping):
+        return Fields({str(key): plain(item) for key, item in value.items()})
+    if dataclasses.is_dataclass(value):
+        return Fields({f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)})
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return plain(value.tolist()) if hasattr(value, "tolist") else value
+
+
+def write(data: Mapping[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(data) + "\n")
+
+
+def read(path: Path) -> Fields:
+    try:
+        data = json.loads(path.read_bytes(), object_hook=Fields)
+    except (ValueError, RecursionError) as error:
+        raise StokerError(f"{path} is damaged, or is not a stoker result: {error}") from None
+    if not isinstance(data, Fields) or not isinstance(data.get("schema"), int):
+        raise StokerError(f"{path} is not a stoker result: it has no schema version")
+    if data.schema > SCHEMA:
+        raise StokerError(
+            f"{path} was saved by a newer stoker (schema {data.schema}; this one reads up to "
+            f"{SCHEMA}). Upgrade stoker to open it."
+        )
+    return data

@@ -1,0 +1,1 @@
+"""The one place that touches the private names of torch."""

@@ -1,0 +1,1 @@
+"""Times loader settings and searches for the best."""
