@@ -1,0 +1,242 @@
+"""A cache in anonymous shared memory, for one loader and its workers.
+
+Note [Space is never reused]. Entries are appended to a sparse file and are never moved or
+overwritten. Memory is given back by raising the floor, and then freeing the pages below it. So a
+reader needs no lock: it uses an entry's bytes, and trusts them if `holds` is still true afterwards.
+"""
+
+import hashlib
+import mmap
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import reduction
+from multiprocessing.context import get_spawning_popen
+from struct import Struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from stoker import machine
+from stoker.loader import budget
+
+MAX_ENTRIES = 2**25
+_BUCKETS = 2**20
+#: The file's words: these counters, the buckets, and then the records and the entries' bytes.
+_FLOOR, _END, _GRANTED, _COUNT, _FIRST_BUCKET = range(5)
+#: The key's digest, the record before it in its bucket, and the `Entry`.
+_RECORD = Struct("16s6q")
+_RECORDS_AT = 16 * _BUCKETS
+_DATA_AT = _RECORDS_AT + MAX_ENTRIES * _RECORD.size
+
+
+class Entry(NamedTuple):
+    offset: int
+    size: int
+    height: int = 0
+    width: int = 0
+    channels: int = 0
+
+
+def make_cache(option: bool | int | float | str | None) -> "Cache | None":
+    """The cache for a loader's `cache=` argument. It takes no memory until it is used."""
+    limit = None if option is True else budget.parse_size(option or 0)
+    return Cache(limit) if limit != 0 and sys.platform == "linux" else None
+
+
+class Cache:
+    """When it is full it keeps what it has: under shuffling, LRU evicts what is needed next."""
+
+    def __init__(self, limit: int | None = None, shared_file: Any = None) -> None:
+        #: The size that the user gave. None means a share of the free memory.
+        self.limit = limit
+        #: Where offset 0 is mapped in this process. 0 until the cache is open.
+        self.address = 0
+        self._refused_until = 0.0
+        if shared_file is not None:
+            self._map(shared_file.detach())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is being started shares the memory. Any other copy starts empty."""
+        shares = self.address and get_spawning_popen() is not None
+        return Cache, (self.limit, reduction.DupFd(self._file) if shares else None)
+
+    def open(self) -> bool:
+        """Call before workers start, so that they share it. False if the system refuses."""
+        if not self.address:
+            with _Process.lock, suppress(OSError):
+                if not self.address:
+                    self._create()
+        return bool(self.address)
+
+    @property
+    def used(self) -> int:
+        return self._words[_END] - self._words[_FLOOR] if self.address else 0
+
+    @property
+    def entries(self) -> int:
+        """How many were ever stored."""
+        return self._words[_COUNT] if self.address else 0
+
+    def find(self, key: bytes) -> Entry | None:
+        if not self.address:
+            return None
+        digest, bucket = _hashed(key)
+        at = self._words[bucket]
+        while at:
+            stored, at, *fields = _RECORD.unpack_from(self._memory, at)
+            if stored == digest:
+                return Entry(*fields) if self.holds(fields[0]) else None
+        return None
+
+    def holds(self, offset: int) -> bool:
+        """See Note [Space is never reused]."""
+        return offset >= self._words[_FLOOR]
+
+    def reserve(self, sizes: Iterable[int]) -> list[int | None]:
+        """An offset to write each entry at, or None where the budget has no room for it."""
+        if not self.open():
+            return [None for _ in sizes]
+        with self._locked():
+            return [self._take(size) for size in sizes]
+
+    def publish(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
+        """Let every process find entries whose bytes have been written."""
+        words = self._words
+        with self._locked():
+            for key, entry in entries:
+                if words[_COUNT] < MAX_ENTRIES:
+                    digest, bucket = _hashed(key)
+                    at = _RECORDS_AT + words[_COUNT] * _RECORD.size
+                    words[_COUNT] += 1
+                    _RECORD.pack_into(self._memory, at, digest, words[bucket], *entry)
+                    words[bucket] = at
+
+    def view(self, entry: Entry) -> memoryview:
+        return self._memory[entry.offset : entry.offset + entry.size]
+
+    def get_bytes(self, key: bytes) -> bytearray | None:
+        """A fresh copy of what was stored under the key."""
+        entry = self.find(key)
+        if entry is None:
+            return None
+        data = bytearray(self.view(entry))
+        return data if self.holds(entry.offset) else None
+
+    def put_bytes(self, key: bytes, data: Any) -> bool:
+        """Store a contiguous buffer, and say whether there was room."""
+        source = memoryview(data)
+        (offset,) = self.reserve([source.nbytes])
+        if offset is None:
+            return False
+        entry = Entry(offset, source.nbytes)
+        if entry.size:
+            self.view(entry)[:] = source.cast("B")
+        self.publish([(key, entry)])
+        return True
+
+    def release(self, n_bytes: int) -> None:
+        """Give the oldest entries' memory back to the system."""
+        with self._locked():
+            words = self._words
+            words[_FLOOR] = min(words[_FLOOR] + n_bytes, words[_END])
+            words[_GRANTED] = words[_END]
+            length = (words[_FLOOR] - _DATA_AT) // mmap.PAGESIZE * mmap.PAGESIZE
+        if length:
+            self._mapping.madvise(mmap.MADV_REMOVE, _DATA_AT, length)
+
+    def _take(self, size: int) -> int | None:
+        words = self._words
+        start = words[_END]
+        end = start + -(-max(size, 1) // 64) * 64
+        if end > len(self._memory) or words[_COUNT] >= MAX_ENTRIES:
+            return None
+        if self.limit is not None and end - words[_FLOOR] > self.limit:
+            return None
+        if end > words[_GRANTED]:
+            if time.monotonic() < self._refused_until:
+                return None
+            room = budget.room(machine.memory(), by_share=self.limit is None)
+            if room < end - start:
+                self._refused_until = time.monotonic() + budget.RETRY_SECONDS
+                return None
+            words[_GRANTED] = max(end, start + min(room, budget.GRANT_BYTES))
+        words[_END] = end
+        return start
+
+    def _create(self) -> None:
+        file = os.memfd_create("stoker-cache")
+        # Address space only. It exceeds memory, as space that was given back is not used again.
+        self._map(file, _DATA_AT + 4 * machine.memory().total)
+        _Process.watch(self)
+
+    def _map(self, file: int, new_size: int = 0) -> None:
+        self._file = file
+        weakref.finalize(self, os.close, file).atexit = False
+        if new_size:
+            os.ftruncate(file, new_size)
+        self._mapping = mmap.mmap(file, 0)
+        self._mapping.madvise(mmap.MADV_DONTDUMP)
+        self._memory = memoryview(self._mapping)
+        self._words = self._memory[:_RECORDS_AT].cast("q")
+        if new_size:
+            self._words[_FLOOR] = self._words[_END] = _DATA_AT
+        self.address = np.frombuffer(self._memory, np.uint8, 1).ctypes.data
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """A file lock, because the system frees it if its holder is killed."""
+        with _Process.lock:
+            os.lockf(self._file, os.F_LOCK, 0)
+            try:
+                yield
+            finally:
+                os.lockf(self._file, os.F_ULOCK, 0)
+
+
+def _hashed(key: bytes) -> tuple[bytes, int]:
+    digest = hashlib.blake2b(key, digest_size=16).digest()
+    return digest, _FIRST_BUCKET + int.from_bytes(digest[:4]) % _BUCKETS
+
+
+class _Process:
+    """This process's lock, and the thread that gives its caches' memory back under pressure."""
+
+    lock: Any
+    caches: "weakref.WeakSet[Cache]"
+    watching: bool
+
+    @classmethod
+    def reset(cls) -> None:
+        cls.lock, cls.caches, cls.watching = threading.RLock(), weakref.WeakSet(), False
+
+    @classmethod
+    def watch(cls, cache: Cache) -> None:
+        cls.caches.add(cache)
+        if not cls.watching:
+            cls.watching = True
+            threading.Thread(target=cls._patrol, name="stoker-cache", daemon=True).start()
+
+    @classmethod
+    def _patrol(cls) -> None:
+        while cls.watching:
+            time.sleep(budget.PATROL_SECONDS)
+            cls._relieve()
+
+    @classmethod
+    def _relieve(cls) -> None:
+        with cls.lock:
+            caches = list(cls.caches)
+            cls.watching = bool(caches)
+        for cache in caches:
+            if cache.used and (n := budget.excess(machine.memory(), by_share=cache.limit is None)):
+                cache.release(n)
+
+
+_Process.reset()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Process.reset)
