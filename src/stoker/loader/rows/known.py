@@ -1,0 +1,190 @@
+"""Finds a reader of whole batches for a dataset, or says why there is none."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+
+from stoker.anatomy import attributes, runs_as
+from stoker.loader.plan import NotKnown, Reader, Resources, Rows
+from stoker.loader.protocol import reads_batches
+from stoker.loader.rows.collation import Collation, Field
+from stoker.loader.rows.columns import (
+    ARRAYS,
+    CONTAINERS,
+    SCALARS,
+    Column,
+    Varying,
+    as_index,
+    not_negative,
+    row_index,
+    within,
+)
+from stoker.loader.rows.concat import concatenated
+from stoker.loader.rows.evaluator import Proof
+from stoker.loader.rows.pictures import Transformed
+from stoker.loader.rows.source import origin
+from stoker.loader.rows.state import MISSING, State, of_class
+from stoker.torch_private.collation_rules import changed_rule
+
+#: A value that is used twice is computed twice, so sharing could multiply the work.
+MAX_OPERATIONS = 2_000
+#: These fetch what `__getitem__` fetches, so long as the datasets inside them do.
+_WRAPPERS = {"Subset": "dataset", "StackDataset": "datasets"}
+
+
+@dataclass(frozen=True)
+class Known:
+    read: Field
+    notes: tuple[str, ...]
+    draws: bool = False
+    #: Whether it only copies from memory, which is never worth a worker.
+    light: bool = False
+
+
+def reader_for(dataset: Any, resources: Resources) -> tuple[Reader, list[str]]:
+    """A reader of default-collated batches, and notes for `explain()`. Raises NotKnown."""
+    if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
+        raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
+    if torch.get_default_device().type != "cpu":
+        raise NotKnown("torch's default device is not the CPU")
+    state = State()
+    try:
+        known = _known(dataset, 0, state, resources)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise NotKnown(f"its first sample raises {type(error).__name__}") from error
+    check, fields = state.check, _undoing(known.read) if known.draws else known.read
+
+    def read(rows: Rows, generator: torch.Generator) -> Any:
+        check()
+        return fields(not_negative(rows), generator)
+
+    vars(read).update(draws=known.draws, light=known.light)
+    return read, list(dict.fromkeys(known.notes))
+
+
+def _undoing(read: Field) -> Field:
+    """One field may draw before another fails."""
+
+    def guarded(rows: Rows, generator: torch.Generator) -> Any:
+        before = generator.get_state()
+        try:
+            return read(rows, generator)
+        except BaseException:
+            generator.set_state(before)
+            raise
+
+    return guarded
+
+
+def _known(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
+    """`key` is 0, in the type of the keys that reach this dataset."""
+    if isinstance(dataset, IterableDataset):
+        raise NotKnown("the dataset is a stream")
+    if reads_batches(dataset):
+        return _own(dataset, resources)
+    if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
+        return _subset(dataset, key, state, resources)
+    if runs_as(dataset, ConcatDataset, "__getitem__", "__getitems__"):
+        return _concat(dataset, key, state, resources)
+    _require_single_fetches(dataset)
+    return _proved(dataset, key, state, resources)
+
+
+def _own(dataset: Any, resources: Resources) -> Known:
+    reader, length = dataset.batch_reader(resources), len(dataset)
+    return Known(
+        lambda rows, generator: reader(within(rows, length), generator),
+        (f"{type(dataset).__name__} reads whole batches itself.", *getattr(reader, "notes", ())),
+        getattr(reader, "draws", True),
+    )
+
+
+def _subset(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
+    python = Proof(state, resources).python
+    at = as_index(python.subscript(python.attribute(dataset, "indices"), row_index(key)))
+    inner = _known(python.attribute(dataset, "dataset"), at.example * 0, state, resources)
+    read, rows_of = inner.read, at.read
+    return replace(inner, read=lambda rows, generator: read(not_negative(rows_of(rows)), generator))
+
+
+def _concat(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
+    ends = np.array(state.attribute(dataset, "cumulative_sizes"), np.int64)
+    filled = np.diff(ends, prepend=0) > 0
+    datasets = [
+        d for d, use in zip(state.attribute(dataset, "datasets"), filled, strict=True) if use
+    ]
+    # The parts' batches are only read to be merged, so they take ordinary memory.
+    plain = Resources(threads=resources.threads, cache=resources.cache)
+    parts = [_known(part, key, state, plain) for part in datasets]
+    return Known(
+        concatenated([part.read for part in parts], ends[filled], resources.allocate),
+        tuple(note for part in parts for note in part.notes),
+        any(part.draws for part in parts),
+        all(part.light for part in parts),
+    )
+
+
+def _require_single_fetches(dataset: Any) -> None:
+    """torch would call a `__getitems__`, even one that `__getattr__` supplies."""
+    kind, own = type(dataset), attributes(dataset)
+    many = own.get("__getitems__", of_class(kind, "__getitems__"))
+    for name, holder in _WRAPPERS.items():
+        methods = [origin(many), origin(of_class(kind, "__getitem__"))]
+        if methods == [f"torch.utils.data.dataset.{name}.__getitem{s}__" for s in ("s", "")]:
+            held = own[holder] if holder == "datasets" else [own[holder]]
+            for inner in held.values() if type(held) is dict else held:
+                _require_single_fetches(inner)
+            return
+    if many is not MISSING and many is not None:
+        raise NotKnown(f"{kind.__name__} has its own __getitems__")
+    if origin(of_class(kind, "__getattr__")) or origin(of_class(kind, "__getattribute__")):
+        raise NotKnown(f"{kind.__name__} has its own __getattr__")
+
+
+def _proved(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
+    name = type(dataset).__name__
+    proof, collation = Proof(state, resources), Collation(resources)
+    try:
+        read = collation.of(proof.python.subscript(dataset, row_index(key)))
+        read = _with_checks(read, _unused(proof.computed, collation.leaves))
+    except NotKnown as reason:
+        raise NotKnown(f"{name}.__getitem__ does more than index: {reason}") from reason
+    images = [leaf for leaf in collation.leaves if isinstance(leaf, Transformed)]
+    if sum(image.draws for image in images) > 1:
+        raise NotKnown(f"{name} has several random transforms, whose draws take turns")
+    what = "loads and transforms an image" if images else "indexes"
+    notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
+    notes += [note for image in images for note in image.notes]
+    on_disk = any(type(getattr(v, "example", None)) is np.memmap for v in proof.computed)
+    return Known(read, tuple(notes), any(image.draws for image in images), not (images or on_disk))
+
+
+def _unused(computed: list[Varying], leaves: list[Varying]) -> list[Callable[[Rows], Any]]:
+    """Reads of the values that the sample leaves out, but whose errors torch would raise."""
+    covered: list[Varying] = []
+    checks = []
+    for position, value in enumerate([*leaves, *reversed(computed)]):
+        if position >= len(leaves):
+            if value in covered or not value.inputs:
+                continue
+            if not isinstance(value, Column):
+                raise NotKnown("it loads an image that it doesn't return")
+            checks.append(value.read)
+        covered += islice(value.lineage(), MAX_OPERATIONS + 1)
+        if len(covered) > MAX_OPERATIONS:
+            raise NotKnown("it computes too much")
+    return checks
+
+
+def _with_checks(read: Field, checks: list[Callable[[Rows], Any]]) -> Field:
+    def checked(rows: Rows, generator: torch.Generator) -> Any:
+        for check in checks:
+            check(rows)
+        return read(rows, generator)
+
+    return checked if checks else read
