@@ -1,0 +1,1 @@
+"""Images: decoding, fused transforms, and shortcuts inside the user's own code."""

@@ -1,0 +1,1 @@
+"""Numba code that works on pixels and files without the GIL."""

@@ -1,0 +1,32 @@
+"""The last kernels: they write a picture into its place in the batch."""
+
+from typing import Any
+
+from stoker.loader.images.kernels.native import memmove
+from stoker.loader.images.kernels.picture import WORK, kernel, scratch
+from stoker.loader.images.kernels.vectors import LANES, floats, load_bytes, store_floats
+
+
+@kernel
+def write_bytes(picture: Any, arguments: Any) -> None:
+    memmove(picture.out, picture.address, picture.channels * picture.plane)
+
+
+@kernel
+def write_floats(picture: Any, arguments: Any) -> None:
+    """Arguments: divisor, factor, three means and three deviations.
+
+    It rounds where torchvision does, as code such as `(mask * 255).long()` depends on the last bit.
+    """
+    size, divisor, factor = picture.plane, arguments[0], arguments[1]
+    for channel in range(picture.channels):
+        source, target = picture.address + channel * size, picture.out + channel * size * 4
+        mean, deviation = arguments[2 + channel], arguments[5 + channel]
+        for at in range(0, size, LANES):
+            values = (floats(load_bytes(source + at)) / divisor * factor - mean) / deviation
+            if at + LANES <= size:
+                store_floats(target + at * 4, values)
+            else:  # The batch has no slack.
+                spare = scratch(picture, WORK, LANES * 4)
+                store_floats(spare, values)
+                memmove(target + at * 4, spare, (size - at) * 4)

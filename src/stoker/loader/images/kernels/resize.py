@@ -1,0 +1,119 @@
+"""Antialiased resizing, with the arithmetic of Pillow and so with the same bytes.
+
+Mixing whole rows suits vectors, and mixing neighbours in a row does not. So for the horizontal pass
+a band of rows is turned on its side, mixed, and turned back.
+"""
+
+import math
+from typing import Any
+
+from stoker.loader.images.kernels.native import doubles_at, helper, int32s_at
+from stoker.loader.images.kernels.picture import WORK, kernel, replace, scratch
+from stoker.loader.images.kernels.vectors import (
+    LANES,
+    TILE,
+    ints,
+    load_bytes,
+    store_bytes,
+    transpose_tile,
+)
+
+#: Each filter is numbered by its radius in pixels.
+NEAREST, BILINEAR, BICUBIC, LANCZOS = range(4)
+#: Weights are fixed-point numbers with this many bits after the point.
+BITS = 22
+
+
+@kernel
+def resize(picture: Any, arguments: Any) -> None:
+    """Arguments: height, width, filter."""
+    source, row, plane = picture.address, picture.row, picture.plane
+    height, width = picture.height, picture.width
+    new_height, new_width, radius = int(arguments[0]), int(arguments[1]), int(arguments[2])
+    x_taps, y_taps = _taps(width, new_width, radius), _taps(height, new_height, radius)
+    middle_row = (new_width + LANES - 1) & -LANES
+
+    # The work buffer holds, in turn: the turned band, the mixed band, the plane between the two
+    # passes, both tables of weights, and one output's weights as doubles.
+    at_mixed = (width + TILE) * LANES
+    at_middle = at_mixed + middle_row * LANES
+    at_x_table = at_middle + (height + LANES) * middle_row
+    at_y_table = at_x_table + new_width * (x_taps + 1) * 8
+    at_doubles = at_y_table + new_height * (y_taps + 1) * 8
+    work = scratch(picture, WORK, at_doubles + (x_taps + y_taps) * 8)
+    _weigh(width, new_width, radius, x_taps, work + at_x_table, work + at_doubles)
+    _weigh(height, new_height, radius, y_taps, work + at_y_table, work + at_doubles)
+
+    target = replace(picture, new_height, new_width, picture.channels)
+    for _ in range(picture.channels):
+        for top in range(0, height, LANES):
+            _turn(source + top * row, row, min(LANES, height - top), width, work, LANES)
+            _mix(work, LANES, work + at_x_table, x_taps, new_width, LANES, work + at_mixed)
+            band = work + at_middle + top * middle_row
+            _turn(work + at_mixed, LANES, new_width, LANES, band, middle_row)
+        _mix(work + at_middle, middle_row, work + at_y_table, y_taps, new_height, new_width, target)
+        source += plane
+        target += new_height * new_width
+
+
+@helper
+def _taps(size: int, new_size: int, radius: int) -> int:
+    """The most inputs that one output can be mixed from."""
+    return min(size, max(1, math.ceil(2 * radius * max(1.0, size / new_size) + 1e-9)))
+
+
+@helper
+def _weigh(size: int, new_size: int, radius: int, taps: int, table: int, spare: int) -> None:
+    """For each output, write the number of its first input and then `taps` weights."""
+    scale = size / new_size
+    stretch = max(1.0, scale)
+    support, shrink = radius * stretch, 1 / stretch
+    raw, nearest = doubles_at(spare), scale / 2
+    for output in range(new_size):
+        entry = int32s_at(table + output * (taps + 1) * 4)
+        if radius == NEAREST:
+            # Pillow adds the step up rather than multiplying, and so rounds in its own way.
+            entry[0], entry[1] = min(int(nearest), size - 1), 1 << BITS
+            nearest += scale
+            continue
+        centre = (output + 0.5) * scale
+        first = min(max(0, int(centre - support + 0.5)), size - taps)
+        total, tap = 0.0, 0
+        while tap < taps:
+            x = abs((first + tap - centre + 0.5) * shrink)
+            if x >= radius:
+                weight = 0.0
+            elif radius == BILINEAR:
+                weight = 1 - x
+            elif radius == BICUBIC:
+                weight = (1.5 * x - 2.5) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) / -2
+            else:
+                x *= math.pi
+                weight = math.sin(x) / x * (math.sin(x / 3) / (x / 3)) if x else 1.0
+            raw[tap] = weight
+            total += weight
+            tap += 1
+        entry[0] = first
+        for tap in range(taps):
+            entry[tap + 1] = raw[tap] / total * (1 << BITS) + math.copysign(0.5, raw[tap])
+
+
+@helper
+def _turn(source: int, row: int, height: int, width: int, target: int, target_row: int) -> None:
+    for y in range(0, height, TILE):
+        for x in range(0, width, TILE):
+            at = source + y * row + x
+            transpose_tile(at, row, height - y - 1, target + x * target_row + y, target_row)
+
+
+@helper
+def _mix(source: int, row: int, table: int, taps: int, height: int, width: int, to: int) -> None:
+    """Write `height` rows of `width` bytes, each a weighted sum of the source's rows."""
+    for y in range(height):
+        entry = int32s_at(table + y * (taps + 1) * 4)
+        first = source + entry[0] * row
+        for x in range(0, width, LANES):
+            total = ints(1 << (BITS - 1))
+            for tap in range(taps):
+                total = total + load_bytes(first + tap * row + x) * entry[tap + 1]
+            store_bytes(to + y * width + x, total >> BITS)

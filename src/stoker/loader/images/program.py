@@ -1,0 +1,148 @@
+"""A fused pipeline: its steps, and the calls that draw for and render images."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from stoker.loader.images import team
+from stoker.loader.images.kernels import interpreter, output
+from stoker.loader.images.kernels.interpreter import OPERATION_BYTES, append, step
+from stoker.loader.images.kernels.native import Routine, memmove
+from stoker.loader.images.team import address_of
+
+Jobs = NDArray[np.void]
+
+
+class Unusual(Exception):
+    """torchvision would raise for this image, or do something that the kernels don't."""
+
+
+@dataclass(frozen=True)
+class Step:
+    routine: Routine
+    #: Numbers, and the kernels that the routine may ask for.
+    arguments: tuple[float | Routine, ...]
+    random: bool = False
+    #: The most operations that it writes.
+    operations: int = 1
+    #: Whether it may make the image smaller, so that its result is worth caching.
+    shrinks: bool = False
+
+    @property
+    def n_bytes(self) -> int:
+        return 8 * (2 + len(self.arguments))
+
+    def words(self) -> list[float]:
+        numbers = [a.address if isinstance(a, Routine) else a for a in self.arguments]
+        return [self.routine.address, self.n_bytes, *numbers]
+
+
+@step
+def _always(draft: Any, arguments: Any) -> None:
+    memmove(append(draft), draft.step - OPERATION_BYTES, OPERATION_BYTES)
+
+
+def operation(kernel: Routine, *arguments: float) -> Step:
+    """A step that runs a kernel with fixed arguments, and keeps the image's size."""
+    padding = (0,) * (OPERATION_BYTES // 8 - 1 - len(arguments))
+    return Step(_always, (kernel, *arguments, *padding))
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Turns bytes into float32: `(byte / divisor * factor - mean) / deviation`."""
+
+    divisor: float = 1.0
+    factor: float = 1.0
+    mean: tuple[float, ...] | None = None
+    deviation: tuple[float, ...] | None = None
+
+    def step(self) -> Step:
+        mean, deviation = (self.mean or (0,)) * 3, (self.deviation or (1,)) * 3
+        return operation(output.write_floats, self.divisor, self.factor, *mean[:3], *deviation[:3])
+
+    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
+        """The same, for a batch on any device."""
+        images = pixels * self.factor if self.factor != 1 else pixels / self.divisor
+        if self.mean is None or self.deviation is None:
+            return images
+        mean, deviation = _constants(self.mean, self.deviation, images.device)
+        return images.sub_(mean).div_(deviation)
+
+
+@lru_cache(maxsize=64)
+def _constants(mean: Any, deviation: Any, device: torch.device) -> torch.Tensor:
+    """Kept, because a copy from pageable memory would wait for the device."""
+    return torch.tensor([mean, deviation], dtype=torch.float32, device=device).view(2, -1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Form:
+    """What torchvision would be holding at some point in a pipeline."""
+
+    #: "image" is torchvision's tensor subclass, `tv_tensors.Image`.
+    container: Literal["pil", "array", "tensor", "image"]
+    channels: int
+    #: None while the values are bytes. Kernels stay with bytes, and scale last.
+    scaling: Scaling | None = None
+
+
+@dataclass(frozen=True)
+class Program:
+    steps: tuple[Step, ...]
+    form: Form
+    #: Steps that edit the finished output in place.
+    retouches: tuple[Step, ...] = ()
+
+    @cached_property
+    def draws(self) -> bool:
+        return any(step.random for step in self.steps + self.retouches)
+
+    @cached_property
+    def dtype(self) -> torch.dtype:
+        return torch.float32 if self.form.scaling else torch.uint8
+
+    def unscaled(self) -> "Program":
+        return Program(self.steps, replace(self.form, scaling=None))
+
+    def cacheable(self) -> "tuple[Step, ...]":
+        """The first steps, up to the last that shrinks the image before anything is random."""
+        count = 0
+        for number, step in enumerate(self.steps, 1):
+            if step.random:
+                break
+            count = number if step.shrinks else count
+        return self.steps[:count]
+
+    def load(self) -> None:
+        """Compile the kernels, or load them from disk, so that forked workers inherit them."""
+        self.draw(0, 0, None)
+        team.run(interpreter.render.address, 0, 0, 1)
+
+    def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> object:
+        """Advance a generator's state. What is returned must be kept until the jobs are rendered."""
+        _, program, n_operations = self._code
+        operations = np.empty((1 + count * n_operations) * OPERATION_BYTES, np.uint8)
+        generator = 0 if state is None else state.data_ptr()
+        if not interpreter.draw(jobs, count, program, generator, address_of(operations)):
+            raise Unusual
+        return operations
+
+    @cached_property
+    def _code(self) -> tuple[NDArray[np.float64], int, int]:
+        scaling = self.form.scaling
+        last = scaling.step() if scaling else operation(output.write_bytes)
+        steps = (*self.steps, last, *self.retouches)
+        words = np.array([word for step in steps for word in step.words()] + [0], np.float64)
+        return words, address_of(words), 1 + sum(step.operations for step in steps)
+
+
+def fingerprint(steps: Sequence[Step]) -> bytes:
+    """The same for the same steps, in any process."""
+    return hashlib.blake2b(repr(tuple(steps)).encode(), digest_size=16).digest()

@@ -1,0 +1,102 @@
+"""A batch's encoded images, in files or in memory: their cache keys, and their bytes."""
+
+import hashlib
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker.loader.images import team
+from stoker.loader.images.kernels import files
+from stoker.loader.images.kernels.picture import JOB
+from stoker.loader.images.program import Unusual
+from stoker.loader.images.team import address_of
+
+#: A file that was changed more recently could be changed again with no new timestamp.
+SETTLE_SECONDS = 2
+#: Storage that takes longer than this for a file is waited for by many threads at once.
+SLOW_FILE_SECONDS = 0.0005
+WAITING_THREADS = 32
+
+
+class Source(Protocol):
+    def keys(self) -> Sequence[bytes | None]:
+        """For each image, bytes that change when it does. None if it must not be cached."""
+
+    def read(self, which: list[int]) -> list[NDArray[np.uint8]]: ...
+
+
+def key_of_file(status: os.stat_result) -> bytes | None:
+    if time.time() - max(status.st_mtime, status.st_ctime) < SETTLE_SECONDS:
+        return None
+    times = status.st_mtime_ns, status.st_ctime_ns
+    return b"%d %d %d %d %d " % (status.st_dev, status.st_ino, status.st_size, *times)
+
+
+def key_of_bytes(data: Any) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+@dataclass
+class Blobs:
+    blobs: Sequence[Any]
+
+    def keys(self) -> Sequence[bytes | None]:
+        return [key_of_bytes(blob) for blob in self.blobs]
+
+    def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
+        return [np.frombuffer(self.blobs[number], np.uint8) for number in which]
+
+
+class Storage:
+    """Runs system calls on as many threads as the storage's latency calls for."""
+
+    def __init__(self) -> None:
+        self._slow: dict[int, bool] = {}
+
+    def run(self, task: int, jobs: NDArray[np.void]) -> None:
+        threads = min(len(jobs), WAITING_THREADS if self._slow.get(task) else 1)
+        start, busy = time.perf_counter(), time.thread_time()
+        team.run(task, address_of(jobs), len(jobs), threads)
+        blocked = time.perf_counter() - start - (time.thread_time() - busy)
+        self._slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
+        if jobs["failed"].any():
+            raise Unusual
+
+
+class Files:
+    def __init__(self, paths: Sequence[Any], storage: Storage) -> None:
+        text = b"\0".join(map(os.fsencode, paths)) + b"\0"
+        self._text = np.frombuffer(bytearray(text), np.uint8)
+        ends = np.flatnonzero(self._text == 0)
+        if len(ends) != len(paths):
+            raise Unusual
+        self._storage = storage
+        self._status = np.empty((len(paths), files.STATX_WORDS), np.int64)
+        self._jobs = np.zeros(len(paths), JOB)
+        self._jobs["path"] = address_of(self._text) + np.concatenate([[0], ends[:-1] + 1])
+        self._jobs["identity"] = (
+            address_of(self._status) + np.arange(len(paths)) * 8 * files.STATX_WORDS
+        )
+        self._now = time.time()
+        storage.run(files.identify.address, self._jobs)
+
+    def keys(self) -> Sequence[bytes | None]:
+        times = [files.CHANGED, files.CHANGED + 1, files.MODIFIED, files.MODIFIED + 1]
+        identity = self._status.take([files.DEVICE, files.INODE, files.SIZE, *times], axis=1)
+        seconds = self._status[:, [files.CHANGED, files.MODIFIED]]
+        nanoseconds = self._status[:, [files.CHANGED + 1, files.MODIFIED + 1]]
+        settled = (seconds + nanoseconds / 1e9).max(axis=1) <= self._now - SETTLE_SECONDS
+        keys = identity.view(f"V{identity.strides[0]}").ravel().tolist()
+        return [key if old else None for key, old in zip(keys, settled.tolist(), strict=True)]
+
+    def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
+        jobs, sizes = self._jobs[which], self._status[which, files.SIZE]
+        contents = [np.empty(size + 1, np.uint8) for size in sizes.tolist()]
+        jobs["address"], jobs["size"] = list(map(address_of, contents)), sizes
+        self._storage.run(files.read.address, jobs)
+        return [content[:-1] for content in contents]
