@@ -1,8 +1,10 @@
 """The global random generators, and those that a dataset holds."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from stoker.anatomy import Part, walk
 
 GENERATOR_TYPES = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
+GLOBAL_GENERATORS = (random, np.random, torch.default_generator)
 
 
 def held_generators(root: Any, name: str = "dataset") -> list[Part]:
@@ -40,10 +43,35 @@ def restore(generator: Any, state: Any) -> None:
         generator.setstate(state)
 
 
+def reseed(generator: Any, seed: int) -> None:
+    """Seed a generator in place, so that all who hold it see the change."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)(seed).state
+    elif isinstance(generator, torch.Generator):
+        generator.manual_seed(seed)
+    elif isinstance(generator, np.random.RandomState):
+        generator.seed(divmod(seed, 1 << 32))
+    else:
+        generator.seed(seed)
+
+
+def mixed(*values: int | bytes) -> int:
+    """A 63-bit seed that depends on every bit of these values."""
+    return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest()) >> 1
+
+
+def fingerprint(generator: Any) -> int:
+    """Equal for generators that are in the same state."""
+    state = state_of(generator)
+    if isinstance(state, torch.Tensor):
+        state = state.numpy()
+    return mixed(blake2b(pickle.dumps(state, protocol=4)).digest())
+
+
 @contextmanager
 def preserved(*generators: Any) -> Iterator[None]:
     """Leave the global generators of `random`, NumPy and torch, and these, as they were."""
-    saved = [(g, state_of(g)) for g in (random, np.random, torch.default_generator, *generators)]
+    saved = [(g, state_of(g)) for g in (*GLOBAL_GENERATORS, *generators)]
     try:
         yield
     finally:

@@ -114,10 +114,10 @@ class Program:
     def cacheable(self) -> "tuple[Step, ...]":
         """The first steps, up to the last that shrinks the image before anything is random."""
         count = 0
-        for number, step in enumerate(self.steps, 1):
-            if step.random:
+        for number, each in enumerate(self.steps, 1):
+            if each.random:
                 break
-            count = number if step.shrinks else count
+            count = number if each.shrinks else count
         return self.steps[:count]
 
     def load(self) -> None:
@@ -126,7 +126,7 @@ class Program:
         team.run(interpreter.render.address, 0, 0, 1)
 
     def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> object:
-        """Advance a generator's state. What is returned must be kept until the jobs are rendered."""
+        """Advance a generator's state. Keep what is returned until the jobs are rendered."""
         _, program, n_operations = self._code
         operations = np.empty((1 + count * n_operations) * OPERATION_BYTES, np.uint8)
         generator = 0 if state is None else state.data_ptr()

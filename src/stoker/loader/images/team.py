@@ -56,7 +56,7 @@ def run(task: int, jobs: int, count: int, threads: int) -> None:
 
 
 def together(work: Callable[[], None], threads: int) -> None:
-    """Call `work` here and on other threads. It takes items from a common pile until none is left."""
+    """Call `work` here and on other threads. It takes items from a common pile."""
     if threads <= 1:
         return work()
     helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]

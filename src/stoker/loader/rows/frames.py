@@ -1,4 +1,4 @@
-"""One cell of a pandas table for each sample: `df.iloc[i, 0]`, `df.iloc[i]["path"]` and the like."""
+"""One cell of a pandas table for each sample: `df.iloc[i, 0]`, `df.iloc[i]["path"]` and so on."""
 
 import sys
 from dataclasses import dataclass

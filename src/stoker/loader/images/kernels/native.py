@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import PIL
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -21,7 +22,7 @@ ARGUMENTS = types.CPointer(types.float64)
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 # Numba notices a change to a function's own file only, and not to the helpers that it calls.
 _SOURCES = b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].glob("*/*.py")))
-_VERSION = hashlib.blake2b(_SOURCES, digest_size=6).hexdigest()
+_VERSION = hashlib.blake2b(_SOURCES + PIL.__version__.encode(), digest_size=6).hexdigest()
 
 
 def helper(function: Callable[..., Any]) -> Any:

@@ -31,13 +31,14 @@ def resize(picture: Any, arguments: Any) -> None:
     height, width = picture.height, picture.width
     new_height, new_width, radius = int(arguments[0]), int(arguments[1]), int(arguments[2])
     x_taps, y_taps = _taps(width, new_width, radius), _taps(height, new_height, radius)
-    middle_row = (new_width + LANES - 1) & -LANES
+    rounded_width = (new_width + LANES - 1) & -LANES
+    lanes = LANES + 0  # Numba compiles a helper again for each literal that it is given.
 
     # The work buffer holds, in turn: the turned band, the mixed band, the plane between the two
     # passes, both tables of weights, and one output's weights as doubles.
     at_mixed = (width + TILE) * LANES
-    at_middle = at_mixed + middle_row * LANES
-    at_x_table = at_middle + (height + LANES) * middle_row
+    at_middle = at_mixed + rounded_width * LANES
+    at_x_table = at_middle + (height + LANES) * rounded_width
     at_y_table = at_x_table + new_width * (x_taps + 1) * 8
     at_doubles = at_y_table + new_height * (y_taps + 1) * 8
     work = scratch(picture, WORK, at_doubles + (x_taps + y_taps) * 8)
@@ -46,12 +47,16 @@ def resize(picture: Any, arguments: Any) -> None:
 
     target = replace(picture, new_height, new_width, picture.channels)
     for _ in range(picture.channels):
-        for top in range(0, height, LANES):
-            _turn(source + top * row, row, min(LANES, height - top), width, work, LANES)
-            _mix(work, LANES, work + at_x_table, x_taps, new_width, LANES, work + at_mixed)
-            band = work + at_middle + top * middle_row
-            _turn(work + at_mixed, LANES, new_width, LANES, band, middle_row)
-        _mix(work + at_middle, middle_row, work + at_y_table, y_taps, new_height, new_width, target)
+        middle, middle_row = source, row
+        if new_width != width:
+            middle, middle_row = work + at_middle, rounded_width
+            for top in range(0, height, LANES):
+                _turn(source + top * row, row, min(LANES, height - top), width, work, lanes)
+                _mix(work, lanes, work + at_x_table, x_taps, new_width, lanes, work + at_mixed)
+                _turn(
+                    work + at_mixed, lanes, new_width, lanes, middle + top * middle_row, middle_row
+                )
+        _mix(middle, middle_row, work + at_y_table, y_taps, new_height, new_width, target)
         source += plane
         target += new_height * new_width
 

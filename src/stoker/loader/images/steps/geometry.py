@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import PIL
 import torch
 from numba import float32
 
@@ -29,6 +30,10 @@ from stoker.loader.images.steps.builder import (
 FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR}
 FILTERS |= {"bicubic": BICUBIC, "lanczos": LANCZOS}
 PILLOW_FILTERS = {0: NEAREST, 1: LANCZOS, 2: BILINEAR, 3: BICUBIC}
+# Each pass rounds and clips, so their order shows. Pillow mixes columns first, but for these cases.
+_PILLOW = tuple(map(int, PIL.__version__.split(".")[:2]))
+_ROWS_FIRST_IF_FEWER = _PILLOW >= (13, 0)
+_ROWS_FIRST_IF_TALL = (12, 2) <= _PILLOW < (13, 0)
 
 
 @helper
@@ -40,6 +45,12 @@ def _crop(draft: Any, top: int, left: int, height: int, width: int) -> None:
 @helper
 def _resize(draft: Any, kernel: float, radius: float, height: int, width: int) -> None:
     if height != draft.height or width != draft.width:
+        rows_lost, columns_lost = draft.height - height, draft.width - width
+        if rows_lost > 0 and (
+            (_ROWS_FIRST_IF_FEWER and rows_lost > 2 * columns_lost)
+            or (_ROWS_FIRST_IF_TALL and draft.height > 100 * draft.width)
+        ):
+            put(append(draft), (kernel, height, draft.width, radius))
         put(append(draft), (kernel, height, width, radius))
         draft.height, draft.width = height, width
 
@@ -82,7 +93,7 @@ def _resize_to(draft: Any, arguments: Any) -> None:
 
 
 def resize_step(radius: int, height: int, width: int, longest: int = 0) -> Step:
-    return Step(_resize_to, (resize, radius, height, width, longest), shrinks=True)
+    return Step(_resize_to, (resize, radius, height, width, longest), operations=2, shrinks=True)
 
 
 @translates("Resize")
@@ -139,7 +150,7 @@ def _random_resized_crop_transform(transform: Any, builder: Builder) -> None:
     logarithms = transform._log_ratio if is_v2(transform) else torch.log(ratio)
     ranges = (least, most, thin, wide, *logarithms.tolist())
     arguments = (resize, _filter_of(transform, builder.form), height, width, *ranges)
-    builder.add(Step(_random_resized_crop, arguments, random=True, operations=2))
+    builder.add(Step(_random_resized_crop, arguments, random=True, operations=3))
 
 
 @step

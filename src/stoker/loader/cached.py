@@ -1,0 +1,136 @@
+"""`stoker.cached`: each sample of a deterministic dataset is computed once."""
+
+import io
+import operator
+import pickle
+import random
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset, IterableDataset
+
+from stoker import randomness
+from stoker.errors import StokerError
+from stoker.loader.cache import make_cache
+from stoker.loader.plan import NotKnown, Reader, Resources
+
+#: Each process watches this many of its first samples for random draws.
+WATCHED_SAMPLES = 16
+
+
+def cached(
+    dataset: Any, transform: Callable[[Any], Any] | None = None, size: int | str | None = None
+) -> "Cached":
+    """`dataset`, with its samples kept in memory that all workers share.
+
+    Args:
+        dataset: A map-style dataset that gives the same sample for the same key, every time.
+        transform: Runs on a fresh copy of the sample at every fetch, so it may be random. One of
+            torchvision's v1 transforms, which take only an image, gets a tuple's first field.
+        size: The most memory to use, such as "8GB". By default, a share of what is free.
+    """
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
+        raise StokerError(
+            f"cached() got a {type(dataset).__name__}, which has no keys to store samples under. "
+            "Give it a map-style dataset."
+        )
+    if transform is not None and not callable(transform):
+        raise StokerError(f"transform={transform!r} can't be called. Give a function, or None.")
+    return Cached(dataset, transform, size)
+
+
+class Cached(Dataset):
+    def __init__(self, dataset: Any, transform: Any, size: int | str | None) -> None:
+        self.dataset, self.transform = dataset, transform
+        self._watched = 0
+        self._cache = make_cache(True if size is None else size)
+        if self._cache is not None:
+            self._cache.open()  # Now, so that the workers of any loader inherit it.
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getattr__(self, name: str) -> Any:
+        """`classes`, `targets` and the like. A forwarded `__getitems__` would skip the cache."""
+        if name.startswith("_") or name == "dataset":
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        sample = self.dataset[key] if self._cache is None else pickle.loads(self._stored(key))
+        if self.transform is None:
+            return sample
+        if type(sample) in (tuple, list) and _takes_only_images(self.transform):
+            return type(sample)([self.transform(sample[0]), *sample[1:]])
+        return self.transform(sample)
+
+    def batch_reader(self, resources: Resources) -> Reader:
+        raise NotKnown("its samples come one at a time from stoker.cached")
+
+    def _stored(self, key: Any) -> bytes | bytearray:
+        assert self._cache is not None
+        name = _name_of(key)
+        if (found := self._cache.get_bytes(name)) is not None:
+            return found
+        made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)
+        self._cache.put_bytes(name, made)
+        return made
+
+    def _made(self, key: Any) -> bytes:
+        sample = self.dataset[key]
+        try:
+            return _pickled(sample)
+        except (pickle.PicklingError, TypeError, AttributeError) as error:
+            raise StokerError(
+                f"The sample at index {key!r} can't be pickled ({error}), so it can't be cached. "
+                "Return plain data, and build the rest in cached(..., transform=)."
+            ) from error
+
+    def _watching(self, key: Any) -> bytes:
+        """Caching a random augmentation would silently freeze it."""
+        self._watched += 1
+        held = [part.value for part in randomness.held_generators(self.dataset)]
+        generators = (random, np.random, torch.default_generator, *held)
+        before = _pickled([randomness.state_of(generator) for generator in generators])
+        made = self._made(key)
+        drew = before != _pickled([randomness.state_of(generator) for generator in generators])
+        if drew and made != self._made(key):
+            raise StokerError(
+                f"{type(self.dataset).__name__} gives another sample at index {key!r} each time, and "
+                "caching would freeze one of them. Move its random steps to cached(..., transform=)."
+            )
+        return made
+
+
+def _takes_only_images(transform: Any) -> bool:
+    module = type(transform).__module__
+    return module.startswith("torchvision.transforms.") and ".v2" not in module
+
+
+def _name_of(key: Any) -> bytes:
+    is_scalar = isinstance(key, int | np.integer) or (torch.is_tensor(key) and key.ndim == 0)
+    return b"%d" % operator.index(key) if is_scalar else _pickled(key)
+
+
+def _pickled(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+    return file.getvalue()
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """torch's own way is slow, and saves all of the storage that a view looks into."""
+        if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
+            return NotImplemented
+        if value.requires_grad or value.is_nested or value.is_quantized or not value.numel():
+            return NotImplemented
+        dense = value.resolve_conj().resolve_neg().clone()
+        raw = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
+        return _tensor, (pickle.PickleBuffer(raw), dense.dtype, tuple(dense.shape), dense.stride())
+
+
+def _tensor(raw: bytearray, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:
+    return torch.frombuffer(raw, dtype=dtype).as_strided(shape, strides)

@@ -1,0 +1,1 @@
+"""Runs a loader's epochs: in the calling thread, on threads, or in worker processes."""

@@ -1,0 +1,150 @@
+"""Anonymous shared memory in which one worker builds its batches. It outlives the worker.
+
+Each block starts with a flag. The worker raises it when it sends the block, and the main process
+lowers it when the block's lease dies (see buffers.py for the lease rule).
+"""
+
+import math
+import mmap
+import os
+import sys
+import threading
+import weakref
+from bisect import insort
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing import reduction
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from stoker.loader.engine import limits
+from stoker.loader.engine.buffers import ALIGNMENT, Bytes, tensor_on
+from stoker.loader.plan import fresh
+
+#: A block's offset and size, without its flag.
+Block = tuple[int, int]
+MADV_POPULATE_READ = 22
+
+
+class Arena:
+    """The main process's side."""
+
+    _all: ClassVar["weakref.WeakSet[Arena]"] = weakref.WeakSet()
+
+    def __init__(self, shared_file: Any = None) -> None:
+        self._file = shared_file.detach() if shared_file else os.memfd_create("stoker-batches")
+        weakref.finalize(self, os.close, self._file).atexit = False
+        os.ftruncate(self._file, limits.ARENA_BYTES)
+        self._mapping = mmap.mmap(self._file, 0)
+        self._mapping.madvise(mmap.MADV_DONTDUMP)
+        self.memory = memoryview(self._mapping)
+        self._lent: dict[int, tuple[int, weakref.ref[Bytes]]] = {}
+        self._mapped_to = 0
+        self._pid = os.getpid()
+        self._all.add(self)
+
+    @classmethod
+    def create(cls) -> "Arena | None":
+        """None where the system has no such memory. Batches then go through the pipe."""
+        with suppress(OSError):
+            if sys.platform == "linux":
+                return cls()
+        return None
+
+    @classmethod
+    def all_leases(cls) -> list[Bytes | None]:
+        """A forked child may read any batch that is alive now, so hold these while it lives."""
+        return [lease() for arena in cls._all for _, lease in list(arena._lent.values())]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Arena, (reduction.DupFd(self._file),)
+
+    def lent(self) -> list[Block]:
+        return sorted((offset, size) for offset, (size, _) in list(self._lent.items()))
+
+    def borrow(self, blocks: Sequence[Block]) -> list[Bytes]:
+        held = sum(size for size, _ in list(self._lent.values()))
+        crowded = held > limits.LENT_BYTES or len(self._lent) > limits.LENT_BLOCKS
+        return [self._lease(*block).copy() if crowded else self._lease(*block) for block in blocks]
+
+    def trim(self) -> None:
+        """Give back all pages but those of batches that are in use. No worker may be running."""
+        if os.getpid() != self._pid:
+            return
+        start, page = 0, mmap.PAGESIZE
+        for offset, size in [*self.lent(), (limits.ARENA_BYTES, 0)]:
+            end = (offset - ALIGNMENT) // page * page
+            if end > start:
+                self._mapping.madvise(mmap.MADV_REMOVE, start, end - start)
+            start = -(-(offset + size) // page) * page
+        self._mapped_to = 0
+
+    def _lease(self, offset: int, size: int) -> Bytes:
+        if offset + size > self._mapped_to:
+            self._mapped_to, start = offset + size, offset - offset % mmap.PAGESIZE
+            with suppress(OSError):  # One call in place of a fault for each page. Linux 5.14.
+                self._mapping.madvise(MADV_POPULATE_READ, start, self._mapped_to - start)
+        lease = np.frombuffer(self.memory, np.uint8, size, offset)
+        returned = partial(_give_back, self._lent, self.memory, self._pid, offset)
+        self._lent[offset] = size, weakref.ref(lease, returned)
+        return lease
+
+
+def _give_back(lent: dict[int, Any], memory: memoryview, pid: int, offset: int, _: Any) -> None:
+    if os.getpid() == pid:
+        del lent[offset]
+        memory[offset - 1] = 0
+
+
+class Shelves:
+    """The worker's side. It takes the lowest gap that fits, so the same pages are used again."""
+
+    def __init__(self, arena: Arena | None, lent: list[Block]) -> None:
+        self._arena = arena
+        self._memory = arena.memory if arena else memoryview(bytearray(1))
+        self._address = np.frombuffer(self._memory, np.uint8, 1).ctypes.data
+        self._blocks = lent
+        self._leases: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        lease = self._lease(size) if size >= limits.SHARED_BYTES else None
+        return fresh(shape, dtype) if lease is None else tensor_on(lease, shape, dtype)
+
+    def send(self, data: memoryview) -> Block | None:
+        """Hand these bytes to the main process, with no copy if they were built here."""
+        source = np.frombuffer(data, np.uint8)
+        offset = source.ctypes.data - self._address
+        lease = self._leases.get(offset)
+        if lease is None or len(lease) != len(source) or self._memory[offset - 1]:
+            if (lease := self._lease(len(source))) is None:
+                return None
+            lease[:] = source
+            offset = lease.ctypes.data - self._address
+        self._memory[offset - 1] = 1
+        return offset, len(lease)
+
+    def take_back(self, blocks: Sequence[Block]) -> None:
+        """For blocks whose message was never sent."""
+        for offset, _ in blocks:
+            self._memory[offset - 1] = 0
+
+    def _lease(self, size: int) -> Bytes | None:
+        with self._lock:
+            memory, leases = self._memory, self._leases
+            self._blocks = [b for b in self._blocks if memory[b[0] - 1] or b[0] in leases]
+            offset = ALIGNMENT
+            for start, length in self._blocks:
+                if offset + size <= start - ALIGNMENT:
+                    break
+                offset = start + length + -length % ALIGNMENT + ALIGNMENT
+            if offset + size > len(memory):
+                return None
+            memory[offset - 1] = 0
+            insort(self._blocks, (offset, size))
+            lease = leases[offset] = np.frombuffer(memory, np.uint8, size, offset)
+            return lease

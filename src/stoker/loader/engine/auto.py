@@ -1,0 +1,73 @@
+"""`num_workers="auto"`: as many workers as training needs, and as the machine can carry."""
+
+import math
+import time
+
+import psutil
+
+from stoker import machine
+from stoker.loader.engine import limits
+from stoker.loader.engine.work import Receipt
+
+
+class Auto(int):
+    """`loader.num_workers` under "auto". Frameworks read it as a count, and pass it on."""
+
+
+class Pace:
+    """Measures batches and steps. It lasts as long as its loader."""
+
+    def __init__(self) -> None:
+        self.workers = 1
+        #: Averages, in seconds a batch.
+        self._work = self._cpu = self._step = 0.0
+        self._batches = self._steps = self._too_many = 0
+        self._cores = machine.own_cores()
+        self._ceiling, self._ceiling_at = 1, -math.inf
+
+    @property
+    def most(self) -> int:
+        return min(limits.AUTO_WORKERS, max(limits.AUTO_BLOCKED_WORKERS, 2 * self._cores))
+
+    @property
+    def only_costs(self) -> bool:
+        """Whether to make a batch takes less than to receive one."""
+        return self._batches >= limits.AUTO_EVIDENCE and self._work < limits.HANDOVER_SECONDS
+
+    def note_batch(self, receipt: Receipt) -> None:
+        self._batches += 1
+        weight = max(1 / self._batches, limits.AUTO_WEIGHT)
+        self._work += weight * (receipt.work - self._work)
+        self._cpu += weight * (receipt.cpu - self._cpu)
+
+    def note_step(self, seconds: float) -> None:
+        self._steps += 1
+        self._step += max(1 / self._steps, limits.AUTO_WEIGHT) * (seconds - self._step)
+
+    def revise(self, waited: float, pid: int) -> None:
+        """Take how long the loop has waited for this batch, and any one worker's pid."""
+        if not self._batches:
+            wanted = self._cores if waited > limits.AUTO_FIRST_WAIT_SECONDS else self.workers
+        else:
+            needed = limits.AUTO_HEADROOM * self._work / max(self._step, limits.HANDOVER_SECONDS)
+            useful = self._cores * self._work / max(self._cpu, self._work / self.most, 1e-9)
+            wanted = max(1, min(math.ceil(needed), round(useful), self.most))
+            if not self._steps:
+                wanted = min(wanted, self._cores)
+        self._too_many = self._too_many + 1 if wanted < self.workers and not waited else 0
+        if wanted > self.workers and waited:
+            self.workers = max(self.workers, min(wanted, self._room(pid)))
+        elif self._too_many >= limits.AUTO_PATIENCE:
+            self.workers, self._too_many = wanted, 0
+
+    def _room(self, pid: int) -> int:
+        """How many workers fit in memory, if each grows like this one."""
+        if time.monotonic() > self._ceiling_at + 1:
+            try:
+                each = psutil.Process(pid).memory_full_info().uss
+            except psutil.Error:
+                return self.workers
+            share = machine.memory().available / machine.local_ranks() * limits.AUTO_MEMORY_SHARE
+            self._ceiling = self.workers + int(share / max(each, limits.WORKER_BYTES))
+            self._ceiling_at = time.monotonic()
+        return self._ceiling

@@ -1,0 +1,92 @@
+"""All that a loader keeps from one epoch to the next."""
+
+import weakref
+from functools import cached_property
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from stoker import machine
+from stoker.loader.cache import make_cache
+from stoker.loader.engine import buffers, hooks, limits
+from stoker.loader.engine.arena import Arena
+from stoker.loader.engine.auto import Pace
+from stoker.loader.engine.feed import is_shuffled
+from stoker.loader.engine.iterator import Batches
+from stoker.loader.engine.local import Kitchen
+from stoker.loader.engine.position import Position
+from stoker.loader.engine.resuming import Bookmark
+from stoker.loader.engine.settings import Options, Settings
+from stoker.loader.engine.work import Recipe, Skipped
+from stoker.loader.plan import Resources
+from stoker.torch_private import loading
+
+
+class Engine:
+    KEPT_AS = "_stoker_engine"
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.cache = make_cache(options.cache)
+        self.bookmark: Bookmark | None = None
+        #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
+        self.resuming: Position | None = None
+        self.skipped: list[Skipped] = []
+        self.arenas: list[Arena] = []
+        self._buffers = buffers.Buffers()
+        weakref.finalize(self, _trim, self.arenas).atexit = False
+
+    @classmethod
+    def of(cls, loader: DataLoader[Any], options: Options) -> "Engine":
+        """The engine that is kept on this loader."""
+        engine = vars(loader).get(cls.KEPT_AS)
+        if engine is None:
+            engine = vars(loader)[cls.KEPT_AS] = cls(options)
+        return engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.options,), {"resuming": self.resuming}
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace()
+
+    def iterate(self, loader: DataLoader[Any]) -> Batches:
+        return Batches(self, loader)
+
+    def kitchen(self, loader: DataLoader[Any]) -> Kitchen:
+        """Read the loader's arguments as they are now, and plan for them."""
+        settings = Settings.of(loader, self.options)
+        stream = isinstance(loader.dataset, IterableDataset)
+        recipe = Recipe(
+            dataset=loader.dataset,
+            collate_fn=loader.collate_fn,
+            batched=loading.is_batched(loader),
+            stream=stream,
+            batch_size=loader.batch_size,
+            drop_last=loader.drop_last,
+            shuffled=not stream and is_shuffled(loading.index_sampler(loader)),
+            worker_init_fn=loader.worker_init_fn,
+            threads=self.options.threads or 0,
+            skip=self.options.on_error == "skip",
+            cache=self.cache,
+            observer=hooks.current.get(),
+        )
+        cores = min(machine.own_cores(), limits.KNOWN_CODE_CORES)
+        resources = Resources(
+            allocate=buffers.pinned if settings.pin else self._buffers.allocate,
+            threads=max(cores, settings.workers, recipe.reading_threads),
+            cache=self.cache,
+            finish_on_device=settings.to_cuda,
+        )
+        return Kitchen(recipe, settings, recipe.plan(resources), resources.allocate)
+
+    def state(self) -> dict[str, Any]:
+        if self.resuming is None and self.bookmark:
+            return self.bookmark.saved()
+        return (self.resuming or Position(between=True)).saved()
+
+
+def _trim(arenas: list[Arena]) -> None:
+    for arena in arenas:
+        arena.trim()

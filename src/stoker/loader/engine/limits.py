@@ -1,0 +1,76 @@
+"""The engine's thresholds. docs/loader.md states the ones that users can meet."""
+
+KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
+
+# Buffers
+#: malloc recycles smaller blocks by itself; larger ones come as fresh pages, which cost faults.
+RECYCLED_BYTES = 128 * KB
+#: A longer list in a sample is data, and is not searched for large tensors.
+PLACED_FIELDS = 64
+#: Private buffers that a loader remembers.
+PRIVATE_BUFFERS = 32
+#: A worker's smaller tensors travel inside the message, so keeping labels keeps no shared buffer.
+SHARED_BYTES = 16 * KB
+#: A longer message goes through the shared buffer, so that a worker never blocks on its pipe.
+MESSAGE_BYTES = 32 * KB
+#: Once the user holds this much of a worker's arena, further batches are copied out of it.
+LENT_BLOCKS, LENT_BYTES = 512, 1 * GB
+#: A worker's arena, as address space. What doesn't fit goes through the pipe.
+ARENA_BYTES = 16 * GB
+
+# Prefetching
+#: Behind a slow batch, prefetching deepens up to all three of these.
+DEEP_BYTES, DEEP_MEMORY_SHARE, DEEP_BATCHES_PER_WORKER = 512 * MB, 0.1, 32
+#: How far "auto" reads the sampler ahead. It is fixed so that the worker count can't show.
+AUTO_LOOKAHEAD = 64
+#: Batches of known code that are read at once in the background.
+READS_IN_FLIGHT = 2
+#: A quicker read of known code is not worth handing to a thread.
+INLINE_READ_SECONDS = 300e-6
+
+# num_workers="auto"
+#: What a batch costs the main process when a worker makes it.
+HANDOVER_SECONDS = 150e-6
+#: The most workers, and the most on few cores, for work that blocks.
+AUTO_WORKERS, AUTO_BLOCKED_WORKERS = 64, 16
+#: Workers can make this many times the batches that training takes.
+AUTO_HEADROOM = 1.3
+#: The weight of the latest batch in the averages.
+AUTO_WEIGHT = 0.1
+#: Batches before doing without workers, and batches with workers to spare before any leave.
+AUTO_EVIDENCE, AUTO_PATIENCE = 16, 32
+#: A first batch that takes longer starts a worker on each core.
+AUTO_FIRST_WAIT_SECONDS = 0.05
+#: More workers may take this share of the free memory, each counted as no less than this.
+AUTO_MEMORY_SHARE, WORKER_BYTES = 0.5, 64 * MB
+
+# Threads
+#: Known code spreads a batch over no more cores than this.
+KNOWN_CODE_CORES = 32
+AUTO_THREADS, MAX_THREADS = 64, 1024
+#: The batch size to assume where a batch sampler hides it.
+USUAL_BATCH = 16
+#: `threads="auto"` adds threads while the process uses less of a core than this.
+BUSY_SHARE = 0.6
+#: Up to this many are added even so, as the training step may be what keeps the process busy.
+FEW_THREADS = 16
+#: What `threads="auto"` gives to known code, which can't tell how long its reads block.
+KNOWN_CODE_THREADS = 32
+
+# Faults
+HANG_WARNING_SECONDS = 60.0
+#: How often a waiting loop checks for what no pipe can tell it.
+POLL_SECONDS = 0.25
+#: How long a busy worker may take to leave when it is no longer wanted, and an idle one.
+BUSY_EXIT_SECONDS, IDLE_EXIT_SECONDS = 0.1, 5.0
+#: A sample that was in hand at this many deaths is their cause.
+STRIKES = 2
+#: Deaths in a row, with nothing in hand and nothing made, after which a worker isn't replaced.
+FRUITLESS_DEATHS = 5
+
+# Skipping
+SKIPPED_SHARE = 0.1
+#: A small dataset may lose this many samples, though never more than half.
+SKIPPED_FLOOR = 10
+#: With no good sample in between, this many mean a fault that is not in the samples.
+SKIPPED_IN_A_ROW = 1000

@@ -1,0 +1,99 @@
+"""Starts an epoch's sampler as torch does, or draws a saved epoch's order again."""
+
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain, islice
+from typing import Any
+
+import torch
+
+from stoker.loader.engine.feed import Feed, is_settled
+from stoker.loader.engine.position import Position
+from stoker.loader.engine.seeding import draw_base_seed, rank
+from stoker.loader.engine.settings import Settings
+from stoker.loader.engine.snapshot import Sources
+from stoker.loader.rows.sampling import as_rows, row_batches
+
+Items = Iterator[tuple[int, Any]]
+
+
+class Order:
+    def __init__(
+        self, sampler: Any, generator: torch.Generator | None, settings: Settings, arrays: bool
+    ) -> None:
+        """`arrays` asks for keys as arrays of rows, where the sampler is one of torch's own."""
+        self._sampler, self._generator, self._settings = sampler, generator, settings
+        self.sources = Sources(sampler, generator)
+        self.as_arrays = arrays and row_batches(sampler) is not None
+        self._settled = is_settled(sampler)
+
+    def start(self, position: Position, borrowed: dict[str, Any] | None) -> Feed:
+        """Draw a new epoch, with the global generators as in `borrowed` if that is given."""
+        with self.sources.borrowing(borrowed) if borrowed else nullcontext():
+            if position.base_seed is None and self._settings.workers:
+                # With workers torch calls iter() twice, which a sampler that shuffles there shows.
+                self._keys()
+                position.base_seed = draw_base_seed(self._generator)
+            position.at_iter = self.sources.take()
+            keys = self._keys()
+            if position.base_seed is None:
+                position.base_seed = draw_base_seed(self._generator)
+            items = chain.from_iterable(self._noting_first(keys, position))
+            if borrowed:
+                items = chain(list(islice(items, 1)), items)
+            return self._feed(items, position)
+
+    def resume(self, position: Position) -> Feed:
+        """The batches that are left, with no draw from the caller's global generators."""
+        assert position.at_iter is not None
+        self.sources.put_back(position.at_iter)
+        with self.sources.borrowing(dict(position.at_iter)):
+            items: Items = enumerate(self._keys())
+        assert position.at_first is not None
+        self.sources.put_back(position.at_first)
+        if position.witness and position.rank == rank():
+            items = _checked(items, *position.witness)
+        done, also = position.done, set(position.also)
+        left = (item for item in items if item[0] >= done and item[0] not in also)
+        return self._feed(self._borrowing(left, dict(position.at_first)), position)
+
+    def _keys(self) -> Iterator[Any]:
+        rows = row_batches(self._sampler) if self.as_arrays else None
+        return iter(self._sampler) if rows is None else rows
+
+    def _noting_first(self, keys: Iterator[Any], position: Position) -> Iterator[Items]:
+        position.at_first = self.sources.generators()
+        yield enumerate(keys)
+
+    def _borrowing(self, items: Items, snapshot: dict[str, Any]) -> Items:
+        while True:
+            with self.sources.borrowing(snapshot):
+                item = next(items, None)
+            if item is None:
+                return
+            yield item
+            if self._settled:
+                yield from items
+
+    def _feed(self, items: Items, position: Position) -> Feed:
+        settled = len(self._sampler) - position.delivered if self._settled else 0
+        return Feed(items, self._settings.lookahead, settled)
+
+
+def checksum(keys: Any) -> int | None:
+    rows = as_rows([keys] if type(keys) is int else keys)
+    return None if rows is None else zlib.crc32(rows.tobytes())
+
+
+def _checked(items: Items, number: int, expected: int) -> Items:
+    for item in items:
+        if item[0] == number and checksum(item[1]) != expected:
+            warnings.warn(
+                "The sampler gave another order than before the checkpoint, so this epoch may "
+                "repeat or miss samples. Give the sampler a generator of its own, or state_dict() "
+                "and load_state_dict().",
+                stacklevel=2,
+            )
+        yield item

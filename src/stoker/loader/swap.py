@@ -1,0 +1,23 @@
+"""`stoker run --fast`: torch's own loaders run on stoker's engine."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from stoker.loader.engine.core import Engine
+from stoker.loader.engine.settings import Options
+from stoker.torch_private import loading
+
+
+def swap_in() -> None:
+    """For the rest of the process, subclasses and loaders that frameworks rebuild included."""
+    loading.replace_iterators(_iterate)
+
+
+def engine_of(loader: DataLoader[Any]) -> Engine:
+    return Engine.of(loader, vars(loader).get("_options") or Options())
+
+
+def _iterate(loader: DataLoader[Any]) -> Iterator[Any]:
+    return engine_of(loader).iterate(loader)

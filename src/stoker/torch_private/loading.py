@@ -1,0 +1,129 @@
+"""The parts of torch's DataLoader that stoker's own builds on."""
+
+import random
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch.utils import data
+from torch.utils.data import _utils
+from torch.utils.data._utils import collate as _collate
+
+T_co = TypeVar("T_co", covariant=True)
+
+collate = _collate.collate
+collate_rules = _collate.default_collate_fn_map
+stock_tensor_rule = _collate.collate_tensor_fn
+stock_array_rule = _collate.collate_numpy_array_fn
+
+
+class LoaderBase(data.DataLoader[T_co]):
+    """torch's loader with another iterator. Persistent workers live in `_iterator`, as in torch."""
+
+    def _new_iterator(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def _get_iterator(self) -> Any:
+        return super()._get_iterator() if is_datapipe(self.dataset) else self._new_iterator()
+
+
+class IteratorBase:
+    """What `DataLoader.__iter__` asks of an iterator whose workers persist."""
+
+    def restart(self, loader: data.DataLoader[Any]) -> None:
+        raise NotImplementedError
+
+    def _reset(self, loader: data.DataLoader[Any], first_iter: bool = False) -> None:
+        self.restart(loader)
+
+    def shut_down(self) -> None:
+        raise NotImplementedError
+
+    def _shutdown_workers(self) -> None:
+        """Private in torch, yet scripts and frameworks call it."""
+        self.shut_down()
+
+
+def replace_iterators(make: Callable[[data.DataLoader[Any]], Iterator[Any]]) -> None:
+    own = data.DataLoader._get_iterator
+
+    def get_iterator(loader: data.DataLoader[Any]) -> Any:
+        return own(loader) if is_datapipe(loader.dataset) else make(loader)
+
+    data.DataLoader._get_iterator = get_iterator  # type: ignore[method-assign,assignment]
+
+
+def untyped_storage(storage: Any) -> torch.UntypedStorage:
+    return storage._untyped_storage
+
+
+def typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def is_datapipe(dataset: Any) -> bool:
+    return isinstance(dataset, data.IterDataPipe | data.MapDataPipe)
+
+
+def index_sampler(loader: data.DataLoader[Any]) -> Any:
+    return loader._index_sampler
+
+
+def is_batched(loader: data.DataLoader[Any]) -> bool:
+    return bool(loader._auto_collation)
+
+
+def reported_length(loader: data.DataLoader[Any]) -> int | None:
+    """A stream's length, if `len(loader)` was ever asked."""
+    return loader._IterableDataset_len_called
+
+
+def can_pin() -> bool:
+    """Whether `pin_memory=True` has any effect here. Warns as torch does if it has none."""
+    if not torch.accelerator.is_available():
+        reason = "no accelerator is found, then"
+    elif torch.backends.mps.is_available():
+        reason = "not supported on MPS now,"
+    else:
+        return True
+    warnings.warn(
+        f"'pin_memory' argument is set as true but {reason} device pinned memory won't be used.",
+        stacklevel=2,
+    )
+    return False
+
+
+def pin(batch: Any) -> Any:
+    return _utils.pin_memory.pin_memory(batch)
+
+
+def device_adopter() -> Callable[[], None]:
+    """A function that gives another thread this thread's device, lest it start one on device 0."""
+    index = torch.accelerator.current_device_index()
+    return lambda: torch.accelerator.set_device_index(index)
+
+
+class WatchedWorkerInfo(_utils.worker.WorkerInfo):
+    """Notes whether any code has asked which worker it runs in."""
+
+    asked = False
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("id", "num_workers", "dataset"):
+            WatchedWorkerInfo.asked = True
+        return super().__getattribute__(name)
+
+
+def become_worker(worker_id: int, workers: int, base_seed: int, dataset: Any) -> None:
+    """Set this process up as torch sets up a worker, with the same seeds."""
+    torch.multiprocessing._set_thread_name("stoker_worker")
+    torch.set_num_threads(1)
+    seed = base_seed + worker_id
+    random.seed(seed)
+    torch.manual_seed(seed)
+    np.random.seed(_utils.worker._generate_state(base_seed, worker_id))
+    info = WatchedWorkerInfo(id=worker_id, num_workers=workers, seed=seed, dataset=dataset)
+    _utils.worker._worker_info = info
+    WatchedWorkerInfo.asked = False

@@ -1,0 +1,220 @@
+"""What torch's loader promises, with torch's loader as the reference."""
+
+import copy
+import gc
+import itertools
+import multiprocessing
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from same_batches import assert_same
+from torch.utils import data
+from toy_data import SHAPES, Calls, Noisy, Shaped, Stream, flat
+
+import stoker
+
+
+def epochs(kind, dataset, seed, own_generator=False, **arguments):
+    torch.manual_seed(seed)
+    generator = torch.Generator().manual_seed(seed) if own_generator else None
+    loader = kind(dataset, generator=generator, **arguments)
+    seen = [[(batch, torch.rand(1)) for batch in loader] for _ in range(2)]
+    return seen, torch.rand(1, generator=generator)
+
+
+@st.composite
+def arguments(draw):
+    workers = draw(st.sampled_from([0, 0, 1, 2, 3]))
+    chosen = {"batch_size": draw(st.sampled_from([None, 1, 3, 8])), "num_workers": workers}
+    chosen["drop_last"] = chosen["batch_size"] is not None and draw(st.booleans())
+    if workers:
+        chosen["persistent_workers"] = draw(st.booleans())
+        chosen["prefetch_factor"] = draw(st.sampled_from([None, 1, 4]))
+    return chosen
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(
+    st.sampled_from(list(SHAPES)), st.integers(1, 20), arguments(), st.integers(0, 99), st.data()
+)
+def test_map_style_epochs_equal_torchs(shape, length, chosen, seed, more):
+    chosen |= {"shuffle": more.draw(st.booleans()), "own_generator": more.draw(st.booleans())}
+    dataset = Shaped(shape, length)
+    wanted = epochs(data.DataLoader, dataset, seed, **chosen)
+    assert_same(epochs(stoker.DataLoader, dataset, seed, **chosen), wanted)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 25), arguments())
+def test_streams_equal_torchs(length, chosen):
+    wanted = epochs(data.DataLoader, Stream(length), 0, **chosen)
+    assert_same(epochs(stoker.DataLoader, Stream(length), 0, **chosen), wanted)
+
+
+@pytest.mark.parametrize("workers", [0, 2, "auto"])
+@pytest.mark.parametrize("own_generator", [False, True])
+def test_known_code_equals_torchs(workers, own_generator):
+    dataset = data.TensorDataset(torch.randn(50, 4), torch.arange(50))
+    same = {"batch_size": 8, "shuffle": True, "own_generator": own_generator}
+    wanted = epochs(data.DataLoader, dataset, 1, num_workers=2 if workers else 0, **same)
+    assert_same(epochs(stoker.DataLoader, dataset, 1, num_workers=workers, **same), wanted)
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_other_start_methods(method):
+    dataset = Shaped("large", 12)
+    loader = stoker.DataLoader(dataset, 4, num_workers=1, multiprocessing_context=method)
+    assert_same(list(loader), list(data.DataLoader(dataset, 4)))
+
+
+class Drawing:
+    """A sampler that draws from the generator that the loop uses too."""
+
+    def __iter__(self):
+        return (int(torch.randint(16, ())) for _ in range(20))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_sampler_is_read_when_torch_reads_it(workers):
+    same = {"batch_size": 2, "sampler": Drawing(), "num_workers": workers}
+    wanted = epochs(data.DataLoader, Shaped("int", 16), 0, **same)
+    assert_same(epochs(stoker.DataLoader, Shaped("int", 16), 0, **same), wanted)
+
+
+def test_endless_sampler_with_any_keys():
+    keys = itertools.cycle([("a", 1), ("b", 2)])
+    loader = stoker.DataLoader(Calls(lambda key: key[1]), 3, sampler=keys, num_workers=2)
+    assert flat(itertools.islice(loader, 2)) == [1, 2, 1, 2, 1, 2]
+
+
+def test_what_a_worker_sees():
+    def init(worker_id):
+        data.get_worker_info().dataset.function = lambda _: (worker_id, torch.get_num_threads())
+
+    loader = stoker.DataLoader(Calls(None, 8), None, num_workers=2, worker_init_fn=init)
+    assert {tuple(sample) for sample in loader} == {(0, 1), (1, 1)}
+
+
+def test_workers_see_changes_between_epochs():
+    dataset = Calls(lambda _: 1, 2)
+    loader = stoker.DataLoader(dataset, 2, num_workers=1)
+    first = flat(loader)
+    dataset.function = lambda _: 2
+    assert first + flat(loader) == [1, 1, 2, 2]
+
+
+def test_out_of_order_gives_every_sample():
+    loader = stoker.DataLoader(Shaped("int", 40), 3, num_workers=3, in_order=False)
+    assert sorted(flat(loader)) == list(range(40))
+
+
+def test_custom_batches_travel_whole():
+    def collate(samples):
+        wide = torch.stack(samples)
+        frozen = np.broadcast_to(np.arange(9000.0), (2, 9000))
+        return {"view": wide[:, ::2], "sparse": wide.to_sparse(), "array": frozen, "all": samples}
+
+    dataset = Calls(lambda index: torch.full((9000,), index + 1.0), 4)
+    (got,) = stoker.DataLoader(dataset, 4, num_workers=1, collate_fn=collate)
+    (wanted,) = data.DataLoader(dataset, 4, collate_fn=collate)
+    assert got["view"].stride() == wanted["view"].stride()
+    assert torch.equal(got["view"], wanted["view"])
+    assert torch.equal(got["sparse"].to_dense(), wanted["sparse"].to_dense())
+    assert_same([got["array"], got["all"]], [wanted["array"], wanted["all"]])
+    got["array"][0, 0] = 5
+
+
+def test_tensor_subclasses_keep_their_fields():
+    from torchvision import tv_tensors
+
+    def boxes(index):
+        return tv_tensors.BoundingBoxes([[index, 0, 9, 9]], format="XYXY", canvas_size=(10, 10))
+
+    (batch,) = stoker.DataLoader(Calls(boxes, 2), 2, num_workers=1, collate_fn=list)
+    assert [(type(b), b.canvas_size, b[0, 0].item()) for b in batch] == [
+        (tv_tensors.BoundingBoxes, (10, 10), index) for index in range(2)
+    ]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_kept_batches_stay_valid(workers):
+    loader = stoker.DataLoader(Shaped("large", 24), 2, num_workers=workers)
+    kept = [images.numpy()[1, 0] for n, (images, _) in enumerate(loader) if n % 3 == 0]
+    for images, _ in loader:
+        images.zero_()
+    del loader
+    gc.collect()
+    assert [(view.min(), view.max()) for view in kept] == [(n, n) for n in (1, 7, 13, 19)]
+
+
+def test_draws_do_not_depend_on_the_worker_count():
+    def run(workers):
+        return epochs(
+            stoker.DataLoader, Noisy(200), 3, batch_size=2, shuffle=True, num_workers=workers
+        )
+
+    assert_same(run(3), run(1))
+    assert_same(run("auto"), run(1))
+
+
+def test_no_workers_reseeds_nothing():
+    def run(kind):
+        np.random.seed(0)
+        return epochs(kind, Calls(lambda _: np.random.rand() + torch.rand(())), 0, batch_size=2)
+
+    assert_same(run(stoker.DataLoader), run(data.DataLoader))
+
+
+def test_auto_does_without_workers_that_only_cost():
+    loader = stoker.DataLoader(Calls(int, 3000), 2, num_workers="auto")
+    batches = iter(loader)
+    assert flat(itertools.islice(batches, 1400)) == list(range(2800))
+    assert not multiprocessing.active_children()
+
+
+def test_threads_keep_the_order():
+    for workers in (0, 2):
+        loader = stoker.DataLoader(Calls(int, 50), 4, num_workers=workers, threads="auto")
+        assert flat(loader) == list(range(50))
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"num_workers": -1},
+        {"prefetch_factor": 2},
+        {"persistent_workers": True},
+        {"shuffle": True, "sampler": [0]},
+        {"batch_size": 0},
+        {"num_workers": "many"},
+        {"threads": -2},
+        {"cache": "lots"},
+        {"on_error": "ignore"},
+        {"device": "gpu"},
+    ],
+)
+def test_bad_arguments(bad):
+    with pytest.raises(ValueError):
+        stoker.DataLoader(Shaped("int", 4), **bad)
+
+
+def test_it_is_torchs_loader_in_form():
+    loader = stoker.DataLoader[int](Shaped("int", 9), 2, num_workers="auto", prefetch_factor=3)
+    assert isinstance(loader, data.DataLoader) and len(loader) == len(iter(loader)) == 5
+    assert loader.num_workers > 0
+    with pytest.raises(ValueError, match="should not be set"):
+        loader.batch_size = 3
+    for twin in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
+        assert flat(twin) == list(range(9))
+
+
+def test_device_delivers_the_same_batches():
+    dataset = Shaped("tuple", 9)
+    for workers in (0, 1):
+        loader = stoker.DataLoader(dataset, 2, num_workers=workers, device="cpu")
+        assert_same(list(loader), list(data.DataLoader(dataset, 2)))
+    assert all(x.is_meta for x, *_ in stoker.DataLoader(dataset, 2, device="meta"))
