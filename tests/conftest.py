@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture
+def no_old_workers():
+    """Earlier tests' tracebacks hold their iterators."""
+    gc.collect()
 
 
 def shared_folder(name):

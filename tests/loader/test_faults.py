@@ -47,7 +47,7 @@ def test_a_killed_worker_is_replaced(tmp_path, threads):
 def test_a_sample_that_kills_twice_is_named():
     batches = iter(stoker.DataLoader(Calls(crashing), 4, num_workers=2))
     next(batches)
-    with pytest.raises(RuntimeError, match="SIGKILL.*index 5"):
+    with pytest.raises(RuntimeError, match=r"SIGKILL.*index 5"):
         next(batches)
     assert flat(batches) == list(range(8, 16))
 
@@ -101,7 +101,7 @@ def test_a_timeout_names_the_sample_and_its_stack():
 
 def test_an_unpicklable_sample_is_an_error():
     loader = stoker.DataLoader(Calls(lambda _: threading.Lock()), None, num_workers=1)
-    with pytest.raises(TypeError, match="index 0.*can't be pickled"):
+    with pytest.raises(TypeError, match=r"index 0.*can't be pickled"):
         next(iter(loader))
 
 
@@ -132,13 +132,13 @@ time.sleep(60)
     assert len(workers) == 2
 
 
-def test_break_does_not_wait_for_slow_samples():
+def test_break_does_not_wait_for_slow_samples(no_old_workers):
     for _ in stoker.DataLoader(Calls(lambda i: slowly(600 * i)(i)), num_workers=2):
         break
     assert not multiprocessing.active_children()
 
 
-def test_persistent_workers_forget_an_epoch_left_early():
+def test_persistent_workers_forget_an_epoch_left_early(no_old_workers):
     loader = stoker.DataLoader(Calls(slowly(0.002), 40), 2, num_workers=2, persistent_workers=True)
     next(iter(loader))
     pids = {child.pid for child in multiprocessing.active_children()}

@@ -53,7 +53,7 @@ class Order:
             items: Items = enumerate(self._keys())
         assert position.at_first is not None
         self.sources.put_back(position.at_first)
-        if position.witness and position.rank == rank():
+        if position.witness and position.rank == rank() and not self.sources.sharded:
             items = _checked(items, *position.witness)
         done, also = position.done, set(position.also)
         left = (item for item in items if item[0] >= done and item[0] not in also)

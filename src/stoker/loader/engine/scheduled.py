@@ -98,7 +98,8 @@ class Scheduled:
             self._crew.give(self._freest(size), self._redo.pop(0))
         while len(self._open) < (self._deepest(size) if waiting else window):
             crew = self._crew.workers[:size]
-            if len(crew) == size and min(len(worker.jobs) for worker in crew) >= self._depth:
+            full = len(crew) == size and min(len(worker.jobs) for worker in crew) >= self._depth
+            if full and self._open:  # They may be full of an abandoned epoch's jobs.
                 break
             if (item := self._feed.take()) is None:
                 break

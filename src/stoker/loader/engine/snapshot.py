@@ -35,6 +35,11 @@ class Sources:
         epochs = (attributes(link).get("epoch") for link in reversed(self._chain))
         return next((epoch for epoch in epochs if type(epoch) is int), None)
 
+    @property
+    def sharded(self) -> bool:
+        """Whether each rank has another order."""
+        return any("num_replicas" in attributes(link) for link in self._chain)
+
     def generators(self) -> Snapshot:
         return {"shared": _states(self._shared), "own": _states(self._own)}
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from stoker.loader.images.program import Form, Program
-from stoker.loader.images.steps import conversions, geometry  # noqa: F401
+from stoker.loader.images.steps import colours, conversions, erasing, geometry, policies  # noqa: F401
 from stoker.loader.images.steps.builder import Builder
 from stoker.loader.plan import NotKnown
 

@@ -33,6 +33,7 @@ class Step:
     operations: int = 1
     #: Whether it may make the image smaller, so that its result is worth caching.
     shrinks: bool = False
+    keeps_channels: bool = True
 
     @property
     def n_bytes(self) -> int:
@@ -115,7 +116,7 @@ class Program:
         """The first steps, up to the last that shrinks the image before anything is random."""
         count = 0
         for number, each in enumerate(self.steps, 1):
-            if each.random:
+            if each.random or not each.keeps_channels:
                 break
             count = number if each.shrinks else count
         return self.steps[:count]

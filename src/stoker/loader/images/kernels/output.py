@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stoker.loader.images.kernels.native import memmove
+from stoker.loader.images.kernels.native import floats_at, memmove
 from stoker.loader.images.kernels.picture import WORK, kernel, scratch
 from stoker.loader.images.kernels.vectors import LANES, floats, load_bytes, store_floats
 
@@ -30,3 +30,14 @@ def write_floats(picture: Any, arguments: Any) -> None:
                 spare = scratch(picture, WORK, LANES * 4)
                 store_floats(spare, values)
                 memmove(target + at * 4, spare, (size - at) * 4)
+
+
+@kernel
+def erase_floats(picture: Any, arguments: Any) -> None:
+    """Arguments: top, left, height, width, and three values."""
+    top, left = int(arguments[0]), int(arguments[1])
+    for channel in range(picture.channels):
+        for y in range(top, top + int(arguments[2])):
+            line = floats_at(picture.out + 4 * (channel * picture.plane + y * picture.width + left))
+            for x in range(int(arguments[3])):
+                line[x] = arguments[4 + channel]

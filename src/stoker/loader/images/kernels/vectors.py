@@ -105,6 +105,15 @@ def load_bytes(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
+def load_floats(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], context.get_value_type(FLOATS).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return FLOATS(types.int64), generate
+
+
+@intrinsic
 def store_bytes(typing: Any, address: Any, vector: Any) -> Any:
     """Store integers as bytes, clipped to 0..255."""
 
@@ -164,15 +173,3 @@ def transpose_tile(typing: Any, source: Any, row: Any, last: Any, target: Any, o
             _store(builder, builder.add(target, builder.mul(I64(index), out_row)), value)
 
     return types.void(*[types.int64] * 5), generate
-
-
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
-    """Ask for the cache line at an address, which need not be valid."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(args[0], kind.args[0]), I32(0), I32(2), I32(1)])
-
-    return types.void(types.int64), generate

@@ -14,6 +14,7 @@ from stoker.loader.images.kernels.draws import rand
 from stoker.loader.images.kernels.interpreter import step
 from stoker.loader.images.program import Form, Program, Step
 from stoker.loader.plan import NotKnown
+from stoker.torch_private import vision
 from stoker.torch_private.modules import has_hooks
 
 Translator = Callable[[Any, "Builder"], None]
@@ -136,10 +137,9 @@ def choice(value: Any) -> Any:
 
 def fill_of(transform: Any, form: Form) -> list[int]:
     """A transform's fill colour, as three bytes."""
-    fill = transform.fill
-    if is_v2(transform):  # It works from a copy, which a later assignment to `fill` misses.
-        (fill,) = transform._fill.values()
-        need(list(transform._fill) == ["others"], "its fill depends on the input's type")
+    fills = vision.fills(transform)
+    need(list(fills) == ["others"], "its fill depends on the input's type")
+    fill = fills["others"]
     values = list(fill) if isinstance(fill, list | tuple) else [fill or 0]
     need(len(values) in (1, form.channels), "its fill has another number of channels")
     need(all(0 <= number(value) <= 255 for value in values), "its fill is not a colour")

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import PIL
-import torch
 from numba import float32
 
 from stoker.loader.images.kernels import padding
@@ -25,6 +24,7 @@ from stoker.loader.images.steps.builder import (
     translates,
     whole_numbers,
 )
+from stoker.torch_private import vision
 
 #: By torchvision's names, and by Pillow's numbers.
 FILTERS = {"nearest": NEAREST, "nearest-exact": NEAREST, "bilinear": BILINEAR}
@@ -146,9 +146,7 @@ def _random_resized_crop_transform(transform: Any, builder: Builder) -> None:
     height, width = whole_numbers(transform.size, 1)
     (least, most), (thin, wide) = map(number, transform.scale), map(number, transform.ratio)
     need(0 <= least <= most and 0 < thin <= wide, "its ranges are unusual")
-    ratio = torch.tensor(transform.ratio, device="cpu")
-    logarithms = transform._log_ratio if is_v2(transform) else torch.log(ratio)
-    ranges = (least, most, thin, wide, *logarithms.tolist())
+    ranges = (least, most, thin, wide, *vision.log_ratio(transform))
     arguments = (resize, _filter_of(transform, builder.form), height, width, *ranges)
     builder.add(Step(_random_resized_crop, arguments, random=True, operations=3))
 

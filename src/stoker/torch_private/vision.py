@@ -1,0 +1,36 @@
+"""What torchvision's transforms keep under private names."""
+
+from typing import Any
+
+import torch
+
+
+def augmentation_space(transform: Any, bins: int) -> dict[str, tuple[list[float], bool]]:
+    """For each operation: its magnitudes for an image of one pixel, and if it has a sign."""
+    if hasattr(transform, "_AUGMENTATION_SPACE"):
+        table = transform._AUGMENTATION_SPACE.items()
+        space = {name: (make(bins, 1, 1), signed) for name, (make, signed) in table}
+    elif type(transform).__name__ == "TrivialAugmentWide":
+        space = transform._augmentation_space(bins)
+    else:
+        space = transform._augmentation_space(bins, (1, 1))
+    return {
+        name: (values.tolist() if values is not None and values.ndim else [], signed)
+        for name, (values, signed) in space.items()
+    }
+
+
+def policies(transform: Any) -> list[Any]:
+    return getattr(transform, "_policies", None) or transform.policies
+
+
+def log_ratio(transform: Any) -> list[float]:
+    """v2 takes the logarithms once, so a later change to `ratio` doesn't reach them."""
+    if hasattr(transform, "_log_ratio"):
+        return transform._log_ratio.tolist()
+    return torch.log(torch.tensor(transform.ratio, device="cpu")).tolist()
+
+
+def fills(transform: Any) -> dict[Any, Any]:
+    """By the input's type, or under "others". v2 works from a copy of `fill`."""
+    return getattr(transform, "_fill", None) or {"others": transform.fill}
