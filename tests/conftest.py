@@ -1,8 +1,13 @@
 import gc
+import time
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
+
+from stoker.api.demo_images import write_images
+from stoker.loader.keys import SETTLE_SECONDS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -16,6 +21,24 @@ def pytest_runtest_setup(item):
 def no_old_workers():
     """Earlier tests' tracebacks hold their iterators."""
     gc.collect()
+
+
+@pytest.fixture(scope="session")
+def image_folder(tmp_path_factory):
+    """Files of each common sort, old enough to be cached."""
+    folder = tmp_path_factory.mktemp("images")
+    write_images(folder, 8)
+    image = Image.open(folder / "class0" / "00000.jpg")
+    image.convert("L").save(folder / "class0" / "grey.jpg")
+    image.convert("CMYK").save(folder / "class1" / "cmyk.jpg")
+    image.save(folder / "class1" / "progressive.jpg", progressive=True)
+    image.save(folder / "class1" / "full.jpg", subsampling=0, restart_marker_rows=1)
+    image.resize((90, 70)).save(folder / "class2" / "small.png")
+    image.convert("P").save(folder / "class2" / "palette.png")
+    image.convert("RGBA").save(folder / "class3" / "alpha.png")
+    image.save(folder / "class3" / "really_png.jpg", "PNG")
+    time.sleep(SETTLE_SECONDS)
+    return folder
 
 
 def shared_folder(name):

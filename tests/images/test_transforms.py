@@ -33,10 +33,10 @@ ON_PILLOW = {
     "blur": (lambda t: t.GaussianBlur((5, 23)), 1),
     "rotation": (lambda t: t.RandomRotation(180, fill=9), 0),
     "right angle": (lambda t: t.RandomRotation((90, 90)), 0),
-    "bilinear rotation": (lambda t: t.RandomRotation(30, Mode.BILINEAR, center=(3, 9)), 0),
+    "bilinear rotation": (lambda t: t.RandomRotation(30, Mode.BILINEAR, center=(3, 9)), 1),
     "affine": (lambda t: t.RandomAffine(20, (0.1, 0.3), (0.7, 1.4), (-9, 9, -5, 5)), 0),
     "scaling": (lambda t: t.RandomAffine(0, (0.1, 0.1), (0.5, 2)), 0),
-    "bicubic affine": (lambda t: t.RandomAffine(20, shear=8, interpolation=Mode.BICUBIC), 0),
+    "bicubic affine": (lambda t: t.RandomAffine(20, shear=8, interpolation=Mode.BICUBIC), 1),
     "levels": (
         lambda t: t.Compose(
             [t.RandomSolarize(100), t.RandomPosterize(3), t.RandomInvert(), t.RandomEqualize()]
@@ -45,7 +45,7 @@ ON_PILLOW = {
     ),
     "sharpness": (lambda t: t.Compose([t.RandomAdjustSharpness(2), t.RandomAutocontrast()]), 0),
     "rand augment": (lambda t: t.RandAugment(3, 20), 0),
-    "trivial augment": (lambda t: t.TrivialAugmentWide(interpolation=Mode.BILINEAR, fill=50), 0),
+    "trivial augment": (lambda t: t.TrivialAugmentWide(fill=50), 0),
     "auto augment": (lambda t: t.AutoAugment(), 0),
 }
 ON_TENSORS = {

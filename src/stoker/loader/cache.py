@@ -20,6 +20,7 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stoker import machine
 from stoker.loader import budget
@@ -124,18 +125,36 @@ class Cache:
         entry = self.find(key)
         if entry is None:
             return None
-        data = bytearray(self.view(entry))
-        return data if self.holds(entry.offset) else None
+        data = bytearray(entry.size)
+        return data if self._copy(entry, data) else None
 
-    def put_bytes(self, key: bytes, data: Any) -> bool:
+    def get_pixels(self, key: bytes) -> NDArray[np.uint8] | None:
+        """A fresh copy of the array that was stored with its shape."""
+        entry = self.find(key)
+        if entry is None:
+            return None
+        pixels = np.empty(entry[2:] if entry.channels else entry[2:4], np.uint8)
+        return pixels if self._copy(entry, pixels) else None
+
+    def _copy(self, entry: Entry, target: Any) -> bool:
+        """Through the file, here and in `put_bytes`, as the mapping would fault on each page."""
+        whole = os.preadv(self._file, [target], entry.offset) == entry.size
+        return whole and self.holds(entry.offset)
+
+    def has_room(self, size: int) -> bool:
+        """False if it is plain that an entry of this size would be refused."""
+        fits = self.limit is None or self.used + size <= self.limit
+        return fits and time.monotonic() >= self._refused_until
+
+    def put_bytes(self, key: bytes, data: Any, *shape: int) -> bool:
         """Store a contiguous buffer, and say whether there was room."""
         source = memoryview(data)
         (offset,) = self.reserve([source.nbytes])
         if offset is None:
             return False
-        entry = Entry(offset, source.nbytes)
-        if entry.size:
-            self.view(entry)[:] = source.cast("B")
+        entry = Entry(offset, source.nbytes, *shape)
+        if os.pwrite(self._file, source, offset) != entry.size:
+            return False
         self.publish([(key, entry)])
         return True
 

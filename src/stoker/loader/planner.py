@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.utils.data import default_collate
 
+from stoker.loader import shortcuts
 from stoker.loader.plan import NotKnown, Plan, Resources
 from stoker.loader.rows.known import reader_for
 
@@ -19,6 +20,6 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
             raise NotKnown("the loader has a collate_fn of its own")
         read, notes = reader_for(dataset, resources)
     except NotKnown as reason:
-        slow = Plan()
+        slow = shortcuts.plan(dataset, resources)
         return replace(slow, notes=(f"Your code runs for each sample: {reason}.", *slow.notes))
     return Plan(read, notes=tuple(notes))

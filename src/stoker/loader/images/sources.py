@@ -1,6 +1,5 @@
 """A batch's encoded images, in files or in memory: their cache keys, and their bytes."""
 
-import hashlib
 import os
 import time
 from collections.abc import Sequence
@@ -15,9 +14,8 @@ from stoker.loader.images.kernels import files
 from stoker.loader.images.kernels.picture import JOB
 from stoker.loader.images.program import Unusual
 from stoker.loader.images.team import address_of
+from stoker.loader.keys import SETTLE_SECONDS, key_of_bytes
 
-#: A file that was changed more recently could be changed again with no new timestamp.
-SETTLE_SECONDS = 2
 #: Storage that takes longer than this for a file is waited for by many threads at once.
 SLOW_FILE_SECONDS = 0.0005
 WAITING_THREADS = 32
@@ -28,17 +26,6 @@ class Source(Protocol):
         """For each image, bytes that change when it does. None if it must not be cached."""
 
     def read(self, which: list[int]) -> list[NDArray[np.uint8]]: ...
-
-
-def key_of_file(status: os.stat_result) -> bytes | None:
-    if time.time() - max(status.st_mtime, status.st_ctime) < SETTLE_SECONDS:
-        return None
-    times = status.st_mtime_ns, status.st_ctime_ns
-    return b"%d %d %d %d %d " % (status.st_dev, status.st_ino, status.st_size, *times)
-
-
-def key_of_bytes(data: Any) -> bytes:
-    return hashlib.sha256(data).digest()
 
 
 @dataclass

@@ -26,7 +26,7 @@ from stoker.loader.images.kernels.native import (
     put,
 )
 from stoker.loader.images.kernels.picture import (
-    CACHED,
+    CACHED_INTERLEAVED,
     INTERLEAVED,
     JOB,
     JPEG,
@@ -108,11 +108,11 @@ def render(picture: Any, job: Any) -> None:
             return
     else:
         replace(picture, job.height, job.width, job.channels)
-        if job.kind == CACHED:
+        if job.kind <= CACHED_INTERLEAVED:
             picture.address = job.address
         else:
             memmove(picture.address, job.address, job.channels * picture.plane)
-        if job.kind == INTERLEAVED and job.channels > 1:
+        if (job.kind in (INTERLEAVED, CACHED_INTERLEAVED)) and job.channels > 1:
             picture.row, picture.step, picture.plane = job.width * job.channels, job.channels, 1
     picture.out = job.out
     while True:

@@ -23,9 +23,9 @@ BUFFERS = 3
 WORK = 2
 picture_at = native.record_at(PICTURE)
 
-#: What a job's `address` holds: planes in the cache, planes or interleaved pixels with no slack,
-#: or a JPEG file of `size` bytes.
-CACHED, PLANAR, INTERLEAVED, JPEG = range(4)
+#: What a job's `address` holds: planes or interleaved pixels in the cache, the same with no
+#: slack, or a JPEG file of `size` bytes.
+CACHED, CACHED_INTERLEAVED, PLANAR, INTERLEAVED, JPEG = range(5)
 #: One image of a batch. `start` is its place in the program, `operations` what was drawn for it.
 JOB = native.record(
     *("address", "kind", "height", "width", "channels", "start", "size", "decoder", "failed"),

@@ -1,0 +1,64 @@
+"""What a dataset's code can reach: its names, its modules and its torchvision pipelines."""
+
+import sys
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from stoker.anatomy import walk
+
+PIPELINE_HOMES = ("torchvision.transforms", "torchvision.transforms.v2")
+MAX_FUNCTIONS = 500
+#: Their code is not searched.
+_LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collections", "pathlib")
+
+
+def pipeline_classes() -> list[type]:
+    return [sys.modules[home].Compose for home in PIPELINE_HOMES if home in sys.modules]
+
+
+class Survey:
+    def __init__(self, dataset: Any) -> None:
+        self.names: set[str] = set()
+        self.namespaces: list[ModuleType] = []
+        #: By the name that the user would spell.
+        self.pipelines: dict[str, Any] = {}
+        self._classes = pipeline_classes()
+        self._seen: set[Any] = set()
+        self._note("dataset", dataset)
+        for part in walk(dataset):
+            self._note(part.name, part.value)
+
+    def _note(self, name: str, value: Any) -> None:
+        kind = type(value)
+        if kind in self._classes:
+            if not any(name.startswith(f"{outer}.") for outer in self.pipelines):
+                self.pipelines[name] = value
+        elif kind is FunctionType:
+            self._search(value)
+        elif kind not in self._seen and not kind.__module__.startswith(PIPELINE_HOMES):
+            self._seen.add(kind)
+            for base in kind.__mro__:
+                for method, member in vars(base).items():
+                    if type(member) is FunctionType and method != "__init__":
+                        self._search(member)
+
+    def _search(self, function: FunctionType) -> None:
+        home = function.__globals__.get("__name__", "builtins")
+        if function in self._seen or len(self._seen) > MAX_FUNCTIONS or home.startswith(_LIBRARIES):
+            return
+        self._seen.add(function)
+        if (module := sys.modules.get(home)) and module not in self.namespaces:
+            self.namespaces.append(module)
+        for name in _names(function.__code__):
+            self.names.add(name)
+            value = function.__globals__.get(name)
+            members = value.values() if type(value) is dict and len(value) < 16 else [value]
+            for member in members:
+                is_own = type(member) is FunctionType and member.__globals__ is function.__globals__
+                if is_own or type(member) in self._classes:
+                    self._note(name, member)
+
+
+def _names(code: CodeType) -> list[str]:
+    inner = [name for part in code.co_consts if type(part) is CodeType for name in _names(part)]
+    return [*code.co_names, *inner]

@@ -1,0 +1,205 @@
+"""Whole loaders over image files, against torch's: cached, uncached and in the user's own code."""
+
+import io
+import os
+import pickle
+import shutil
+import time
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageFile, ImageOps
+from same_batches import assert_same
+from torch.utils import data
+from torchvision import datasets, tv_tensors
+from torchvision import transforms as v1
+from torchvision.io import decode_image
+from torchvision.transforms import v2
+from toy_data import Calls
+
+import stoker
+
+NORMAL = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+V2_END = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(*NORMAL)]
+TRAIN = v1.Compose(
+    [v1.RandomResizedCrop(64), v1.RandomHorizontalFlip(), v1.ToTensor(), v1.Normalize(*NORMAL)]
+)
+RECIPES = {
+    "train": TRAIN,
+    "eval": v1.Compose([v1.Resize(80), v1.CenterCrop(64), v1.ToTensor(), v1.Normalize(*NORMAL)]),
+    "train v2": v2.Compose([v2.RandomResizedCrop(64), v2.RandomHorizontalFlip(), *V2_END]),
+    "eval v2": v2.Compose([v2.Resize(80), v2.CenterCrop(64), *V2_END]),
+    "unknown middle": v1.Compose([v1.Resize(99), ImageOps.mirror, *TRAIN.transforms, torch.abs]),
+}
+
+
+def three_epochs(loader):
+    torch.manual_seed(0)
+    return [list(loader) for _ in range(3)], torch.rand(1)
+
+
+def compare(dataset, tolerance=0.0, collate_fn=None, **options):
+    same = {"batch_size": 5, "shuffle": True, "collate_fn": collate_fn}
+    loader = stoker.DataLoader(dataset, **same, **options)
+    assert_same(three_epochs(loader), three_epochs(data.DataLoader(dataset, **same)), tolerance)
+    return loader.explain()
+
+
+@pytest.mark.parametrize("cache", [True, False, "1MB"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_image_folder(image_folder, recipe, cache):
+    plan = compare(datasets.ImageFolder(image_folder, RECIPES[recipe]), cache=cache)
+    assert ("none of your code" in " ".join(plan.split())) == (recipe != "unknown middle")
+    assert ("cache holds" in plan) == bool(cache)
+
+
+def test_real_photos(photos):
+    compare(data.Subset(datasets.ImageFolder(photos, TRAIN), range(0, 280, 7)), cache=False)
+
+
+def test_threads_and_workers_give_the_same_batches(image_folder):
+    dataset = datasets.ImageFolder(image_folder, TRAIN)
+    on_threads = stoker.DataLoader(dataset, 5, True, num_workers="auto")
+    on_workers = stoker.DataLoader(dataset, 5, True, num_workers=2, worker_init_fn=abs)
+    unknown = stoker.DataLoader(Calls(dataset.__getitem__), 5, True, num_workers=2)
+    assert_same(three_epochs(on_workers), three_epochs(on_threads))
+    assert_same(three_epochs(unknown), three_epochs(on_threads))
+
+
+def looks_and_edits(path):
+    with Image.open(path) as opened:
+        image = opened.convert("RGB")
+    seen = type(image).__name__, opened.mode, str(opened.getpixel((3, 4))), len(image.info)
+    if path.name < "00004":
+        image.paste((255, 0, 0), (0, 0, 200, 200))
+    return {
+        "x": TRAIN(image),
+        "seen": seen,
+        "copy": np.array(pickle.loads(pickle.dumps(image)))[0, 0],
+    }
+
+
+def replays_a_seed(path):
+    image, state = Image.open(path).convert("RGB"), torch.get_rng_state()
+    first = TRAIN(image)
+    torch.set_rng_state(state)
+    return first, TRAIN(image.convert("L").convert("RGB"))
+
+
+def with_a_mask(path):
+    image = decode_image(path, "RGB")
+    mask = tv_tensors.Mask(image[0] > 100)
+    return RECIPES["train v2"](tv_tensors.Image(image), mask)
+
+
+def changes_its_pipeline(path):
+    pipeline = RECIPES["eval"]
+    pipeline.transforms[0].size = 64 + len(path.name)
+    try:
+        return pipeline(Image.open(path).convert("RGB"))
+    finally:
+        pipeline.transforms[0].size = 80
+
+
+def edits_an_array(path):
+    image = cv2.imread(str(path))
+    image //= 2
+    return cv2.resize(image, (32, 32)), cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)[:9, :9].copy()
+
+
+FROM_ARRAY = v1.Compose([v1.ToPILImage(), *TRAIN.transforms])
+OWN_CODE = {
+    "edits": looks_and_edits,
+    "replay": replays_a_seed,
+    "changes": changes_its_pipeline,
+    "opencv": edits_an_array,
+    "array": lambda path: FROM_ARRAY(cv2.imread(str(path))[..., ::-1]),
+    "bytes": lambda path: TRAIN(Image.open(io.BytesIO(path.read_bytes())).convert("RGB")),
+    "raw": lambda path: np.array(Image.open(path)).ravel()[:999].copy(),
+    "label": lambda path: RECIPES["train v2"](Image.open(path).convert("RGB"), 3),
+    "inline": lambda path: v1.Compose(TRAIN.transforms)(Image.open(path).convert("RGB")),
+    "mask": with_a_mask,
+}
+
+
+@pytest.mark.parametrize("name", OWN_CODE)
+def test_own_code_sees_what_it_would_have(image_folder, name):
+    paths = sorted(image_folder.glob("*/0*" if name == "mask" else "*/*"))
+    function = OWN_CODE[name]
+    assert "cache holds" in compare(Calls(lambda index: function(paths[index]), len(paths)))
+
+
+def test_no_swap_is_visible_between_fetches(image_folder):
+    def swappable():
+        return v1.Compose.__call__, Image.Image.convert, ImageFile.ImageFile.load, cv2.imread
+
+    before, path = swappable(), image_folder / "class0" / "00000.jpg"
+    for _ in stoker.DataLoader(Calls(lambda _: looks_and_edits(path), 2)):
+        assert swappable() == before
+
+
+def test_an_image_outlives_the_caches_memory(image_folder):
+    path = image_folder / "class0" / "00000.jpg"
+    dataset = Calls(lambda _: Image.open(path).convert("RGB"), 2)
+    loader = stoker.DataLoader(dataset, None)
+    _, kept = loader
+    loader._engine.cache.release(10**9)
+    assert kept.tobytes() == Image.open(path).tobytes()
+
+
+@pytest.mark.parametrize("own_code", [False, True])
+def test_damaged_and_rewritten_files(image_folder, tmp_path, own_code, monkeypatch):
+    (tmp_path / "a").mkdir()
+    path = tmp_path / "a" / "x.jpg"
+    shutil.copy(image_folder / "class0" / "00000.jpg", path)
+    content, stamp = path.read_bytes(), path.stat()
+    dataset = datasets.ImageFolder(tmp_path, RECIPES["eval"])
+    loader = stoker.DataLoader(Calls(dataset.__getitem__, 1) if own_code else dataset)
+    time.sleep(2)
+    list(loader)
+    path.write_bytes(content[:3000] + content[3000:9000].replace(b"\x11", b"\x12") + content[9000:])
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert_same(list(loader), list(data.DataLoader(dataset)))
+    path.write_bytes(content[:-500])
+    with pytest.raises(OSError, match=r"truncated.*index 0"):
+        list(loader)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert_same(list(loader), list(data.DataLoader(dataset)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_odd_files_load_or_raise_as_in_torch(odd_images):
+    paths = [p for p in sorted(odd_images.rglob("*")) if p.suffix.lower() in (".jpg", ".png")]
+    dataset = datasets.DatasetFolder.__new__(datasets.ImageFolder)
+    vars(dataset).update(samples=[(str(p), 0) for p in paths], transform=RECIPES["eval"])
+    vars(dataset).update(target_transform=None, loader=datasets.folder.default_loader)
+
+    def outcomes(loader):
+        batches = iter(loader)
+        for _ in paths:
+            try:
+                yield next(batches)
+            except Exception as error:
+                yield type(error)
+
+    wanted = list(outcomes(data.DataLoader(dataset)))
+    for given in (dataset, Calls(dataset.__getitem__, len(paths))):
+        loader = stoker.DataLoader(given)
+        for _ in range(2):
+            assert_same(list(outcomes(loader)), wanted)
+
+
+def test_cached_computes_each_sample_once(tmp_path):
+    def costly(index):
+        with open(tmp_path / "calls", "a") as file:
+            file.write("x")
+        return torch.full((3,), float(index)), index
+
+    dataset = stoker.cached(Calls(costly, 6), transform=lambda sample: sample[0].add_(1))
+    for kind in (stoker.DataLoader, data.DataLoader):
+        assert torch.cat(list(kind(dataset, 2, num_workers=2)))[:, 0].tolist() == [1, 2, 3, 4, 5, 6]
+    assert (tmp_path / "calls").read_text() == "x" * 6
+    with pytest.raises(stoker.StokerError, match="would freeze"):
+        stoker.cached(Calls(lambda _: torch.rand(1)))[0]
