@@ -12,25 +12,34 @@ class Result:
     """Plain data, read as attributes. A saved and loaded result equals a fresh one."""
 
     #: Names the view in `stoker.report.views`, and is saved with the data.
-    kind: ClassVar[str]
+    kind: ClassVar[str] = ""
 
     def __init__(self, data: Any) -> None:
         """Take a dataclass or a mapping."""
-        self.data = saved.Fields({"schema": saved.SCHEMA, "kind": self.kind} | saved.plain(data))
+        self.data = self._stamped(data)
+
+    def _stamped(self, data: Any) -> saved.Fields:
+        return saved.Fields({"schema": saved.SCHEMA, "kind": self.kind} | saved.plain(data))
 
     def __getattr__(self, name: str) -> Any:
-        if name in vars(self).get("data", ()):
-            return self.data[name]
+        if name != "data" and not name.startswith("_") and name in (data := self.data):
+            return data[name]
         raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *vars(self).get("data", ())]
+        return [*super().__dir__(), *self.data]
 
     def __str__(self) -> str:
         return self.summary()
 
+    def _repr_html_(self) -> str:
+        from stoker.report import page
+
+        return page.framed(self.data)
+
     def blocks(self) -> list[Block]:
-        return blocks_of(self.kind, self.data)
+        data = self.data
+        return blocks_of(data["kind"], data)
 
     def summary(self) -> str:
         """The terminal report, as plain text."""
@@ -41,5 +50,14 @@ class Result:
         terminal.show(self.blocks(), file)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write JSON."""
+        """Write a web page if the name ends in .html, and JSON otherwise."""
+        is_page = Path(path).suffix.lower() in (".html", ".htm")
+        self.save_html(path) if is_page else self.save_json(path)
+
+    def save_json(self, path: str | os.PathLike[str]) -> None:
         saved.write(self.data, Path(path))
+
+    def save_html(self, path: str | os.PathLike[str]) -> None:
+        from stoker.report import page
+
+        Path(path).write_text(page.whole(self.data), encoding="utf-8", errors="replace")

@@ -5,12 +5,27 @@ import sys
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from stoker.errors import StokerError
+
 if TYPE_CHECKING:
     from stoker.api.result import Result
 
 
+EXPORTS = {
+    "trace": "a timeline for Perfetto",
+    "speedscope": "the sampled stacks for speedscope",
+    "pstats": "the sampled stacks for pstats or snakeviz",
+}
+
+
 def add_outputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", metavar="FILE", type=output_file, help="save the result as JSON")
+    parser.add_argument("--html", metavar="FILE", type=output_file, help="save it as one web page")
+
+
+def add_exports(parser: argparse.ArgumentParser) -> None:
+    for name, what in EXPORTS.items():
+        parser.add_argument(f"--{name}", metavar="FILE", type=output_file, help=f"save {what}")
 
 
 def output_file(text: str) -> Path:
@@ -25,6 +40,13 @@ def output_file(text: str) -> Path:
 
 def deliver(result: "Result", args: argparse.Namespace, file: IO[str] | None = None) -> None:
     """Write the files that were asked for, and print the report."""
-    if args.json:
-        result.save(args.json)
+    exports = {name: path for name in EXPORTS if (path := getattr(args, name, None))}
+    if exports and result.data["kind"] != "run":
+        raise StokerError(f"--{min(exports)} needs the result of `stoker run`")
     result.show(file or sys.stdout)
+    if args.json:
+        result.save_json(args.json)
+    if args.html:
+        result.save_html(args.html)
+    for name, path in exports.items():
+        getattr(result, f"save_{name}")(path)

@@ -9,10 +9,19 @@ from stoker.loader.engine.core import Engine
 from stoker.loader.engine.settings import Options
 from stoker.torch_private import loading
 
+_swapped = False
+
 
 def swap_in() -> None:
     """For the rest of the process, subclasses and loaders that frameworks rebuild included."""
+    global _swapped
+    _swapped = True
     loading.replace_iterators(_iterate)
+
+
+def runs_on_engine(loader: DataLoader[Any]) -> bool:
+    is_ours = _swapped or issubclass(type(loader), loading.LoaderBase)
+    return is_ours and not loading.is_datapipe(loader.dataset)
 
 
 def engine_of(loader: DataLoader[Any]) -> Engine:

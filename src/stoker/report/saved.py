@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
+from stoker.record.files import write_whole
 
 SCHEMA = 1
 
@@ -42,7 +43,10 @@ def plain(value: Any) -> Any:
 
 
 def write(data: Mapping[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(data) + "\n")
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        path.write_text(json.dumps(data) + "\n")
+    else:
+        write_whole(path.resolve(), data)
 
 
 def read(path: Path) -> Fields:

@@ -29,8 +29,8 @@ class Epoch:
     def __init__(self, engine: "Engine", loader: DataLoader[Any], before: "Epoch | None") -> None:
         """`before` is the last epoch, if its workers persist."""
         self._engine, self._generator = engine, loader.generator
-        self._kitchen: Kitchen = engine.kitchen(loader)
-        self.recipe, self.settings = self._kitchen.recipe, self._kitchen.settings
+        self.kitchen: Kitchen = engine.kitchen(loader)
+        self.recipe, self.settings = self.kitchen.recipe, self.kitchen.settings
         self.sampler = loading.index_sampler(loader)
         length = None if self.recipe.stream else _length(self.sampler)
         self.position = Position(rank=rank(), length=length, batch_size=self.recipe.batch_size)
@@ -48,7 +48,7 @@ class Epoch:
         return source, crew
 
     def _map(self, crew: Crew | None) -> tuple[Source, Crew | None]:
-        kitchen, settings = self._kitchen, self.settings
+        kitchen, settings = self.kitchen, self.settings
         order = Order(self.sampler, self._generator, settings, arrays=kitchen.reads_here)
         self.position, feed = resuming.open_order(order, self.position, self._engine.resuming)
         self._engine.bookmark = resuming.Bookmark(self.position, settings, order.sources, feed)
@@ -65,7 +65,7 @@ class Epoch:
     def _on_workers(self, feed: Feed, crew: Crew, seed: int) -> Source:
         if not self.settings.auto:
             return Scheduled(feed, crew, seed)
-        kitchen = None if self._kitchen.needs_processes else self._kitchen
+        kitchen = None if self.kitchen.needs_processes else self.kitchen
         return Paced(feed, crew, seed, self._engine.pace, kitchen)
 
     def _stream(self, crew: Crew | None) -> tuple[Source, Crew | None]:
@@ -74,7 +74,7 @@ class Epoch:
             self.position, readers, self._engine.resuming
         )
         self._engine.bookmark = resuming.Bookmark(position, self.settings)
-        source = None if self.settings.workers else OneStream(self._kitchen, *position.readers[0])
+        source = None if self.settings.workers else OneStream(self.kitchen, *position.readers[0])
         if position.base_seed is None:
             position.base_seed = draw_base_seed(self._generator)
         if source:
@@ -83,7 +83,7 @@ class Epoch:
         return Readers(crew, position.readers, position.turn), crew
 
     def _new_crew(self) -> Crew:
-        recipe, settings, plan = self.recipe, self.settings, self._kitchen.plan
+        recipe, settings, plan = self.recipe, self.settings, self.kitchen.plan
         if recipe.cache and (plan.read or plan.shortcuts is not nullcontext):
             recipe.cache.open()
         most = self._engine.pace.most if settings.auto and not recipe.stream else settings.workers

@@ -1,19 +1,24 @@
 """The text of `explain()`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader
 
 from stoker import units
-from stoker.loader.engine.core import Engine
 from stoker.loader.engine.local import Kitchen
 from stoker.torch_private import loading
 
+if TYPE_CHECKING:
+    from stoker.loader.engine.core import Engine
 
-def explain(engine: Engine, loader: DataLoader[Any]) -> list[str]:
+
+def explain(engine: "Engine", loader: DataLoader[Any]) -> list[str]:
     if loading.is_datapipe(loader.dataset):
         return ["A DataPipe goes through torch's own loader."]
-    kitchen = engine.kitchen(loader)
+    return describe(engine, engine.kitchen(loader))
+
+
+def describe(engine: "Engine", kitchen: Kitchen) -> list[str]:
     lines = [_who(engine, kitchen), *kitchen.plan.notes]
     if engine.cache and engine.cache.used:
         held = units.count(engine.cache.entries, "image")
@@ -21,7 +26,7 @@ def explain(engine: Engine, loader: DataLoader[Any]) -> list[str]:
     return lines
 
 
-def _who(engine: Engine, kitchen: Kitchen) -> str:
+def _who(engine: "Engine", kitchen: Kitchen) -> str:
     settings = kitchen.settings
     if kitchen.reads_here:
         when = "ahead of the loop" if settings.workers else "when they are asked for"

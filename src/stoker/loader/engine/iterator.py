@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader
 
 from stoker.loader.engine.crew import Crew
 from stoker.loader.engine.epoch import Epoch
+from stoker.loader.engine.explanation import describe
 from stoker.loader.engine.work import Receipt
 from stoker.torch_private import loading
 
@@ -95,6 +96,10 @@ class Batches(loading.IteratorBase):
         self._source.close()
         if self._crew and not self._epoch.settings.persistent:
             self._crew.close()
+
+    def describe(self) -> list[str]:
+        assert self._epoch
+        return describe(self._engine, self._epoch.kitchen)
 
     def shut_down(self) -> None:
         self._source.close()

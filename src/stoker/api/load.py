@@ -1,0 +1,34 @@
+"""`stoker.load`."""
+
+import os
+from pathlib import Path
+
+from stoker.api.result import Result
+from stoker.api.run_result import RunResult
+from stoker.errors import StokerError
+from stoker.record import files
+from stoker.report import saved
+
+KINDS = ("run", "bench", "tune", "check", "formats", "pack", "compare")
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open a saved result, or merge a folder of records that `stoker run --record` wrote."""
+    path = Path(path)
+    if not path.exists():
+        raise StokerError(f"{path} does not exist")
+    contents = [saved.read(file) for file in (files.records_in(path) if path.is_dir() else [path])]
+    if not contents:
+        raise StokerError(f"{path} holds no records. `stoker run --record FOLDER` writes them.")
+    kind = contents[0].get("kind")
+    if kind != files.KIND and kind not in KINDS:
+        raise StokerError(f"{path} is not a stoker result: its kind is {kind!r}")
+    try:
+        if kind == files.KIND:
+            result: Result = RunResult.of(contents)
+        else:
+            result = (RunResult if kind == "run" else Result)(contents[0])
+        result.summary()
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise StokerError(f"{path} is damaged: it fails with {error!r}") from error
+    return result

@@ -1,0 +1,117 @@
+"""`stoker run`."""
+
+import argparse
+import os
+import signal
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from stoker.cli import numbers
+from stoker.cli.outputs import add_exports, add_outputs, deliver
+from stoker.cli.target import add_target
+from stoker.record.options import STALL_THRESHOLD, Options
+
+if TYPE_CHECKING:
+    from stoker.api.run_result import RunResult
+
+#: Keeping --json and --live up to date may use this share of the time.
+REFRESH_SHARE = 0.005
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--fast", action="store_true", help="run the script's loaders on stoker's engine")
+    add("--batches", type=numbers.count, metavar="N", help="stop after N batches of one loader")
+    add("--seconds", type=numbers.seconds, metavar="S", help="stop S seconds after loading starts")
+    add("--stall-threshold", type=numbers.seconds, default=STALL_THRESHOLD, metavar="S")
+    add("--max-wait", type=numbers.share, metavar="SHARE", help="exit with 1 if the wait is more")
+    add("--live", action="store_true", help="show the wait while it runs")
+    add("--record", metavar="FOLDER", help="keep each process's record there, for `stoker report`")
+    add_outputs(parser)
+    add_exports(parser)
+    add_target(parser, "a script, or a program such as torchrun, with its arguments")
+
+
+def main(args: argparse.Namespace) -> int:
+    from stoker.record.launch import command_of, launch
+
+    command = command_of(args.target)
+    if args.record:
+        os.makedirs(args.record, exist_ok=True)
+    with nullcontext(args.record) if args.record else _scratch() as name:
+        folder = Path(name).absolute()
+        options = Options(args.stall_threshold, str(folder), args.fast, args.batches, args.seconds)
+        job = _Job(folder, args)
+        status = launch(command, options, job.refresh)
+        result = job.result()
+    if status and not result.loaders and not (args.json or args.html):
+        return _exit_like(status)
+    deliver(result, args, sys.stderr)
+    if result.stopped_early:
+        status = 0
+    return _exit_like(status) if status else _gate(result.data_wait_fraction, args.max_wait)
+
+
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="stoker-run-", ignore_cleanup_errors=True)
+
+
+class _Job:
+    def __init__(self, folder: Path, args: argparse.Namespace) -> None:
+        from stoker.record.files import records_in
+
+        self._folder, self._args, self._due = folder, args, 0.0
+        self._older = set(records_in(folder))
+
+    def result(self) -> "RunResult":
+        from stoker.api.run_result import RunResult
+        from stoker.record.files import records_in
+        from stoker.report import saved
+
+        paths = [path for path in records_in(self._folder) if path not in self._older]
+        return RunResult.of([saved.read(path) for path in paths])
+
+    def refresh(self) -> None:
+        """So that --json has a result even if this process is killed."""
+        from stoker.record.safety import harmless
+
+        if (self._args.json or self._args.live) and time.monotonic() >= self._due:
+            harmless(self._refresh)()
+
+    def _refresh(self) -> None:
+        from stoker.record.safety import say
+
+        cold, start = not self._due, time.process_time()
+        result = self.result()
+        if self._args.json:
+            result.save_json(self._args.json)
+        if self._args.live and result.data_wait_fraction is not None:
+            loader = result.loaders[0]
+            say(
+                f"{loader.name} has waited {result.data_wait_fraction:.0%} of the time, with "
+                f"{result.n_stalls:,} stalls in {loader.batches:,} batches"
+            )
+        self._due = time.monotonic() + (
+            0 if cold else (time.process_time() - start) / REFRESH_SHARE
+        )
+
+
+def _gate(fraction: float | None, limit: float | None) -> int:
+    if limit is None or (fraction is not None and fraction <= limit):
+        return 0
+    measured = "was not measured" if fraction is None else f"is {fraction:.0%}"
+    print(f"stoker: the wait {measured}, and --max-wait allows {limit:.0%}", file=sys.stderr)
+    return 1
+
+
+def _exit_like(status: int) -> int:
+    """A script that a signal ended is followed in that, as shells and schedulers can tell."""
+    if status < 0:
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status

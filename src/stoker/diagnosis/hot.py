@@ -1,0 +1,42 @@
+"""Hot lines and whole stacks, as a result keeps them."""
+
+from collections import defaultdict
+from typing import Any
+
+from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.stages import plain_name, scales
+from stoker.record.frames import Frame, library_path, short_path
+
+MAX_LINES = 30
+
+
+def stacks(loop: Loop) -> list[dict[str, Any]]:
+    """Each with its seconds over the whole run. A frame is [file, line, function, first line]."""
+    cpu, blocked = (scale * loop.work.totals.batches for scale in scales(loop.work))
+    return [
+        {"frames": [frame[:4] for frame in stack], "cpu": s[0] * cpu, "blocked": s[1] * blocked}
+        for stack, s in loop.work.stacks.items()
+        if stack
+    ]
+
+
+def lines(loop: Loop) -> list[dict[str, Any]]:
+    """Seconds a sample, put down to the innermost line of the user's own, or else the innermost."""
+    cpu, blocked = (scale / loop.rows for scale in scales(loop.work))
+    found: dict[Frame, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    for stack, seconds in loop.work.stacks.items():
+        own = [frame for frame in stack if library_path(frame.file) is None]
+        for frame in (own or stack)[-1:]:
+            spent = found[Frame(*frame[:4])]
+            spent[0] += seconds[0] * cpu
+            spent[1] += seconds[1] * blocked
+    return [
+        {
+            "where": f"{short_path(frame.file)}:{frame.line}",
+            "function": plain_name(frame),
+            "source": loop.loader["sources"].get(f"{frame.file}:{frame.line}", ""),
+            "cpu": spent[0],
+            "blocked": spent[1],
+        }
+        for frame, spent in sorted(found.items(), key=lambda item: -sum(item[1]))[:MAX_LINES]
+    ]

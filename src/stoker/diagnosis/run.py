@@ -1,0 +1,160 @@
+"""From the records of a job's processes to one result."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from stoker.diagnosis import health_causes, hot, limits, ranks, setup_causes, work_causes
+from stoker.diagnosis.loop import Loop
+from stoker.findings import SEVERITIES, Finding
+
+Record = Mapping[str, Any]
+#: These explain why the others look slow, so they go before them.
+_ROOT_CAUSES = ("rank-straggler", "cpu-contention")
+_BOUNDS = {"slow-read": "io", "slow-transfer": "transfer", "slow-startup": "startup"}
+
+
+def diagnose(records: Sequence[Record]) -> dict[str, Any]:
+    by_name: dict[str, list[Loop]] = defaultdict(list)
+    for record in records:
+        for loader in record["loaders"]:
+            by_name[loader["name"]].append(Loop(loader, record))
+    groups = [sorted(loops, key=lambda loop: -loop.wait) for loops in by_name.values()]
+    groups.sort(key=lambda loops: (loops[0].loader["aside"], -loops[0].wait))
+    has_foreground = any(not loops[0].loader["aside"] for loops in groups)
+    loaders, findings = [], []
+    for number, loops in enumerate(groups):
+        speed = _speed_findings(loops)
+        if (
+            has_foreground and loops[0].loader["aside"]
+        ):  # The training doesn't wait for it directly.
+            speed = [replace(finding, severity="note") for finding in speed]
+        health: dict[str, Finding] = {}
+        for loop in loops:
+            health = {f.kind: f for f in health_causes.causes(loop, number == 0)} | health
+        findings += [*speed, *health.values()]
+        loaders.append(_summary(loops, speed))
+    return _totals([loops[0] for loops in groups if loops[0].batches]) | {
+        "loaders": loaders,
+        "findings": sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+        "stall_threshold": records[0]["stall_threshold"] if records else None,
+        "complete": all(record["complete"] or record["stopped_early"] for record in records),
+        "stopped_early": any(record["stopped_early"] for record in records),
+        "failures": [failure for record in records for failure in record["failures"]],
+        "processes": [
+            {key: r[key] for key in ("rank", "host", "cores", "health")} for r in records
+        ],
+    }
+
+
+def _totals(loops: Sequence[Loop]) -> dict[str, Any]:
+    series = loops[0].loader["series"] if loops else None
+    return {
+        "data_wait_fraction": loops[0].fraction if loops else None,
+        "n_stalls": series and series["n_stalls"],
+        "stall_pct": series and 100 * series["n_stalls"] / series["batches"],
+    }
+
+
+def _speed_findings(loops: Sequence[Loop]) -> list[Finding]:
+    loop = loops[0]
+    found = [*ranks.causes(loops), *work_causes.causes(loop), *setup_causes.causes(loop)]
+    best = max((finding.predicted_speedup or 1 for finding in found), default=1)
+
+    def importance(finding: Finding) -> float:
+        gain = finding.predicted_speedup or 1
+        if finding.kind == "too-few-workers":  # It is the cheapest fix, but it only hides a read.
+            suffices = gain >= limits.WORKERS_SUFFICE * best and not finding.details["blocks"]
+            return best + 1 if suffices else 0.5 * gain
+        return best + 2 if finding.kind in _ROOT_CAUSES else gain
+
+    return sorted(found, key=importance, reverse=True)
+
+
+def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
+    loop = loops[0]
+    series, queued = loop.loader["series"] or {}, loop.queued_share
+    wait_a_cpu = None if queued is None else loop.work.totals.queued / (loop.work.totals.cpu or 1)
+    shown = ("dataset", "batch_size", "num_workers", "engine", "plan", "loop")
+    return {key: loop.facts.get(key) for key in shown} | {
+        "name": loop.name,
+        "batches": loop.batches,
+        "data_wait_fraction": loop.fraction if series else None,
+        "n_stalls": series.get("n_stalls"),
+        "verdict": _verdict(loop.fraction),
+        "bound": _bound(loop, speed),
+        "workers_started": loop.workers,
+        "on_device": series.get("on_device"),
+        "host_wait": series.get("host_wait"),
+        "wait": series.get("wait"),
+        "step": series.get("step"),
+        "epoch_starts": loop.loader["epoch_starts"],
+        "overheads": loop.overheads,
+        "stages": [
+            {
+                "kind": stage.kind,
+                "name": stage.name,
+                "where": stage.line,
+                "cpu": stage.cpu / loop.rows,
+                "blocked": stage.blocked / loop.rows,
+                "queued": None if wait_a_cpu is None else wait_a_cpu * stage.cpu / loop.rows,
+            }
+            for stage in loop.stages
+        ],
+        "remarks": _remarks(loop, speed),
+        "hot_lines": hot.lines(loop),
+        "stacks": hot.stacks(loop),
+        "slowest": [
+            dict(zip(("seconds", "index", "path"), s, strict=True)) for s in loop.work.slowest
+        ],
+        "ranks": [
+            {
+                "rank": each.record["rank"],
+                "batches": each.batches,
+                "data_wait_fraction": each.fraction,
+                "waits": [[a - each.record["began"], n] for a, n in each.loader["waits"]],
+                "spans": [[w, a - each.record["began"], b - a] for w, a, b in each.work.spans],
+            }
+            for each in sorted(loops, key=lambda each: each.record["rank"] or 0)
+        ],
+    }
+
+
+def _verdict(fraction: float) -> str:
+    if fraction > limits.BOTTLENECK:
+        return "bottleneck"
+    return "significant" if fraction > limits.SIGNIFICANT else "none"
+
+
+def _bound(loop: Loop, speed: Sequence[Finding]) -> str | None:
+    if not loop.batches:
+        return None
+    if loop.fraction <= limits.SIGNIFICANT:
+        return "model"
+    if speed and speed[0].kind in _BOUNDS:
+        return _BOUNDS[speed[0].kind]
+    if loop.steady_fraction <= limits.SIGNIFICANT and not speed:
+        return "startup"
+    if not loop.costs.making:
+        return None
+    return "io" if loop.costs.blocked > loop.costs.cpu else "cpu"
+
+
+def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:
+    """What more workers and stoker's own loader would do."""
+    if not speed or not loop.stages:
+        return []
+    costs, remarks = loop.costs, []
+    if costs.workers >= costs.cores and not any(f.kind == "too-few-workers" for f in speed):
+        if costs.cpu > costs.blocked and loop.steady_fraction > limits.SIGNIFICANT:
+            remarks.append("More workers won't help: the cores are full.")
+    if loop.is_torchs:
+        large = [s for s in loop.stages if s.seconds > 0.05 * costs.making and s.frame]
+        fast = [s.name for s in large if s.kind == "decode" or s.is_stock]
+        slow = [s.name for s in large if s.name not in fast and s.kind != "read"]
+        if fast:
+            remarks.append(f"stoker.DataLoader would speed up {', '.join(fast)}.")
+        if slow and speed[0].kind != "per-sample-overhead":
+            remarks.append(f"stoker.DataLoader would run {', '.join(slow)} as written.")
+    return remarks

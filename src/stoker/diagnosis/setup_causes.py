@@ -1,0 +1,160 @@
+"""Causes around the making of batches: workers, cores, start-up, the sampler and transfers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from stoker import units
+from stoker.diagnosis import limits
+from stoker.diagnosis.loop import Loop
+from stoker.findings import Finding
+
+
+def causes(loop: Loop) -> Iterator[Finding]:
+    checks = (_sampler, _startup, _transfer, _too_few_workers, _contention, _device_copy)
+    return filter(None, (check(loop) for check in checks if loop.batches))
+
+
+def _share(loop: Loop, seconds_a_batch: float) -> float:
+    return min(loop.fraction, seconds_a_batch * loop.batches / (loop.wait + loop.step))
+
+
+def _sampler(loop: Loop) -> Finding | None:
+    costs = loop.costs
+    share = _share(loop, costs.sampler)
+    if not (severity := loop.severity(share)) or costs.sampler < 2e-6 * loop.rows:
+        return None
+    return loop.finding(
+        "slow-sampler",
+        severity,
+        loop.facts["sampler"],
+        f"The sampler takes {units.duration(costs.sampler)} a batch, in the training process.",
+        "Draw all of an epoch's indices in one array operation, and compute the rest once.",
+        predicted_speedup=loop.gain(replace(costs, sampler=0.0)),
+    )
+
+
+def _startup(loop: Loop) -> Finding | None:
+    costs, starts = loop.costs, loop.overheads["iterators"]
+    each, share = costs.startup * loop.batches / max(starts, 1), _share(loop, costs.startup)
+    severity = loop.severity(share)
+    if not severity or not starts or (starts < 3 and each < limits.SLOW_START_SECONDS):
+        return None
+    if not loop.workers and loop.batches >= 2 * starts and each < limits.SLOW_START_SECONDS:
+        return None
+    if loop.batches < 2 * starts and starts >= 3:
+        where, fix = loop.facts["loop"], "Call iter(loader) once, and next() on it for each step."
+    elif starts > 1 and not loop.facts.get("persistent_workers"):
+        where, fix = loop.name, "Set persistent_workers=True, unless the dataset changes by epoch."
+    else:
+        where, fix = loop.name, "Do less when a worker starts: in worker_init_fn, or on first use."
+        if loop.facts.get("start_method") != "fork":
+            fix += " Each worker also imports the script and unpickles the dataset."
+    left = 1 / starts if starts > 1 and not loop.facts.get("persistent_workers") else 0.0
+    return loop.finding(
+        "slow-startup",
+        severity,
+        where,
+        f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
+        f"{units.figure(loop.batches / starts)} batches a start.",
+        fix,
+        predicted_speedup=1 / (1 - share * (1 - left)) if share < 1 else None,
+    )
+
+
+def _transfer(loop: Loop) -> Finding | None:
+    costs, severity = loop.costs, loop.severity(loop.steady_fraction)
+    if not severity or not loop.workers or not loop.is_torchs:
+        return None
+    # With workers, torch collates into fresh shared memory, and pays for each page there.
+    stock = [
+        stage for stage in loop.stages if stage.kind == "collate" and not loop.facts["collate"]
+    ]
+    filling = sum(stage.cpu for stage in stock)
+    n_bytes, tensors = loop.a_batch("returned_bytes"), loop.a_batch("tensors")
+    moving = filling + costs.sending + costs.receiving
+    bulky = n_bytes > limits.MB or tensors > 16 or loop.a_batch("objects") > 1000
+    if not bulky or moving < limits.STAGE_SHARE * (costs.making - filling + moving):
+        return None
+    after = replace(costs.without(0.7 * filling, 0), sending=0.0, receiving=0.0)
+    return loop.finding(
+        "slow-transfer",
+        severity,
+        loop.name,
+        f"Moving a batch from its worker takes {units.duration(moving)}, for "
+        f"{units.size(n_bytes)} in {tensors:,.0f} tensors. Making it takes "
+        f"{units.duration(costs.making - filling)}.",
+        "Use stoker.DataLoader, which reuses its shared memory. Or send "
+        + ("fewer tensors: stack or pad them." if tensors > 16 else "less, such as uint8."),
+        predicted_speedup=loop.gain(after),
+    )
+
+
+def _too_few_workers(loop: Loop) -> Finding | None:
+    costs, severity = loop.costs, loop.severity(loop.steady_fraction)
+    if not severity or not costs.making or not (loop.is_torchs or costs.workers):
+        return None
+    workers = costs.fewest_workers(limits.MOST_WORKERS, loop.handover)
+    gain = loop.gain(costs.with_workers(workers, loop.handover))
+    if workers <= costs.workers or gain < 1.2:
+        return None
+    blocks = costs.blocked > costs.cpu
+    why = "it is mostly blocked" if blocks else f"there are {costs.cores:g} cores"
+    return loop.finding(
+        "too-few-workers",
+        severity,
+        loop.name,
+        f"With num_workers={costs.workers}, a batch takes {units.duration(costs.making)} to make "
+        f"and {units.duration(costs.step)} to use, and {why}.",
+        f"Set num_workers={workers}."
+        + " First split the stream by worker, or samples will repeat." * loop.facts["stream"],
+        predicted_speedup=gain,
+        details={"num_workers": workers, "blocks": blocks},
+    )
+
+
+def _contention(loop: Loop) -> Finding | None:
+    queued, costs, totals = loop.queued_share, loop.costs, loop.work.totals
+    severity = loop.severity(loop.steady_fraction)
+    if not severity or not loop.workers or queued is None or queued < limits.QUEUED_SHARE:
+        return None
+    cores = loop.record["cores"] / loop.record["local_ranks"]
+    seen = f"Workers wait for a core {queued:.0%} of the time: "
+    throttled = (loop.record["health"] or {}).get("throttled", 0)
+    gain = None
+    if costs.cores < min(cores, loop.workers):
+        seen += (
+            f"all {loop.workers} are tied to {units.count(int(costs.cores), 'core')} of {cores:g}."
+        )
+        fix = (
+            "Reset the affinity in worker_init_fn: os.sched_setaffinity(0, range(os.cpu_count()))."
+        )
+        gain = loop.gain(replace(costs, cores=cores))
+    elif totals.helper_cpu > 0.25 * totals.cpu and loop.work.native_threads > 0:
+        seen += f"each runs {loop.work.native_threads} more threads of OpenCV, OpenMP or BLAS."
+        fix = "Call cv2.setNumThreads(0) in worker_init_fn, and set OMP_NUM_THREADS=1."
+    elif loop.workers >= 3 * cores or throttled > limits.NOTABLE * (loop.wait + loop.step):
+        seen += f"{loop.workers} of them share {cores:g} cores"
+        seen += f", throttled for {units.duration(throttled)}." if throttled else "."
+        fix = f"Set num_workers={costs.fewest_workers(loop.workers, 0.0)}."
+    else:
+        return None
+    return loop.finding("cpu-contention", severity, loop.name, seen, fix, predicted_speedup=gain)
+
+
+def _device_copy(loop: Loop) -> Finding | None:
+    copies, period = loop.loader["copies"], (loop.wait + loop.step) / loop.batches
+    seconds = copies["seconds"] / (copies["steps"] or 1)
+    if seconds < limits.NOTABLE * period or copies["bytes"] < limits.MB * copies["steps"]:
+        return None
+    unpinned = copies["unpinned_bytes"] > copies["bytes"] / 2
+    return loop.finding(
+        "slow-device-copy",
+        "warning" if seconds > limits.SIGNIFICANT * period else "note",
+        copies["where"] or loop.name,
+        f"Copying {units.size(copies['bytes'] / copies['steps'])} to the GPU takes "
+        f"{units.duration(seconds)} of each {units.duration(period)}"
+        + (", from memory that is not pinned." if unpinned else ", with the GPU idle."),
+        'Use stoker.DataLoader(device="cuda"), which copies during the step before.'
+        + " Or set pin_memory=True, and copy with non_blocking=True." * unpinned,
+        predicted_speedup=period / (period - min(seconds, 0.9 * period)),
+    )

@@ -1,0 +1,162 @@
+"""Sorts sampled stacks into stages: reading, decoding, each transform, other code, collation."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Literal
+
+from stoker.record.frames import COLLATE, Frame, Stack, library_path, short_path
+from stoker.record.work import Work
+
+Kind = Literal["read", "decode", "transform", "code", "collate"]
+
+_DECODERS = re.compile(
+    r"PIL/(ImageFile|\w+ImagePlugin)\.py|torchvision/io/|imageio/|skimage/io/|soundfile|av/|decord/"
+    r"|torchcodec/|torchaudio/(_backend|io|_torchcodec)|audioread/|tifffile/|pydicom/pixel"
+    r"|stoker/loader/shortcuts/decoders"
+)
+_DECODING_LINE = re.compile(r"\b(imread|imdecode|decode_(jpeg|png|image)|VideoCapture)\(")
+_READERS = re.compile(
+    r"h5py/_hl/(dataset|selections)|zarr/|pyarrow/(parquet|dataset)|gzip|lzma|bz2"
+)
+_POOLS = re.compile(r"multiprocessing/|subprocess|concurrent/futures/process|joblib/")
+_AUGMENTERS = re.compile(r"\w+/transforms/|albumentations/|kornia/|timm/data/|imgaug/")
+_PLUMBING = re.compile(r"torch/(nn/modules/module|utils/data/|utils/_context)|stoker/|<")
+_TRANSFORMING_LINE = re.compile(r"(transform|augment)\w*\(")
+
+
+@dataclass
+class Stage:
+    """Its times are seconds a batch."""
+
+    kind: Kind
+    name: str
+    cpu: float = 0.0
+    blocked: float = 0.0
+    #: Whether it is one of torchvision's own transforms.
+    is_stock: bool = False
+    #: Seconds by the frame that stands for it.
+    places: dict[Frame, float] = field(default_factory=lambda: defaultdict(float))
+    libraries: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+
+    @property
+    def seconds(self) -> float:
+        return self.cpu + self.blocked
+
+    @property
+    def frame(self) -> Frame | None:
+        return max(self.places, key=self.places.__getitem__, default=None)
+
+    @property
+    def line(self) -> str:
+        return f"{short_path(self.frame.file)}:{self.frame.line}" if self.frame else ""
+
+    @property
+    def where(self) -> str:
+        if self.frame is None:
+            return self.name
+        function = plain_name(self.frame)
+        is_named = self.kind != "transform" or self.name in function
+        return f"{self.line} {function if is_named else self.name}"
+
+
+def plain_name(frame: Frame) -> str:
+    """Without the comprehensions and enclosing functions in its qualified name."""
+    parts = frame.function.split(".<locals>.")
+    return next(
+        (part for part in reversed(parts) if not part.endswith(("comp>", "expr>"))), parts[0]
+    )
+
+
+def scales(work: Work) -> tuple[float, float]:
+    """What turns sampled seconds, on the CPU and blocked, into seconds a batch."""
+    cpu, blocked = cost(work)
+    sampled = [sum(seconds[n] for seconds in work.stacks.values()) for n in (0, 1)]
+    return cpu / (sampled[0] or 1), blocked / (sampled[1] or 1)
+
+
+def cost(work: Work) -> tuple[float, float]:
+    """A batch's seconds on the CPU and blocked. The wait for a core is neither."""
+    totals = work.totals
+    if not totals.batches or not totals.probed_wall:
+        return 0.0, 0.0
+    later = totals.batches - totals.first_batches
+    use_later = later >= totals.first_batches  # A first batch also pays for imports and caches.
+    wall = (totals.wall - totals.first_wall) / later if use_later else totals.wall / totals.batches
+    asleep = max(0.0, totals.probed_wall - totals.cpu - totals.queued)
+    return wall * totals.cpu / totals.probed_wall, wall * asleep / totals.probed_wall
+
+
+def stages_of(work: Work, sources: Mapping[str, str]) -> list[Stage]:
+    """Slowest first."""
+    stages: dict[tuple[Kind, str], Stage] = {}
+    cpu_scale, blocked_scale = scales(work)
+    for stack, (cpu, blocked) in work.stacks.items():
+        for seconds, is_blocked in ((cpu * cpu_scale, False), (blocked * blocked_scale, True)):
+            if not seconds:
+                continue
+            kind, name, frame = classify(stack, is_blocked, sources)
+            stage = stages.setdefault((kind, name), Stage(kind, name))
+            stage.blocked += seconds * is_blocked
+            stage.cpu += seconds * (not is_blocked)
+            if frame:
+                stage.places[frame] += seconds
+                stage.is_stock = any(
+                    f.owner == name and "torchvision" in _library(f) for f in stack
+                )
+                below = stack[stack.index(frame) + 1 :]
+                stage.libraries[_library(below[0]).split("/")[0] if below else ""] += seconds
+    return sorted(stages.values(), key=lambda stage: -stage.seconds)
+
+
+def classify(
+    stack: Stack, blocked: bool, sources: Mapping[str, str]
+) -> tuple[Kind, str, Frame | None]:
+    def source(frame: Frame) -> str:
+        return sources.get(f"{frame.file}:{frame.line}", "")
+
+    if COLLATE in stack:
+        return "collate", "collation", _place(stack[stack.index(COLLATE) + 1 :])
+    libraries = [_library(frame) for frame in stack]
+    decoder = next((n for n, path in enumerate(libraries) if _DECODERS.match(path)), None)
+    opens = any(frame.function == "open" and "PIL/" in _library(frame) for frame in stack)
+    if decoder is not None or opens or (stack and _DECODING_LINE.search(source(stack[-1]))):
+        frame = _place(stack[:decoder])
+        return ("read", "reading", frame) if blocked else ("decode", "decoding", frame)
+    if transform := _transform(stack, source):
+        return "transform", *transform
+    frame = _place(stack)
+    if (blocked and not any(map(_POOLS.match, libraries))) or any(map(_READERS.match, libraries)):
+        return "read", "reading", frame
+    if frame is None:
+        fused = any("loader/images" in path or "loader/rows" in path for path in libraries)
+        return "code", "stoker's kernels" if fused else "the loader itself", None
+    return "code", plain_name(frame), frame
+
+
+def _transform(stack: Stack, source: Callable[[Frame], str]) -> tuple[str, Frame | None] | None:
+    frames = [frame for frame in stack if not _PLUMBING.match(_library(frame))]
+    for caller, frame in pairwise(frames):
+        if frame.is_pipeline or frame.owner == "Lambda" or frame.function.endswith("comp>"):
+            continue
+        is_own = not _library(frame)
+        called = caller.is_pipeline or caller.owner == "Lambda"
+        named = is_own and _TRANSFORMING_LINE.search(source(caller))
+        if called or named or (frame.owner and _AUGMENTERS.match(_library(frame))):
+            below = stack[stack.index(frame) :]
+            mine = [f for f in below if f.function == frame.function] if is_own else []
+            return frame.owner or plain_name(frame), mine[-1] if mine else _place(stack) or frame
+    return None
+
+
+def _library(frame: Frame) -> str:
+    return library_path(frame.file) or ""
+
+
+def _place(stack: Stack) -> Frame | None:
+    """The innermost frame of the user's own, or else the outermost of a library's."""
+    own = [frame for frame in stack if not _library(frame)]
+    others = (frame for frame in stack if not _PLUMBING.match(_library(frame)))
+    return own[-1] if own else next(others, None)

@@ -1,0 +1,87 @@
+"""What can be told about a loader by looking at it."""
+
+import inspect
+import multiprocessing
+from collections import deque
+from collections.abc import Sized
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.utils import data
+
+from stoker.anatomy import attributes, walk
+from stoker.loader.engine.feed import chain_of, is_shuffled
+from stoker.record.frames import short_path
+from stoker.torch_private import loading
+
+MAX_CONTAINERS = 200
+
+
+def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
+    dataset, sampler = loader.dataset, loading.index_sampler(loader)
+    stream, chain = isinstance(dataset, data.IterableDataset), chain_of(sampler)
+    custom = [link for link in chain if not type(link).__module__.startswith("torch.")]
+    context = loader.multiprocessing_context
+    default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    is_default = loader.collate_fn in (data.default_collate, data.default_convert)
+    return {
+        "dataset": place_of(type(_innermost(dataset)), "__iter__" if stream else "__getitem__"),
+        "stream": stream,
+        "batch_size": loader.batch_size or attributes(sampler).get("batch_size"),
+        "num_workers": int(loader.num_workers),
+        "prefetch_factor": loader.prefetch_factor,
+        "persistent_workers": loader.persistent_workers,
+        "pin_memory": loader.pin_memory,
+        "shuffled": not stream and is_shuffled(sampler),
+        "start_method": context.get_start_method() if context else default,
+        "collate": None if is_default else place_of(loader.collate_fn),
+        "sampler": place_of(type((custom or chain)[-1]), "__iter__"),
+        "containers": containers(dataset),
+    }
+
+
+def sampler_epoch(loader: data.DataLoader[Any]) -> int | None:
+    """What a DistributedSampler that shuffles was last told."""
+    for link in chain_of(loading.index_sampler(loader)):
+        if type(link) is data.DistributedSampler and link.shuffle:
+            return link.epoch
+    return None
+
+
+def containers(dataset: Any) -> dict[str, int]:
+    """The length of each list, dict and the like that the dataset holds."""
+    found = {}
+    for part in walk(dataset):
+        is_container = isinstance(part.value, list | dict | set | deque | tuple)
+        if is_container and not isinstance(part.owner, torch.nn.Module):
+            found[part.name] = len(part.value)
+            if len(found) == MAX_CONTAINERS:
+                break
+    return found
+
+
+def length_of(loader: Any) -> int | None:
+    dataset = getattr(loader, "dataset", None)
+    with suppress(Exception):  # It runs the user's code.
+        if isinstance(dataset, Sized) and not isinstance(dataset, data.IterableDataset):
+            return len(dataset)
+    return None
+
+
+def place_of(thing: Any, method: str = "__call__") -> str:
+    """As `data.py:18 ElasticWarp.__call__`."""
+    thing = getattr(thing, "func", thing)
+    owner = thing if isinstance(thing, type) else type(thing)
+    function = thing if inspect.isroutine(thing) else getattr(owner, method, None)
+    code = getattr(function, "__code__", None)
+    if code is None:
+        return getattr(thing, "__name__", owner.__name__)
+    name = code.co_qualname if function is thing else f"{owner.__name__}.{method}"
+    return f"{short_path(code.co_filename)}:{code.co_firstlineno} {name.split('<locals>.')[-1]}"
+
+
+def _innermost(dataset: Any) -> Any:
+    while type(dataset) in (data.Subset, data.ConcatDataset):
+        dataset = dataset.dataset if type(dataset) is data.Subset else dataset.datasets[0]
+    return dataset

@@ -1,0 +1,79 @@
+"""Memory, descriptors and CPU throttling over time, for the process and its workers."""
+
+import sys
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from stoker import machine
+
+MAX_SAMPLES = 256
+#: Reading PSS and USS takes milliseconds, and may use this share of the time.
+COSTLY_SHARE = 0.003
+
+
+class Health:
+    def __init__(self) -> None:
+        self._process = psutil.Process()
+        self._samples: list[dict[str, Any]] = []
+        self._costly: list[dict[str, Any]] = []
+        self._gap = self._due = 0.0
+        self._costly_due = time.perf_counter() + 0.5
+        self._throttled = _throttled_seconds()
+        self._shared_free = machine.shared_memory_free()
+
+    def sample(self, seconds: float, batches: int, workers: Iterable[tuple[str, int]]) -> None:
+        if seconds >= self._due:
+            info = self._process.memory_info()
+            descriptors = self._process.num_fds() if sys.platform != "win32" else None
+            self._samples.append(
+                {"time": seconds, "batches": batches, "rss": info.rss, "descriptors": descriptors}
+            )
+            if len(self._samples) > MAX_SAMPLES:
+                self._samples = self._samples[::2]
+                self._gap = seconds / len(self._samples)
+            self._due = seconds + self._gap
+        if time.perf_counter() >= self._costly_due:
+            start = time.thread_time()
+            processes = {name: _usage(pid) for name, pid in [("main", self._process.pid), *workers]}
+            found = {name: usage for name, usage in processes.items() if usage}
+            self._costly.append({"time": seconds, "processes": found})
+            self._costly = self._costly[:: 1 + (len(self._costly) > MAX_SAMPLES)]
+            pause = (time.thread_time() - start) / COSTLY_SHARE
+            self._costly_due = time.perf_counter() + max(pause, self._gap)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "samples": list(self._samples),
+            "memory": list(self._costly),
+            "available": machine.memory().available,
+            "shared_free": self._shared_free,
+            "descriptor_limit": _descriptor_limit(),
+            "throttled": _throttled_seconds() - self._throttled,
+        }
+
+
+def _usage(pid: int) -> dict[str, int | None] | None:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        info = process.memory_full_info()
+        usage = {name: getattr(info, name, None) for name in ("rss", "pss", "uss", "shared")}
+        return usage | {"descriptors": process.num_fds() if sys.platform != "win32" else None}
+    return None
+
+
+def _throttled_seconds() -> float:
+    stats = [machine.counters(group / "cpu.stat") for group in machine.cgroups("cpu")]
+    each = (s.get("throttled_usec", 0) / 1e6 + s.get("throttled_time", 0) / 1e9 for s in stats)
+    return max(each, default=0.0)
+
+
+def _descriptor_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -1,0 +1,79 @@
+"""Runs a command with recording switched on, and passes signals on to it."""
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.record.options import FLUSH, Options
+from stoker.script import Script
+
+TICK_SECONDS = 1.0
+#: Long enough for each process to notice that it is asked to save.
+FLUSH_SECONDS = 0.7
+FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+PR_SET_PDEATHSIG = 1
+
+
+def command_of(words: Sequence[str]) -> list[str]:
+    """A script, `-m` and a module, or a program such as torchrun; then its arguments."""
+    if words and words[0] != "-m" and not words[0].endswith(".py"):
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+        if (program := shutil.which(words[0], path=path)) and not os.path.isdir(words[0]):
+            return [program, *words[1:]]
+        if not os.path.exists(words[0]):
+            raise StokerError(f"{words[0]} is neither a script nor a program")
+    return Script.parse(words).command()
+
+
+def launch(command: Sequence[str], options: Options, tick: Callable[[], None]) -> int:
+    """Its exit status, negative for a signal. `tick` is called each second meanwhile."""
+    flush = Path(options.folder or ".", FLUSH)
+    tie = _die_with_parent if sys.platform == "linux" else None
+    child = subprocess.Popen(command, env=options.environment(), close_fds=False, preexec_fn=tie)
+
+    def forward(number: int) -> None:
+        if number == signal.SIGINT and _has_terminal():
+            return  # The terminal has sent it to the child as well.
+        if number in (signal.SIGINT, signal.SIGTERM):
+            flush.touch()
+            time.sleep(FLUSH_SECONDS)
+            flush.unlink(missing_ok=True)
+        child.send_signal(number)
+
+    def handle(number: int, _: object) -> None:
+        threading.Thread(target=forward, args=(number,), daemon=True).start()
+
+    numbers = [getattr(signal, name) for name in FORWARDED if hasattr(signal, name)]
+    before = {n: signal.signal(n, handle) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    waiter = threading.Thread(target=child.wait, daemon=True)
+    waiter.start()
+    try:
+        while waiter.join(TICK_SECONDS) or waiter.is_alive():  # type: ignore[func-returns-value]
+            tick()
+        return child.returncode
+    finally:
+        flush.unlink(missing_ok=True)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _has_terminal() -> bool:
+    try:
+        with open(os.ctermid(), "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+    except AttributeError:  # On Windows, Ctrl-C reaches every process of the console.
+        return True

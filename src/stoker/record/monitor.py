@@ -1,0 +1,70 @@
+"""The recorder's thread: samples health, watches for hangs, and saves the record as it grows."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from stoker.record import faults, worker
+from stoker.record.health import Health
+from stoker.record.options import FLUSH
+from stoker.record.safety import harmless, say
+
+if TYPE_CHECKING:
+    from stoker.record.recorder import Recorder
+
+TICK_SECONDS = 0.2
+#: Saving may use this share of the time.
+SAVING_SHARE = 0.004
+#: How long past `--seconds` a loop may take to ask for its next batch.
+GRACE_SECONDS = 3.0
+
+
+class Monitor:
+    def __init__(self, recorder: "Recorder") -> None:
+        self._recorder, self.health = recorder, Health()
+        self._stopping = threading.Event()
+        self._save_due = 0.0
+        self._thread = threading.Thread(target=self._run, name="stoker-monitor", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join(5)
+
+    def _run(self) -> None:
+        while not self._stopping.wait(TICK_SECONDS):
+            self._tick()
+
+    @harmless
+    def _tick(self) -> None:
+        recorder, now = self._recorder, time.perf_counter()
+        options, elapsed = recorder.options, now - recorder.began
+        self.health.sample(elapsed, sum(t.tape.batches for t in recorder.tracks), self._workers())
+        overdue = options.seconds is not None and elapsed > options.seconds + GRACE_SECONDS
+        overdue = overdue and any(track.tape.waiting_since for track in recorder.tracks)
+        last = overdue or bool(options.folder and os.path.exists(f"{options.folder}/{FLUSH}"))
+        for track in list(recorder.tracks):
+            patience = faults.LAST_LOOK_SECONDS if last else faults.HANG_SECONDS
+            if (hang := track.faults.note_hang(track.tape, track.dataset(), patience)) and not last:
+                sample = f"index {hang['index']}" if hang["index"] is not None else "a batch"
+                say(
+                    f"no batch from {track.tape.name} for {hang['seconds']:.0f} s. Worker "
+                    f"{hang['worker']} is at {sample}.\n{hang['stack'] or ''}"
+                )
+                self._save_due = 0.0
+        recorder.stopped_early |= overdue
+        if last or now >= self._save_due:
+            start = time.thread_time()
+            recorder.save() if options.folder else recorder.record(exact=False)
+            self._save_due = now + (time.thread_time() - start) / SAVING_SHARE
+        if overdue:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _workers(self) -> Iterator[tuple[str, int]]:
+        for track in list(self._recorder.tracks):
+            for each in worker.workers_in(track.tape.probe.folder):
+                if not each.exited:
+                    yield f"{track.tape.name} worker {each.id}", each.pid

@@ -1,0 +1,31 @@
+"""What to record. `stoker run` passes it to each process of the job through the environment."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+VARIABLE = "STOKER_RUN"
+#: While a file of this name is in the folder, every process saves as often as it can.
+FLUSH = "flush"
+STALL_THRESHOLD = 0.005
+
+
+@dataclass(frozen=True)
+class Options:
+    stall_threshold: float = STALL_THRESHOLD
+    #: Where each process saves its record as it runs.
+    folder: str | None = None
+    fast: bool = False
+    batches: int | None = None
+    seconds: float | None = None
+
+    def environment(self) -> dict[str, str]:
+        """This process's, changed so that any Python that is started in it records."""
+        paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
+        added = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+        return os.environ | added | {VARIABLE: json.dumps(asdict(self))}
+
+    @classmethod
+    def inherited(cls) -> "Options":
+        return cls(**json.loads(os.environ[VARIABLE]))

@@ -1,0 +1,211 @@
+"""Times the making of batches, wherever that happens: the main process, a thread or a worker."""
+
+import math
+import operator
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sized
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from stoker import clocks
+from stoker.anatomy import sample_path
+from stoker.record import contents, stacks
+from stoker.record.safety import harmless
+from stoker.record.sampler import sampler
+from stoker.record.work import MAX_SLOWEST, MAX_SPANS, Work
+from stoker.record.worker import Reporter
+
+#: Probing a batch in depth costs about 30 µs. Cheap batches take turns, to keep that under 1%.
+PROBE_EVERY_SECONDS = 0.004
+#: A prime, so that the turns don't fall in step with an epoch.
+MAX_STRIDE = 17
+#: Timing one sample costs 0.5 µs.
+MIN_SAMPLE_SECONDS = 50e-6
+#: Blocked stacks are sampled in the first batches, and later if this share of the time is blocked.
+FIRST_BATCHES, MIN_BLOCKED_SHARE = 2, 0.05
+
+
+class _Fetch(threading.local):
+    """One thread's fetch."""
+
+    dataset: Any = None
+    start: clocks.Reading | None = None
+    #: Not None if this batch is to be weighed.
+    bytes_before: int | None = None
+    is_watched = False
+    countdown = 0
+
+
+class Probe:
+    """One for each loader. A copy that reaches a worker reports back through `folder`."""
+
+    def __init__(self, folder: Path, pid: int | None = None) -> None:
+        self.folder = folder
+        self.work = Work()
+        self.is_on = True
+        self._pid = os.getpid() if pid is None else pid
+        self._fetch = _Fetch()
+        self._reporter: Reporter | None = None
+        self._slow_enough = 0.0
+        self._next_weighing = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Probe, (self.folder, -1)
+
+    @harmless
+    def attach(self) -> None:
+        """Start afresh in a worker. The first fetch there does it, unless it is done earlier."""
+        Probe.__init__(self, self.folder)
+        try:
+            self._reporter = Reporter(self.folder, self.work)
+        except FileNotFoundError:  # The profile has ended.
+            self.is_on = False
+
+    def fetch(self, dataset: Any, make: Callable[..., Any], *args: Any) -> Any:
+        """Return `make(*args)`, which makes one batch of `dataset`."""
+        if self._pid != os.getpid():
+            self.attach()
+        if not self.is_on:
+            return make(*args)
+        start = self._begin(dataset)
+        try:
+            batch = stacks.call_fetch(make, args)
+        except BaseException:
+            self._end(None, None)
+            raise
+        self._end(start, batch)
+        return batch
+
+    def each(self, keys: Iterable[Any]) -> Iterable[Any]:
+        """`keys`, to be fetched one by one, and timed if the samples are slow enough."""
+        totals = self.work.totals
+        if not self.is_on or not isinstance(keys, Sized):
+            return keys
+        if totals.wall < MIN_SAMPLE_SECONDS * self._rows(keys) * (totals.batches - FIRST_BATCHES):
+            return keys
+        return self._timed(keys)
+
+    def observe(self, worker_id: int | None, dataset: Any) -> Callable[..., Any]:
+        """The observer for stoker's own loader."""
+        if worker_id is not None:
+            self.attach()
+
+        def sample(fetch: Callable[[Any], Any], key: Any) -> Any:
+            (made,) = map(fetch, self.each([key]))
+            return made
+
+        def collate(function: Any, samples: Any, inner: Any) -> Any:
+            return self.collate(lambda given: function(given, inner), samples)
+
+        def wrap(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
+            if stage == "batch":
+                return partial(self.fetch, dataset, function)
+            wrapper = {"sample": sample, "collate": collate}.get(stage)
+            return partial(wrapper, function) if wrapper else function  # type: ignore[arg-type]
+
+        return wrap
+
+    collate = staticmethod(stacks.call_collate)
+
+    def _rows(self, keys: Sized) -> float:
+        totals = self.work.totals
+        return max(len(keys), totals.rows / (totals.weighed or 1))
+
+    def _timed(self, keys: Iterable[Any]) -> Iterator[Any]:
+        counts, seconds, reporter = (
+            self.work.sample_counts,
+            self.work.sample_seconds,
+            self._reporter,
+        )
+        # A process's first sample pays for lazy imports and for opening files.
+        is_first = not self.work.totals.batches
+        for key in keys:
+            if reporter:
+                reporter.holds(key)
+            start = perf_counter()
+            yield key
+            spent = perf_counter() - start
+            if is_first:
+                is_first = False
+                continue
+            size = int(spent * 1e6).bit_length()
+            counts[size] += 1
+            seconds[size] += spent
+            if spent > self._slow_enough:
+                self._note_slow(key, spent)
+        if reporter:
+            reporter.holds(None)
+
+    @harmless
+    def _note_slow(self, key: Any, seconds: float) -> None:
+        try:
+            name: int | str = operator.index(key)
+        except TypeError:
+            name = str(key)[:200]
+        self.work.add_slow([[seconds, name, sample_path(self._fetch.dataset, key)]])
+        slowest = self.work.slowest
+        # The bar rises at once, and stays above the last place, so that few samples come here.
+        self._slow_enough = 1.1 * slowest[-1][0] if len(slowest) == MAX_SLOWEST else 0.0
+
+    @harmless
+    def _begin(self, dataset: Any) -> float:
+        fetch = self._fetch
+        fetch.dataset = dataset
+        if self._reporter:
+            self._reporter.begins()
+        fetch.countdown -= 1
+        if fetch.countdown <= 0:
+            self._begin_in_depth(fetch)
+        return perf_counter()
+
+    def _begin_in_depth(self, fetch: _Fetch) -> None:
+        totals = self.work.totals
+        blocked = totals.probed_wall - totals.cpu - totals.queued
+        blocks = totals.probed < FIRST_BATCHES or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
+        is_due = totals.probed >= self._next_weighing
+        fetch.bytes_before = (clocks.bytes_read() or 0) if is_due else None
+        fetch.is_watched = sampler.start(self.work, blocks)
+        fetch.start = clocks.read()
+
+    @harmless
+    def _end(self, start: float | None, batch: Any) -> None:
+        """`start` is None if the fetch raised."""
+        end, fetch, work = perf_counter(), self._fetch, self.work
+        fetch.dataset = None
+        if fetch.start is not None:
+            self._end_in_depth(fetch, fetch.start, batch, start is not None)
+        if start is not None:
+            totals = work.totals
+            if not totals.batches:
+                totals.first_batches, totals.first_wall = 1, end - start
+            totals.batches += 1
+            totals.wall += end - start
+            if len(work.spans) < MAX_SPANS:
+                work.spans.append([self._reporter.id if self._reporter else None, start, end])
+        if self._reporter and not self._reporter.ends(end):
+            self.is_on = False
+
+    def _end_in_depth(self, fetch: _Fetch, start: clocks.Reading, batch: Any, made: bool) -> None:
+        fetch.start = None
+        sampler.stop()
+        spent, totals = clocks.read().since(start), self.work.totals
+        totals.probed += made
+        totals.probed_wall += spent.wall
+        totals.cpu += spent.cpu
+        totals.helper_cpu += spent.process_cpu - spent.cpu
+        if spent.queued is not None:
+            totals.queued += spent.queued
+            totals.scheduled_wall += spent.wall
+        if fetch.is_watched:
+            totals.watched_blocked += spent.wall - spent.cpu - (spent.queued or 0.0)
+        if made and fetch.bytes_before is not None:
+            # The first batch also reads the modules that it imports.
+            first, self._next_weighing = not totals.batches, 4 * totals.batches
+            totals.read_bytes += 0 if first else (clocks.bytes_read() or 0) - fetch.bytes_before
+            contents.weigh(batch, totals)
+        if totals.batches >= FIRST_BATCHES:
+            stride = math.ceil(PROBE_EVERY_SECONDS * totals.batches / totals.wall)
+            fetch.countdown = min(stride, MAX_STRIDE)

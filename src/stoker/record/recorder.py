@@ -1,0 +1,220 @@
+"""All that one process records, and the record that it saves."""
+
+import atexit
+import linecache
+import multiprocessing.util
+import os
+import shutil
+import socket
+import tempfile
+import threading
+import time
+import weakref
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch.distributed as dist
+from torch.utils import data
+
+from stoker import machine
+from stoker.loader import swap
+from stoker.loader.engine.iterator import Batches
+from stoker.record import facts, faults, files, safety, worker
+from stoker.record.frames import calling_place
+from stoker.record.monitor import Monitor
+from stoker.record.options import Options
+from stoker.record.safety import harmless
+from stoker.record.tape import Tape
+from stoker.record.work import Work
+from stoker.torch_private import observing
+
+MAX_LOADERS = 64
+
+
+@dataclass
+class Track:
+    """A tape, with what ties it to live objects. It keeps no loader or dataset alive."""
+
+    tape: Tape
+    place: str
+    likeness: tuple[Any, ...]
+    source: Any
+    dataset: Any = lambda: None
+    finished: Work = field(default_factory=Work)
+    faults: faults.Faults = field(default_factory=faults.Faults)
+
+
+class Recorder:
+    def __init__(self, options: Options) -> None:
+        self.options, self.pid = options, os.getpid()
+        self.has_limits = options.batches is not None or options.seconds is not None
+        self.tracks: list[Track] = []
+        #: The loaders of profiles that began and ended inside this one.
+        self.adopted: list[dict[str, Any]] = []
+        self.stopped_early = False
+        self._lock = threading.RLock()
+        self._monitor: Monitor | None = None
+        self._closed = False
+
+    @harmless
+    def tape_for(self, source: Any, place: str | None) -> Tape:
+        """Loaders that are built again and again at one place, and are alike, share a tape."""
+        for track in self.tracks:
+            if track.source() is source:
+                return track.tape
+        place, is_loader = place or calling_place(), isinstance(source, data.DataLoader)
+        known = facts.of_loader(source) if is_loader else {}
+        known |= {"length": facts.length_of(source), "loop": calling_place()}
+        known["engine"] = (
+            ("stoker" if swap.runs_on_engine(source) else "torch") if is_loader else None
+        )
+        dataset = source.dataset if is_loader else source
+        likeness = tuple(value for name, value in known.items() if name != "containers")
+        here = [track for track in self.tracks if track.place == place]
+        for track in here:
+            succeeds = track.source() is None or track.dataset() is dataset
+            if (succeeds and track.likeness == likeness) or len(self.tracks) >= MAX_LOADERS:
+                break
+        else:
+            name = f"{place} ({len(here) + 1})" if here else place
+            track = self._new_track(name, place, likeness)
+            track.tape.facts = known
+        track.source, track.dataset = _reference(source), _reference(dataset)
+        return track.tape
+
+    def _new_track(self, name: str, place: str, likeness: tuple[Any, ...]) -> Track:
+        self.begin()
+        folder = self._scratch / str(len(self.tracks))
+        folder.mkdir()
+        tape = Tape(name, folder, self.options.stall_threshold)
+        self.tracks.append(Track(tape, place, likeness, lambda: None))
+        return self.tracks[-1]
+
+    def begin(self) -> None:
+        """A process that never iterates a loader starts no thread and writes no file."""
+        if self._monitor is None:
+            self._scratch = Path(tempfile.mkdtemp(prefix=".stoker-", dir=self.options.folder))
+            self.began, self._began_at = time.perf_counter(), time.time()
+            self._rank = _rank()
+            self._monitor = Monitor(self)
+            atexit.register(self.close)
+            multiprocessing.util.Finalize(None, self.close, exitpriority=100)
+
+    @harmless
+    def note_iterator(self, tape: Tape, loader: Any, iterator: Any) -> None:
+        track = self._track(tape)
+        observing.probe_in_process(iterator, tape.probe)
+        track.faults.note_deaths(track.tape, track.dataset())
+        track.faults.processes = observing.processes_of(iterator)
+        if isinstance(iterator, Batches):
+            tape.facts["plan"] = iterator.describe()
+        if loader is not None and (epoch := facts.sampler_epoch(loader)) is not None:
+            tape.facts["sampler_epochs"] = [*tape.facts.get("sampler_epochs", ())[-7:], epoch]
+
+    @harmless
+    def note_failure(self, tape: Tape) -> None:
+        track = self._track(tape)
+        track.faults.note_hang(tape, track.dataset(), faults.LAST_LOOK_SECONDS)
+        track.faults.note_deaths(tape, track.dataset())
+
+    def check_limits(self, tape: Tape) -> None:
+        batches, seconds = self.options.batches, self.options.seconds
+        enough = batches is not None and tape.batches >= batches
+        if enough or (seconds is not None and time.perf_counter() - self.began >= seconds):
+            self.stopped_early = True
+            raise SystemExit(0)
+
+    def _track(self, tape: Tape) -> Track:
+        return next(track for track in self.tracks if track.tape is tape)
+
+    def record(self, exact: bool = True) -> dict[str, Any]:
+        with self._lock:
+            loaders = [self._loader(track, exact) for track in self.tracks]
+            return {
+                "kind": files.KIND,
+                "schema": files.SCHEMA,
+                "rank": self._rank if self._monitor else None,
+                "host": socket.gethostname(),
+                "began": self.began if self._monitor else None,
+                "cores": machine.cores(),
+                "local_ranks": machine.local_ranks(),
+                "stall_threshold": self.options.stall_threshold,
+                "stopped_early": self.stopped_early,
+                "complete": self._closed,
+                "failures": list(safety.failures.values()),
+                "loaders": [*self.adopted, *filter(None, loaders)],
+                "health": self._monitor.health.to_json() if self._monitor else None,
+            }
+
+    @harmless
+    def _loader(self, track: Track, exact: bool) -> dict[str, Any]:
+        tape, work = track.tape, Work()
+        worker.absorb_exited(tape.probe.folder, track.finished)
+        for part in (track.finished, tape.probe.work, *worker.saved_work(tape.probe.folder)):
+            work.add(part)
+        if (dataset := track.dataset()) is not None and tape.facts.get("engine"):
+            tape.facts["containers_now"] = facts.containers(dataset)
+        places = {frame[:2] for stack in work.stacks for frame in stack}
+        watched = list(tape.watched)[:-1]
+        if not self._closed or "kept" not in tape.facts:  # At exit the loop's own are gone.
+            tape.facts["kept"] = [sum(ref() is not None for _, ref in watched), len(watched)]
+        return {
+            "name": tape.name,
+            "waits": list(tape.spans),
+            "facts": dict(tape.facts),
+            "series": tape.series.to_json(tape.last_step(), exact) if tape.batches else None,
+            "overheads": asdict(tape.overheads),
+            "epoch_starts": list(tape.epoch_starts),
+            "aside": tape.is_nested or tape.in_background,
+            "process_load": _load(tape),
+            "copies": asdict(tape.copies),
+            "work": work.to_json(),
+            "sources": {f"{f}:{n}": linecache.getline(f, n).strip()[:200] for f, n in places},
+            "hang": track.faults.hang,
+            "deaths": list(track.faults.deaths.values()),
+        }
+
+    @harmless
+    def save(self) -> None:
+        with self._lock:
+            if self.options.folder and self._scratch.exists():
+                name = f"{socket.gethostname()}-{self.pid}-{self._began_at:.0f}{files.SUFFIX}"
+                files.write_whole(Path(self.options.folder, name), self.record(self._closed))
+
+    def close(self) -> dict[str, Any] | None:
+        """End the recording, and give the whole record."""
+        if self._closed or self.pid != os.getpid():
+            return None
+        if self._monitor:
+            self._monitor.stop()
+        self._closed = True
+        for track in self.tracks:
+            track.tape.close()
+            harmless(track.faults.note_deaths)(track.tape, track.dataset())
+        if not self._monitor:
+            return self.record()
+        atexit.unregister(self.close)
+        self.save()
+        record = None if self.options.folder else self.record()
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        return record
+
+
+def _reference(value: Any) -> Any:
+    try:
+        return weakref.ref(value)
+    except TypeError:  # A plain list, say.
+        return lambda: None
+
+
+def _load(tape: Tape) -> float | None:
+    """The cores that the training process itself kept busy."""
+    wall, cpu = (now - then for now, then in zip(tape.latest, tape.began, strict=True))
+    return cpu / wall if wall > 0 else None
+
+
+def _rank() -> int | None:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank()
+    return int(rank) if (rank := os.environ.get("RANK", "")).isdigit() else None

@@ -1,0 +1,36 @@
+"""A failure of the profiler never ends the training."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+#: What failed in this process, by function. Each is told once, and saved with the record.
+failures: dict[str, str] = {}
+
+
+def harmless(function: Function) -> Function:
+    """Make `function` return None where it would raise. Never for code that calls the user's."""
+
+    @wraps(function)
+    def guarded(*args: Any) -> Any:
+        try:
+            return function(*args)
+        except Exception as error:
+            name = function.__qualname__
+            if name not in failures:
+                failures[name] = f"{error!r} in {name}"
+                say(f"the profile will be incomplete: {failures[name]}")
+            return None
+
+    return cast(Function, guarded)
+
+
+def say(message: str) -> None:
+    """One line on standard error, which the script may have closed."""
+    try:
+        sys.stderr.write(f"stoker: {message}\n")
+    except (OSError, ValueError, AttributeError):
+        pass

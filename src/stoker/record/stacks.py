@@ -1,0 +1,101 @@
+"""Turns a live stack into a saved one, and notes what each transform on it was given."""
+
+import os
+from dis import opmap
+from inspect import CO_VARARGS, CO_VARKEYWORDS
+from types import CodeType, FrameType
+from typing import Any
+
+from stoker.anatomy import steps_of
+from stoker.record.contents import describe_image
+from stoker.record.frames import COLLATE, Frame, Stack
+
+MAX_DEPTH = 64
+#: Inputs are looked at this often for each transform: images differ in size.
+INPUT_LOOKS = 12
+#: The key in `Work.inputs` for the images that Pillow decodes.
+DECODED = "<decoded>"
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_RESUME = opmap["RESUME"]
+
+
+def call_fetch(make: Any, args: tuple[Any, ...]) -> Any:
+    """This frame marks where a fetch begins. Stacks are saved from here down."""
+    return make(*args)
+
+
+def call_collate(collate_fn: Any, samples: Any) -> Any:
+    """This frame marks collation, even by a function that has no frame of its own."""
+    return collate_fn(samples)
+
+
+def capture(leaf: FrameType, inputs: dict[str, dict[str, Any]]) -> Stack | None:
+    """The frames below `call_fetch`, or None if the thread is not in a fetch."""
+    live: list[FrameType] = []
+    frame: FrameType | None = leaf
+    while frame is not None and frame.f_code is not call_fetch.__code__:
+        live.append(frame)
+        frame = frame.f_back
+    if frame is None:
+        return None
+    # A signal that comes during `a @ b` is handled on entry to the next function, which is innocent.
+    if live and _just_entered(leaf):
+        del live[0]
+
+    stack: list[Frame] = []
+    pipeline: FrameType | None = None
+    for frame in reversed(live[-MAX_DEPTH:]):
+        code = frame.f_code
+        if code is call_collate.__code__:
+            stack.append(COLLATE)
+        elif not code.co_filename.startswith(_OWN_FOLDER):
+            saved = _saved(frame, code)
+            stack.append(saved)
+            if saved.is_pipeline:
+                pipeline = frame
+            elif saved.owner:
+                _note_input(inputs, saved.owner, frame, pipeline)
+                pipeline = None
+            elif saved.function == "ImageFile.load":
+                _note_input(inputs, DECODED, frame, None)
+    return tuple(stack)
+
+
+def _just_entered(frame: FrameType) -> bool:
+    return frame.f_code.co_code[frame.f_lasti] == _RESUME
+
+
+def _saved(frame: FrameType, code: CodeType) -> Frame:
+    place = code.co_filename, frame.f_lineno or 0, code.co_qualname, code.co_firstlineno
+    if code.co_name not in ("__call__", "forward") or code.co_varnames[:1] != ("self",):
+        return Frame(*place)
+    owner = frame.f_locals.get("self")
+    return Frame(*place, type(owner).__name__, steps_of(owner) is not None)
+
+
+def _note_input(
+    inputs: dict[str, dict[str, Any]], name: str, frame: FrameType, pipeline: FrameType | None
+) -> None:
+    known = inputs.get(name, {"looks": 0})
+    if known["looks"] >= INPUT_LOOKS:
+        return
+    looks = known["looks"] + 1
+    # The pipeline still holds the step's input, which the step itself may have overwritten.
+    seen = describe_image(_arguments(pipeline or frame, with_self=name == DECODED))
+    if seen is not None:
+        seen["pixels"] = (known.get("pixels", 0) * (looks - 1) + seen["pixels"]) / looks
+    later = _later_steps(pipeline.f_locals["self"], frame.f_locals["self"]) if pipeline else []
+    inputs[name] = (seen or known) | {"looks": looks, "later": later}
+
+
+def _arguments(frame: FrameType, with_self: bool) -> list[Any]:
+    code, values = frame.f_code, frame.f_locals
+    starred = bool(code.co_flags & CO_VARARGS) + bool(code.co_flags & CO_VARKEYWORDS)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    return [values.get(name) for name in (names if with_self else names[1:])]
+
+
+def _later_steps(pipeline: Any, step: Any) -> list[str]:
+    steps = steps_of(pipeline) or []
+    position = next((n for n, other in enumerate(steps) if other is step), len(steps))
+    return [type(other).__name__ for other in steps[position + 1 :]]

@@ -1,0 +1,125 @@
+"""What was seen inside a loader's fetches. It adds up over threads, workers and epochs."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from stoker.record.frames import Frame, Stack
+
+MAX_STACKS = 2000
+#: Past MAX_STACKS a new stack is cut to this many frames, which still names its stage.
+CUT_DEPTH = 8
+MAX_SLOWEST = 20
+MAX_SPANS = 2000
+MAX_WORKERS = 64
+
+
+@dataclass
+class Totals:
+    """Seconds and counts. A few batches are probed in depth, unless batches are slow enough."""
+
+    batches: int = 0
+    wall: float = 0.0
+    #: Each worker's first batch.
+    first_batches: int = 0
+    first_wall: float = 0.0
+
+    probed: int = 0
+    probed_wall: float = 0.0
+    cpu: float = 0.0
+    queued: float = 0.0
+    #: The part of `probed_wall` for which `queued` is known.
+    scheduled_wall: float = 0.0
+    #: CPU time of the process's other threads meanwhile, such as OpenCV's or OpenMP's.
+    helper_cpu: float = 0.0
+    #: The time blocked in those batches whose blocked stacks were sampled.
+    watched_blocked: float = 0.0
+
+    #: Batches whose contents were measured, and their sums.
+    weighed: int = 0
+    rows: int = 0
+    tensors: int = 0
+    objects: int = 0
+    returned_bytes: int = 0
+    pixels: int = 0
+    read_bytes: int = 0
+
+    #: Batches that workers pickled for the main process, and the CPU time of that.
+    sent: int = 0
+    send_cpu: float = 0.0
+
+
+@dataclass
+class Work:
+    totals: Totals = field(default_factory=Totals)
+    #: Sampled seconds on the CPU, and blocked.
+    stacks: dict[Stack, list[float]] = field(default_factory=dict)
+    #: By transform: what it was given, and the steps that follow it.
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Samples and their seconds, by the bit length of their microseconds.
+    sample_counts: list[int] = field(default_factory=lambda: [0] * 48)
+    sample_seconds: list[float] = field(default_factory=lambda: [0.0] * 48)
+    #: Seconds, key and path, slowest first.
+    slowest: list[list[Any]] = field(default_factory=list)
+    #: Worker (None for the main process), start and end of the first batches.
+    spans: list[list[Any]] = field(default_factory=list)
+    #: The most threads of native libraries in one worker.
+    native_threads: int = 0
+    #: Every core that some worker may run on.
+    affinity: list[int] = field(default_factory=list)
+
+    #: For the last workers: batches, growth of resident and of private memory, containers' lengths.
+    growth: list[list[Any]] = field(default_factory=list)
+    #: For each worker and each generator that the dataset drew from: its name and first state.
+    draws: list[list[Any]] = field(default_factory=list)
+
+    def add_stack(self, stack: Stack, cpu: float, blocked: float) -> None:
+        if stack not in self.stacks and len(self.stacks) >= MAX_STACKS:
+            stack = stack[:CUT_DEPTH] if len(self.stacks) < 2 * MAX_STACKS else ()
+        seconds = self.stacks.setdefault(stack, [0.0, 0.0])
+        seconds[0] += cpu
+        seconds[1] += blocked
+
+    def add_slow(self, samples: list[list[Any]]) -> None:
+        by_key = {sample[1]: sample for sample in sorted(self.slowest + samples, key=_seconds)}
+        self.slowest = sorted(by_key.values(), key=_seconds, reverse=True)[:MAX_SLOWEST]
+
+    def add(self, other: "Work") -> None:
+        sums = Counter(asdict(self.totals))
+        sums.update(asdict(other.totals))
+        self.totals = Totals(**sums)
+        for stack, seconds in list(other.stacks.items()):
+            self.add_stack(stack, *seconds)
+        self.inputs = other.inputs | self.inputs
+        for size, count in enumerate(other.sample_counts):
+            self.sample_counts[size] += count
+            self.sample_seconds[size] += other.sample_seconds[size]
+        self.add_slow(other.slowest)
+        self.spans = sorted(self.spans + other.spans, key=lambda span: span[1])[:MAX_SPANS]
+        self.native_threads = max(self.native_threads, other.native_threads)
+        self.growth = (self.growth + other.growth)[-MAX_WORKERS:]
+        self.draws = (self.draws + other.draws)[:MAX_WORKERS]
+        self.affinity = sorted({*self.affinity, *other.affinity})
+
+    def to_json(self) -> dict[str, Any]:
+        numbers: dict[Frame, int] = {}
+        stacks = [
+            [[numbers.setdefault(frame, len(numbers)) for frame in stack], *seconds]
+            for stack, seconds in list(self.stacks.items())
+        ]
+        return vars(self) | {"totals": vars(self.totals), "stacks": stacks, "frames": list(numbers)}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Work":
+        fields = dict(data)
+        frames = [Frame(*frame) for frame in fields.pop("frames")]
+        fields["totals"] = Totals(**data["totals"])
+        fields["stacks"] = {
+            tuple(frames[number] for number in numbers): seconds
+            for numbers, *seconds in data["stacks"]
+        }
+        return cls(**fields)
+
+
+def _seconds(sample: list[Any]) -> float:
+    return sample[0]
