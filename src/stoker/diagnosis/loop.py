@@ -101,9 +101,10 @@ class Loop:
         return wait / (wait + self.step) if wait else 0.0
 
     def gain(self, after: Costs) -> float:
-        """The model's ratio, which cancels most of its error. No fix saves more than the wait."""
-        predicted = self.costs.period / max(after.period, 1e-9)
-        return max(1.0, min(predicted, (self.wait + self.step) / max(self.step, 1e-9)))
+        """What the model misses is taken to shrink with the wait that it does explain."""
+        now, measured = self.costs, (self.wait + self.step) / self.batches
+        left = (after.period - now.step) / max(now.period - now.step, 1e-9)
+        return max(1.0, measured / max(now.step + left * (measured - now.step), 1e-9))
 
     def severity(self, fraction: float) -> Severity | None:
         """For a cause that makes the loop wait for this share of its time."""

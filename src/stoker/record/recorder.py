@@ -20,7 +20,8 @@ from torch.utils import data
 from stoker import machine
 from stoker.loader import swap
 from stoker.loader.engine.iterator import Batches
-from stoker.record import facts, faults, files, safety, worker
+from stoker.record import facts, files, safety, worker
+from stoker.record.faults import LAST_LOOK_SECONDS, Faults
 from stoker.record.frames import calling_place
 from stoker.record.monitor import Monitor
 from stoker.record.options import Options
@@ -42,7 +43,7 @@ class Track:
     source: Any
     dataset: Any = lambda: None
     finished: Work = field(default_factory=Work)
-    faults: faults.Faults = field(default_factory=faults.Faults)
+    faults: Faults = field(default_factory=Faults)
 
 
 class Recorder:
@@ -115,7 +116,7 @@ class Recorder:
     @harmless
     def note_failure(self, tape: Tape) -> None:
         track = self._track(tape)
-        track.faults.note_hang(tape, track.dataset(), faults.LAST_LOOK_SECONDS)
+        track.faults.note_hang(tape, track.dataset(), LAST_LOOK_SECONDS)
         track.faults.note_deaths(tape, track.dataset())
 
     def check_limits(self, tape: Tape) -> None:

@@ -1,0 +1,208 @@
+"""Runs a script's set-up, and pauses it for good at the first iteration of a loader.
+
+This runs in a disposable child process, so nothing that is patched here is put back.
+"""
+
+import inspect
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import wraps
+from pathlib import Path
+from types import FrameType
+from typing import Any, NoReturn
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils.data import DataLoader, Dataset, RandomSampler
+
+from stoker.anatomy import MAX_ITEMS, attributes
+from stoker.api.target import Source, Target
+from stoker.errors import StokerError
+from stoker.isolate import finish
+from stoker.script import Script
+from stoker.splits import Role, role_of
+
+LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<frozen")
+
+
+@dataclass(frozen=True)
+class _Built:
+    loader: DataLoader
+    place: str
+    function: str
+
+
+def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoReturn:
+    """Run the script, call `work` where it pauses, and end the process with that result."""
+    os.dup2(2, 1)  # Standard output is for stoker's report.
+    sys.stdout = sys.stderr
+    pause = _Pause(words, work)
+    pause.install()
+    try:
+        Script.parse(words).run()
+    except SystemExit as exit:
+        if exit.code:
+            raise StokerError(
+                f"{pause.text} exited before it used a loader ({exit.code})."
+            ) from None
+    except StokerError:
+        raise
+    except Exception as error:
+        traceback.print_exception(error)
+        raise StokerError(
+            f"{pause.text} failed before it used a loader: {type(error).__name__}: {error}"
+        ) from None
+    pause.stop()
+
+
+class _Pause:
+    def __init__(self, words: list[str], work: Callable[[Target], Any]) -> None:
+        self.text = " ".join(words)
+        self.script = None if words[0] == "-m" else Path(words[0]).absolute()
+        self.work = work
+        self.built: list[_Built] = []
+        self.hooked: set[type] = set()
+        self.stopped = False
+
+    def install(self) -> None:
+        construct = DataLoader.__init__
+
+        @wraps(construct)
+        def recording(loader: DataLoader, *args: Any, **kwargs: Any) -> None:
+            construct(loader, *args, **kwargs)
+            if not self.stopped:
+                self._record(loader)
+
+        DataLoader.__init__ = recording  # type: ignore[method-assign, assignment]
+        # A script that trains without a loader must not get as far as a checkpoint either.
+        register_optimizer_step_pre_hook(lambda *_: None if self.stopped else self.stop())
+        torch.multiprocessing.spawn = torch.multiprocessing.start_processes = self._spawn  # type: ignore[assignment]
+
+    def _spawn(
+        self, fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *_: Any, **__: Any
+    ) -> None:
+        if nprocs != 1:
+            raise StokerError(
+                f"{self.text} trains in {nprocs} new processes, where stoker can't pause it. "
+                "Run it with one process, or name its loader as module:name."
+            )
+        fn(0, *args)
+
+    def _record(self, loader: DataLoader) -> None:
+        self._hook(type(loader))
+        frame = next(_user_frames(), None)
+        # Frameworks rebuild the user's loader; the one to report on is the one that they wrote.
+        rebuilt = any(b.loader.dataset is loader.dataset for b in self.built) and any(
+            f.f_globals.get("__name__", "").startswith(
+                ("accelerate.", "lightning", "pytorch_lightning")
+            )
+            for f in _frames_below(frame)
+        )
+        if frame and not rebuilt:
+            place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+            self.built.append(_Built(loader, place, frame.f_code.co_name))
+
+    def _hook(self, kind: type[DataLoader]) -> None:
+        if kind in self.hooked:
+            return
+        self.hooked.add(kind)
+        iterate = kind.__iter__
+
+        @wraps(iterate)
+        def pausing(loader: DataLoader) -> Any:
+            # Lightning checks a few validation batches before it builds the training loader.
+            if self.stopped or any(
+                f.f_code.co_name == "_run_sanity_check" for f in _frames_below(None)
+            ):
+                return iterate(loader)
+            self.stop(loader)
+
+        kind.__iter__ = pausing  # type: ignore[method-assign, assignment]
+
+    def stop(self, iterated: DataLoader | None = None) -> NoReturn:
+        self.stopped = True
+        finish(lambda: self._work(iterated))
+
+    def _work(self, iterated: DataLoader | None) -> Any:
+        variables = list(_variables())
+        sources = _loaders(self.built, variables, iterated) or _datasets(variables)
+        if not sources:
+            raise StokerError(
+                f"{self.text} built no DataLoader and no dataset. Check its arguments, or name "
+                "the loader as module:name."
+            )
+        return self.work(Target(self.text, lambda: sources, script=self.script))
+
+
+def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: Any) -> list[Source]:
+    if iterated is not None and all(b.loader is not iterated for b in built):
+        iterated = next((b.loader for b in built if b.loader.dataset is iterated.dataset), None)
+    sources = []
+    for item in built:
+        loader = item.loader
+        names = [name for name, value in variables if value is loader]
+        clues = [*names, *(name for name, value in variables if value is loader.dataset)]
+        if item.function.endswith(("loader", "loaders")):
+            clues.insert(len(names), item.function)
+        role = next(filter(None, map(role_of, clues)), None)
+        variable = names[0] if names else None
+        sources.append(
+            Source(item.place, loader.dataset, loader, role, variable, loader is iterated)
+        )
+    for number, source in enumerate(sources):
+        if not source.role and (guess := _guess_role(source)) not in [s.role for s in sources]:
+            sources[number] = replace(source, role=guess)
+    return sources
+
+
+def _guess_role(source: Source) -> Role | None:
+    """Where names say nothing: by shuffling, or by what torchvision's datasets were asked for."""
+    if isinstance(source.loader.sampler, RandomSampler):
+        return "train"
+    own = attributes(source.dataset)
+    if isinstance(own.get("train"), bool):
+        return "train" if own["train"] else "test"
+    return role_of(str(own.get("split") or os.path.basename(str(own.get("root", "")))))
+
+
+def _datasets(variables: list[tuple[str, Any]]) -> list[Source]:
+    found = {
+        id(v): Source(n, v, None, role_of(n), n)
+        for n, v in reversed(variables)
+        if issubclass(type(v), Dataset)
+    }
+    return list(found.values())[::-1]
+
+
+def _variables() -> Iterator[tuple[str, Any]]:
+    """The script's variables, outermost first, with what its small dicts and objects hold."""
+    scopes = [vars(sys.modules["__main__"]), *(f.f_locals for f in list(_user_frames())[::-1])]
+    for scope in scopes:
+        for name, value in list(scope.items()):
+            yield name, value
+            if issubclass(type(value), dict) and len(value) <= MAX_ITEMS:
+                yield from ((f"{name}[{key!r}]", item) for key, item in dict.items(value))
+            elif not issubclass(type(value), (DataLoader, Dataset, type, type(sys))):
+                yield from ((key, item) for key, item in attributes(value).items())
+
+
+def _frames_below(last: FrameType | None) -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame and frame is not last:
+        yield frame
+        frame = frame.f_back
+
+
+def _user_frames() -> Iterator[FrameType]:
+    """Frames of the user's own code, innermost first, past a loader subclass's constructor."""
+    for frame in _frames_below(None):
+        file = frame.f_code.co_filename
+        library = file.startswith(LIBRARIES) or "site-packages" in file or "dist-packages" in file
+        if frame.f_globals is vars(sys.modules["__main__"]):
+            library = False
+        if not library and not issubclass(type(frame.f_locals.get("self")), DataLoader):
+            yield frame

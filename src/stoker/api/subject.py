@@ -1,0 +1,76 @@
+"""What `bench` and `tune` are given: a loader, a dataset, or a factory."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+from stoker.api.target import Target, sources_in
+from stoker.errors import StokerError
+from stoker.randomness import preserved
+from stoker.rebuild import arguments_of, rebuild
+
+DEFAULT_BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    loader: DataLoader[Any] | None = None
+    factory: Callable[..., Any] | None = None
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Any, keywords: dict[str, Any]) -> "Subject":
+        if isinstance(given, Target):
+            if given.factory:
+                return cls(given.text, factory=given.factory, keywords=keywords)
+            return cls(
+                given.main.name, _loader_in(given.main.loader or given.main.dataset), None, keywords
+            )
+        if (
+            inspect.isroutine(given)
+            or inspect.isclass(given)
+            or (callable(given) and not sources_in(given, ""))
+        ):
+            return cls(getattr(given, "__name__", "the factory"), factory=given, keywords=keywords)
+        loader = _loader_in(given)
+        return cls(type(loader.dataset).__name__, loader, None, keywords)
+
+    def built(self) -> DataLoader[Any]:
+        """The loader as the user has it."""
+        if self.loader is not None:
+            return rebuild(self.loader, **self.keywords) if self.keywords else self.loader
+        with preserved():
+            return self.make({"num_workers": 0})
+
+    def make(self, settings: dict[str, Any]) -> Any:
+        """Call it in a trial's process. CUDA doesn't survive the fork, so nothing is pinned there."""
+        if self.factory is not None:
+            made = self.factory(**self.keywords | settings)
+            loader = made if isinstance(made, DataLoader) else getattr(made, "train", made)
+            if not isinstance(loader, DataLoader):
+                return loader if hasattr(loader, "__iter__") else _loader_in(loader)
+            settings = {}
+        else:
+            loader, settings = self.loader, self.keywords | settings
+        if torch.accelerator.is_available():
+            on_device = {"device": None} if arguments_of(loader).get("device") else {}
+            settings = settings | {"pin_memory": False} | on_device
+        return rebuild(loader, **settings) if settings else loader
+
+
+def _loader_in(value: Any) -> DataLoader[Any]:
+    sources = sources_in(value, "")
+    if not sources:
+        raise StokerError(
+            f"a {type(value).__name__} is not a loader, a dataset or a function that returns one"
+        )
+    source = next((source for source in sources if source.role == "train"), sources[0])
+    if source.loader is not None:
+        return source.loader
+    shuffle = not isinstance(source.dataset, IterableDataset)
+    return DataLoader(source.dataset, DEFAULT_BATCH_SIZE, shuffle)

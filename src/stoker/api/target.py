@@ -1,0 +1,223 @@
+"""Turns a TARGET (a script, `module:name` or a data path) into loaders and datasets."""
+
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stoker.errors import StokerError
+from stoker.isolate import Crashed, isolated
+from stoker.splits import ROLES, Role, class_folders, image_folder, role_of, split_folders
+
+T = TypeVar("T")
+KINDS = "a training script, module:name, or a data path"
+
+
+@dataclass(frozen=True)
+class Source:
+    """One loader, or a dataset that has none."""
+
+    #: Where it came from: `train.py:41`, `data:train_set` or `photos/train`.
+    name: str
+    dataset: Any
+    loader: Any = None
+    role: Role | None = None
+    #: What a script calls it.
+    variable: str | None = None
+    #: Whether a script was stopped at this loader.
+    iterated: bool = False
+
+
+@dataclass(frozen=True)
+class Target:
+    text: str
+    #: Called on first use, as opening a large folder takes time that a caller may not need.
+    find: Callable[[], list[Source]]
+    #: The data path, if the target is one.
+    path: Path | None = None
+    script: Path | None = None
+    #: The target's function, if it takes `num_workers=`.
+    factory: Callable[..., Any] | None = None
+
+    @cached_property
+    def sources(self) -> list[Source]:
+        """Training data first, then what has no known role, then evaluation data."""
+        order = ("train", None, "val", "test")
+        return sorted(self.find(), key=lambda s: (order.index(s.role), not s.iterated))
+
+    @property
+    def main(self) -> Source:
+        return self.sources[0]
+
+    def by_role(self, role: Role) -> Source | None:
+        return next((source for source in self.sources if source.role == role), None)
+
+
+def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
+    """Call `work` with the target that `words` name, and return its result.
+
+    A script runs in a child process, and `work` is called there while the script is paused at its
+    first iteration. So its files are still open, and none of its later code ever runs.
+    """
+    if not words:
+        raise StokerError(f"no TARGET was given. Name {KINDS}.")
+    text, *arguments = words
+    if text == "-m" or _is_script(Path(text)):
+        return _on_script(list(words), work)
+    named = re.fullmatch(r"(.+):([^\W\d][\w.]*)", text)
+    if not named and not os.path.exists(text):
+        raise StokerError(f"{text} does not exist. A TARGET is {KINDS}.")
+    if arguments:
+        raise StokerError(
+            f"only a script takes arguments, but {text} is followed by {' '.join(arguments)}. "
+            "Put stoker's options before the target."
+        )
+    with redirect_stdout(sys.stderr):
+        if named and not os.path.exists(text):
+            return work(_named(text, *named.groups()))
+        return work(Target(text, lambda: _open_path(Path(text)), path=Path(text)))
+
+
+def sources_in(value: Any, name: str, role: Role | None = None) -> list[Source]:
+    """The loaders or datasets that `value` is, or holds for each split."""
+    from torch.utils.data import DataLoader, Dataset
+
+    if isinstance(value, DataLoader):
+        return [Source(name, value.dataset, value, role)]
+    if isinstance(value, Dataset):
+        return [Source(name, value, None, role)]
+    if parts := _parts(value):
+        found = [
+            sources_in(part, f"{name}{key}", role_of(key) or guess) for key, guess, part in parts
+        ]
+        return [source for sources in found for source in sources]
+    indexed = hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
+    if indexed and not isinstance(value, str | bytes | Mapping):
+        return [Source(name, value, None, role)]
+    return []
+
+
+def _parts(value: Any) -> list[tuple[str, Role | None, Any]]:
+    """For a holder of splits: each one's spelling, the role that its place implies, and itself."""
+    from torch.utils.data import DataLoader, Dataset
+
+    if isinstance(value, Mapping):
+        return [
+            (f"[{key!r}]", None, part)
+            for key, part in value.items()
+            if role_of(str(key)) or isinstance(part, DataLoader | Dataset)
+        ]
+    if hasattr(value, "train_dataloader"):
+        return _data_module_parts(value)
+    spellings = [
+        key for key in ("train", "val", "valid", "validation", "test") if hasattr(value, key)
+    ]
+    if held := [
+        (f".{k}", None, getattr(value, k))
+        for k in spellings
+        if not isinstance(getattr(value, k), bool)
+    ]:
+        return held  # type: ignore[return-value]
+    if isinstance(value, tuple | list):
+        parts = [part for part in value[: len(ROLES) + 2] if isinstance(part, DataLoader | Dataset)]
+        return [
+            (f"[{n}]", role, part) for n, (role, part) in enumerate(zip(ROLES, parts, strict=False))
+        ]
+    return []
+
+
+def _data_module_parts(module: Any) -> list[tuple[str, Role | None, Any]]:
+    """The loaders of a Lightning data module, set up as for `Trainer.fit`."""
+    if hasattr(module, "setup"):
+        module.setup("fit")
+    methods = [getattr(module, f"{role}_dataloader", None) for role in ("train", "val")]
+    return [
+        (f".{method.__name__}()", None, method())
+        for method in methods
+        if method and not method.__module__.startswith(("lightning.", "pytorch_lightning."))
+    ]
+
+
+def _is_script(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".py" or file.read(2) == b"#!"
+
+
+def _on_script(words: list[str], work: Callable[[Target], T]) -> T:
+    def pause() -> T:
+        from stoker.api.paused_script import run_until_iteration
+
+        return run_until_iteration(words, work)
+
+    try:
+        return isolated(pause, foreground=True)
+    except Crashed as error:
+        raise StokerError(f"{' '.join(words)} gave no loader: {error}") from None
+
+
+def _named(text: str, module: str, name: str) -> Target:
+    value = _import(module, name)
+    takes_workers = inspect.isroutine(value) or inspect.isclass(value) or hasattr(value, "func")
+    factory = value if takes_workers and _accepts_workers(value) else None
+
+    def find() -> list[Source]:
+        found = sources_in(_call(value, text) if takes_workers else value, text, role_of(name))
+        if not found:
+            raise StokerError(f"{text} is not a loader, a dataset or a function that returns one.")
+        return found
+
+    return Target(text, find, factory=factory)
+
+
+def _import(module: str, name: str) -> Any:
+    """Import from the current folder, as `python -m` would, or from a named file's own."""
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        folder, module = Path(module).absolute().parent, Path(module).stem
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+    try:
+        imported = import_module(module)
+    except (Exception, SystemExit) as error:
+        raise StokerError(f"can't import {module}: {type(error).__name__}: {error}") from error
+    try:
+        return reduce(getattr, name.split("."), imported)
+    except AttributeError:
+        raise StokerError(f"{module} has nothing called {name}.") from None
+
+
+def _accepts_workers(function: Callable[..., Any]) -> bool:
+    return "num_workers" in inspect.signature(function).parameters
+
+
+def _call(function: Callable[..., Any], text: str) -> Any:
+    workers = inspect.signature(function).parameters.get("num_workers")
+    try:
+        return function(
+            **({"num_workers": 0} if workers and workers.default is workers.empty else {})
+        )
+    except Exception as error:
+        raise StokerError(f"calling {text} failed: {type(error).__name__}: {error}") from error
+
+
+def _open_path(path: Path) -> list[Source]:
+    from stoker.storage.dataset import PackedDataset, is_pack
+
+    if path.is_file() or is_pack(path):
+        return [Source(str(path), PackedDataset(path), role=role_of(path.stem))]
+    splits: dict[Any, Path] = dict(split_folders(path)) or {role_of(path.resolve().name): path}
+    # One numbering for all splits, even if one of them lacks a class.
+    classes = sorted({name for folder in splits.values() for name in class_folders(folder)})
+    return [
+        Source(str(f), PackedDataset(f) if is_pack(f) else image_folder(f, classes), role=role)
+        for role, f in splits.items()
+    ]

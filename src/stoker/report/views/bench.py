@@ -1,0 +1,59 @@
+"""Timed settings."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stoker import units
+from stoker.report.blocks import Block, Headline, Paragraph, Table
+
+_SHORT = {
+    "num_workers": "workers",
+    "prefetch_factor": "prefetch",
+    "persistent_workers": "persistent",
+}
+
+
+def view(data: Mapping[str, Any]) -> Iterator[Block]:
+    best = data["trials"][data["chosen"]]
+    speed = f"{units.figure(best['batches_per_second'])} batches a second"
+    yield Headline(f"{data['target']} is fastest with {arguments(data['best'])}: {speed}.")
+    yield from trials(data)
+
+
+def arguments(settings: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={value!r}".replace("'", '"') for name, value in settings.items())
+
+
+def label(settings: Mapping[str, Any]) -> str:
+    if settings["num_workers"] == "auto":
+        return "stoker, auto"
+    shown = {
+        k: v for k, v in settings.items() if (k, v) != ("prefetch_factor", 2) and v is not False
+    }
+    return ", ".join(_SHORT.get(k, k) + ("" if v is True else f" {v}") for k, v in shown.items())
+
+
+def trials(data: Mapping[str, Any]) -> Iterator[Block]:
+    rows = [
+        (
+            label(trial["settings"]),
+            units.figure(trial["batches_per_second"]),
+            units.figure(trial["samples_per_second"]),
+            units.NOT_MEASURED if trial["spread"] is None else f"±{trial['spread']:.0%}",
+            *(
+                units.duration(trial[key])
+                for key in ("mean_batch_time", "median_batch_time", "startup")
+            ),
+            units.size(trial["peak_memory"]),
+        )
+        for trial in data["trials"]
+    ]
+    header = ("", "batch/s", "sample/s", "", "mean", "median", "start", "memory")
+    yield Table("", header, rows, chosen=data["chosen"])
+    if any(trial["includes_startup"] for trial in data["trials"]):
+        yield Paragraph(
+            "Where an epoch is too short to reach a steady speed, its start counts too."
+        )
+    for trial in data["trials"]:
+        if trial["error"]:
+            yield Paragraph(f"With {arguments(trial['settings'])} it failed: {trial['error']}")

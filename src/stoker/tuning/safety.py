@@ -1,0 +1,65 @@
+"""The settings under which a loader still gives the same data."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from stoker import handles
+from stoker.integrity.pipeline.program import Program
+from stoker.integrity.pipeline.state import changes_between_epochs
+from stoker.isolate import isolated
+from stoker.randomness import fingerprint, held_generators
+from stoker.rebuild import rebuild
+from stoker.torch_private import loading
+from stoker.tuning.trial import STUCK_SECONDS
+
+
+@dataclass
+class Allowed:
+    most_workers: int | None = None
+    may_persist: bool = True
+    must_persist: bool = False
+    reasons: list[str] = field(default_factory=list)
+
+
+def allowed_for(loader: DataLoader[Any], program: Program) -> Allowed:
+    allowed, dataset = Allowed(), loader.dataset
+    if change := changes_between_epochs(dataset, program, cautious=True):
+        allowed.may_persist = False
+        allowed.reasons.append(f"Workers must not persist, as they would miss {change}.")
+    splits, drawn = False, None
+    with suppress(Exception):  # The first trial will report it.
+        splits, drawn = isolated(lambda: _as_a_worker(loader), STUCK_SECONDS)
+    reason = None
+    if isinstance(dataset, IterableDataset) and not splits:
+        reason = "the stream doesn't split itself by worker, so each would repeat it"
+    if (held := handles.held_handles(dataset)) and loader.num_workers < 2:
+        reason = f"workers would share the open file {held[0].name}"
+    if reason:
+        allowed.most_workers = 1
+    if drawn and not loader.num_workers:
+        reason = f"workers would repeat the draws of {drawn}"
+        allowed.most_workers, allowed.must_persist = int(allowed.may_persist), allowed.may_persist
+    if reason:
+        allowed.reasons.append(
+            f"num_workers stays under {(allowed.most_workers or 0) + 1}: {reason}."
+        )
+    return allowed
+
+
+def _as_a_worker(loader: DataLoader[Any]) -> tuple[bool, str | None]:
+    """Whether the dataset asks which worker it is in; a generator that it draws from as it was."""
+    handles.unshare(loader.dataset, handles.offsets())
+    before = {part.name: fingerprint(part.value) for part in held_generators(loader.dataset)}
+    if not before and not isinstance(loader.dataset, IterableDataset):
+        return True, None
+    loading.become_worker(1, 2, 0, loader.dataset)
+    if loader.worker_init_fn:
+        loader.worker_init_fn(1)
+    held = held_generators(loader.dataset)
+    unseeded = [part for part in held if before.get(part.name) == fingerprint(part.value)]
+    next(iter(rebuild(loader, DataLoader, num_workers=0, pin_memory=False)), None)
+    drawn = (part.name for part in unseeded if before[part.name] != fingerprint(part.value))
+    return loading.WatchedWorkerInfo.asked, next(drawn, None)
