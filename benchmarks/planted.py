@@ -197,7 +197,7 @@ def one_core_for_all(fixed):
 @case("slow-transform", "Smudge", sound=False)
 def transform_and_a_little_reading(fixed):
     image = Image.open(io.BytesIO(jpeg(256))).copy()
-    pipeline = T.Compose([Smudge()][fixed:] + [T.PILToTensor()])
+    pipeline = T.Compose([Smudge(), T.PILToTensor()][fixed:])
     images = Made(lambda _: time.sleep(0.003) or pipeline(image)[:, :8, :8], 320)
     train(DataLoader(images, 8, num_workers=2), 0.01)
 

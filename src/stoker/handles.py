@@ -57,6 +57,8 @@ def unshare(root: Any, inherited: dict[int, int]) -> list[Handle]:
     That is every read-only file, whoever holds it, and the writable ones that `root` holds. Other
     writable files, such as logs, must go on sharing. Returns the held ones that are still shared.
     """
+    if not inherited:
+        return []
     import fcntl
 
     held = {handle.descriptor: handle for handle in held_handles(root)}

@@ -55,6 +55,13 @@ def reseed(generator: Any, seed: int) -> None:
         generator.seed(seed)
 
 
+def seed_globals(seed: int) -> None:
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    # NumPy and torch run the same algorithm, so the same seed would give both the same bits.
+    np.random.seed((seed + (1 << 31)) % (1 << 32))
+
+
 def mixed(*values: int | bytes) -> int:
     """A 63-bit seed that depends on every bit of these values."""
     return int.from_bytes(blake2b(repr(values).encode(), digest_size=8).digest()) >> 1

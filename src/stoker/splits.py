@@ -1,5 +1,6 @@
 """Which split a name or a folder stands for."""
 
+import copy
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -51,6 +52,26 @@ def image_folder(root: Path, classes: list[str] | None = None) -> Any:
     if not dataset.samples:
         raise StokerError(f"{root} holds no images. Name an image folder, a data file or a pack.")
     return dataset
+
+
+def with_usual_recipe(dataset: Any) -> Any:
+    """Images with no transform can't be batched, so to be timed they get ImageNet's training recipe."""
+    if getattr(dataset, "transform", True) is not None or not hasattr(dataset, "__len__"):
+        return dataset
+    sample = dataset[0] if len(dataset) else None
+    first = sample[0] if isinstance(sample, tuple | list) and sample else sample
+    if not type(first).__module__.startswith("PIL."):
+        return dataset
+    twin = copy.copy(dataset)
+    twin.transform = usual_recipe()
+    return twin
+
+
+def usual_recipe() -> Any:
+    steps = require("torchvision.transforms", "vision")
+    normalise = steps.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    crop, flip = steps.RandomResizedCrop(224), steps.RandomHorizontalFlip()
+    return steps.Compose([crop, flip, steps.ToTensor(), normalise])
 
 
 def class_folders(root: Path) -> list[str]:

@@ -17,6 +17,7 @@ from stoker.api.result import Result
 from stoker.errors import StokerError, require
 from stoker.loader.dataloader import DataLoader
 from stoker.loader.keys import SETTLE_SECONDS
+from stoker.splits import usual_recipe
 
 IMAGES_A_CORE, MOST_IMAGES, BATCH_SIZE, EPOCHS = 256, 2048, 32, 4
 
@@ -47,16 +48,8 @@ def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
 
 
 def _dataset(vision: Any, folder: str, count: int) -> tuple[Any, int]:
-    steps = vision.transforms
-    normalise = steps.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    recipe = [
-        steps.RandomResizedCrop(224),
-        steps.RandomHorizontalFlip(),
-        steps.ToTensor(),
-        normalise,
-    ]
     try:
-        images = vision.datasets.ImageFolder(folder, steps.Compose(recipe))
+        images = vision.datasets.ImageFolder(folder, usual_recipe())
     except FileNotFoundError as error:
         raise StokerError(
             f"{folder} is not a folder of class folders with images: {error}"

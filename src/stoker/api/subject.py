@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from stoker.api.target import Target, sources_in
+from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
 from stoker.randomness import preserved
 from stoker.rebuild import arguments_of, rebuild
+from stoker.splits import with_usual_recipe
 
 DEFAULT_BATCH_SIZE = 32
 
@@ -28,9 +29,7 @@ class Subject:
         if isinstance(given, Target):
             if given.factory:
                 return cls(given.text, factory=given.factory, keywords=keywords)
-            return cls(
-                given.main.name, _loader_in(given.main.loader or given.main.dataset), None, keywords
-            )
+            return cls(given.main.name, _loader_of(given.main), None, keywords)
         if (
             inspect.isroutine(given)
             or inspect.isclass(given)
@@ -69,8 +68,11 @@ def _loader_in(value: Any) -> DataLoader[Any]:
         raise StokerError(
             f"a {type(value).__name__} is not a loader, a dataset or a function that returns one"
         )
-    source = next((source for source in sources if source.role == "train"), sources[0])
+    return _loader_of(next((source for source in sources if source.role == "train"), sources[0]))
+
+
+def _loader_of(source: Source) -> DataLoader[Any]:
     if source.loader is not None:
         return source.loader
     shuffle = not isinstance(source.dataset, IterableDataset)
-    return DataLoader(source.dataset, DEFAULT_BATCH_SIZE, shuffle)
+    return DataLoader(with_usual_recipe(source.dataset), DEFAULT_BATCH_SIZE, shuffle)

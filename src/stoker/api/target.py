@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from importlib import import_module
 from pathlib import Path
@@ -89,6 +89,8 @@ def sources_in(value: Any, name: str, role: Role | None = None) -> list[Source]:
     """The loaders or datasets that `value` is, or holds for each split."""
     from torch.utils.data import DataLoader, Dataset
 
+    if isinstance(value, str | os.PathLike):
+        return [replace(source, role=source.role or role) for source in _open_path(Path(value))]
     if isinstance(value, DataLoader):
         return [Source(name, value.dataset, value, role)]
     if isinstance(value, Dataset):
@@ -210,8 +212,11 @@ def _call(function: Callable[..., Any], text: str) -> Any:
 
 
 def _open_path(path: Path) -> list[Source]:
-    from stoker.storage.dataset import PackedDataset, is_pack
+    from stoker.storage.dataset import PackedDataset
+    from stoker.storage.manifest import is_pack
 
+    if not path.exists():
+        raise StokerError(f"{path} does not exist")
     if path.is_file() or is_pack(path):
         return [Source(str(path), PackedDataset(path), role=role_of(path.stem))]
     splits: dict[Any, Path] = dict(split_folders(path)) or {role_of(path.resolve().name): path}

@@ -146,9 +146,14 @@ def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:
     if not speed or not loop.stages:
         return []
     costs, remarks = loop.costs, []
-    if costs.workers >= costs.cores and not any(f.kind == "too-few-workers" for f in speed):
-        if costs.cpu > costs.blocked and loop.steady_fraction > limits.SIGNIFICANT:
-            remarks.append("More workers won't help: the cores are full.")
+    full = costs.workers >= costs.cores and costs.cpu > costs.blocked
+    if full and speed[0].kind in (
+        "slow-decode",
+        "slow-transform",
+        "slow-dataset-code",
+        "slow-collate",
+    ):
+        remarks.append("More workers won't help: the cores are full.")
     if loop.is_torchs:
         large = [s for s in loop.stages if s.seconds > 0.05 * costs.making and s.frame]
         fast = [s.name for s in large if s.kind == "decode" or s.is_stock]

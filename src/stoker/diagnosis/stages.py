@@ -128,6 +128,8 @@ def classify(
     if transform := _transform(stack, source):
         return "transform", *transform
     frame = _place(stack)
+    if any(f.function == "Image.convert" for f in stack) and not blocked:
+        return "decode", "decoding", frame
     if (blocked and not any(map(_POOLS.match, libraries))) or any(map(_READERS.match, libraries)):
         return "read", "reading", frame
     if frame is None:
@@ -147,7 +149,8 @@ def _transform(stack: Stack, source: Callable[[Frame], str]) -> tuple[str, Frame
         if called or named or (frame.owner and _AUGMENTERS.match(_library(frame))):
             below = stack[stack.index(frame) :]
             mine = [f for f in below if f.function == frame.function] if is_own else []
-            return frame.owner or plain_name(frame), mine[-1] if mine else _place(stack) or frame
+            own = [f for f in stack if not _library(f)]
+            return frame.owner or plain_name(frame), (mine or own or [frame])[-1]
     return None
 
 
@@ -156,7 +159,9 @@ def _library(frame: Frame) -> str:
 
 
 def _place(stack: Stack) -> Frame | None:
-    """The innermost frame of the user's own, or else the outermost of a library's."""
+    """The innermost frame of the user's own, or else of the outermost library file."""
     own = [frame for frame in stack if not _library(frame)]
-    others = (frame for frame in stack if not _PLUMBING.match(_library(frame)))
-    return own[-1] if own else next(others, None)
+    others = [frame for frame in stack if not _PLUMBING.match(_library(frame))]
+    others = [frame for frame in others if not _library(frame).startswith("torch/")]
+    in_first_file = [frame for frame in others if frame.file == others[0].file]
+    return next(reversed(own or in_first_file), None)

@@ -12,6 +12,7 @@ from stoker.diagnosis.stages import Stage
 from stoker.findings import Finding, Severity
 
 DECODED = "<decoded>"
+_PLAIN_NAMED = ("read", "decode", "collate")
 _SHRINKS = re.compile(r"Resize|Crop|MaxSize")
 _HINTS = {
     "pandas": "Take the columns out of the DataFrame once, in __init__, as NumPy arrays.",
@@ -55,7 +56,7 @@ def _of_stage(loop: Loop, stage: Stage, severity: Severity) -> Finding:
         kind,
         severity,
         stage.where if stage.frame else loop.facts.get("collate") or f"{loop.name} default_collate",
-        f"{stage.name} takes {each} of {whole} a sample, {how}.{more}",
+        f"{stage.name.capitalize() if stage.kind in _PLAIN_NAMED else stage.name} takes {each} of {whole} a sample, {how}.{more}",
         fix,
         predicted_speedup=loop.gain(
             costs.without(stage.cpu * (1 - left), stage.blocked * (1 - left))

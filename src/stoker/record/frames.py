@@ -53,7 +53,7 @@ def calling_place() -> str:
     while frame is not None:
         file = frame.f_code.co_filename
         library = library_path(file)
-        if library is None:
+        if library is None or library == "stoker/api/demo.py":
             return f"{short_path(file)}:{frame.f_lineno}"
         if not fallback and not library.startswith(("stoker/record/", "stoker/api/", "torch/")):
             fallback = f"{library}:{frame.f_lineno}"

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -30,7 +31,5 @@ def harmless(function: Function) -> Function:
 
 def say(message: str) -> None:
     """One line on standard error, which the script may have closed."""
-    try:
+    with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"stoker: {message}\n")
-    except (OSError, ValueError, AttributeError):
-        pass

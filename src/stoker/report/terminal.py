@@ -20,7 +20,10 @@ SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"
 
 def show(blocks: Sequence[Block], file: IO[str]) -> None:
     """Write the report, in colour if `file` is a terminal and NO_COLOR is not set."""
-    _draw(blocks, Console(file=file, width=WIDTH, force_jupyter=False))
+    if file.isatty():
+        _draw(blocks, Console(file=file, width=WIDTH, force_jupyter=False))
+    else:
+        print(as_text(blocks), file=file, flush=True)
 
 
 def as_text(blocks: Sequence[Block]) -> str:

@@ -1,14 +1,12 @@
 """Seeds each batch by itself, so that it doesn't matter who makes it, or when."""
 
-import random
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
-from stoker.randomness import fingerprint, held_generators, mixed, reseed
+from stoker.randomness import fingerprint, held_generators, mixed, reseed, seed_globals
 
 #: Odd, so that an epoch's seeds differ in the low 32 bits, which are all that torch uses.
 STRIDE = 0x9E3779B97F4A7C15
@@ -25,13 +23,6 @@ def draw_base_seed(generator: torch.Generator | None) -> int:
 
 def batch_seed(epoch_seed: int, number: int) -> int:
     return (epoch_seed + number * STRIDE) % (1 << 63)
-
-
-def seed_globals(seed: int) -> None:
-    torch.default_generator.manual_seed(seed)
-    random.seed(seed)
-    # NumPy and torch run the same algorithm, so the same seed would give both the same bits.
-    np.random.seed((seed + (1 << 31)) % (1 << 32))
 
 
 class Seeder:

@@ -1,0 +1,160 @@
+"""`stoker.check`."""
+
+import os
+import random
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from stoker.api.result import Result
+from stoker.api.target import Source, Target, sources_in
+from stoker.errors import StokerError
+from stoker.findings import Finding, ranked
+from stoker.integrity import classes
+from stoker.integrity.files import items, labelled, suspects
+from stoker.integrity.files.items import Collection
+from stoker.integrity.files.scan import Scanned, Scanner
+from stoker.splits import ROLES
+from stoker.storage.manifest import is_pack
+
+PathLike = str | os.PathLike[str]
+
+
+class CheckResult(Result):
+    kind = "check"
+
+    @property
+    def bad_files(self) -> list[str]:
+        """The paths that can't be loaded."""
+        bad = [
+            f
+            for f in self.findings
+            if f.kind == "unreadable" or f.details.get("oddity") == "unsupported"
+        ]
+        return list(dict.fromkeys(g[0] for f in bad for g in f.samples if isinstance(g[0], str)))
+
+
+def check(
+    train: Any = None,
+    val: Any = None,
+    test: Any = None,
+    *,
+    labels: PathLike | None = None,
+    label_column: str | None = None,
+    sample: int | None = None,
+    embeddings: bool | str = False,
+    ranks: int | None = None,
+    cluster: str | None = None,
+) -> CheckResult:
+    """Check that a model would get the right data. Nothing that is given is changed.
+
+    Args:
+        train, val, test: Each a loader, a dataset or a data path. A folder given alone may hold
+            all three splits.
+        labels: A table of paths and labels for that folder: CSV, TSV, JSON Lines or Parquet.
+        label_column: Its column of labels, where that is not clear.
+        sample: Scan only this many images, chosen at random.
+        embeddings: Also rank likely wrong labels. This downloads a model, which may be named here.
+        ranks: Play this many ranks, whether or not the code shows a distributed job.
+        cluster: A Dask scheduler's address, to decode the images there.
+    """
+    for name, number in (("sample", sample), ("ranks", ranks)):
+        if number is not None and (type(number) is not int or number < 1):
+            raise StokerError(f"{name}={number!r} is not a whole number above 0")
+    given = {
+        role: value
+        for role, value in zip(ROLES, (train, val, test), strict=True)
+        if value is not None
+    }
+    if isinstance(train, Target) and train.path:
+        given["train"] = train.path
+    folders = {str(role): Path(value) for role, value in given.items() if _is_image_folder(value)}
+    data: dict[str, Any] = {"splits": [], "class_counts": {}, "preview": None, "skipped": []}
+    findings: list[Finding] = []
+    ignored: tuple[str, ...] = ()
+    if labels is not None:
+        if len(given) > len(folders) or len(folders) > 1:
+            raise StokerError("a table of labels goes with one folder of images, and nothing else")
+        root = next(iter(folders.values()), Path(labels).parent)
+        collection = labelled.from_table(Path(labels), root, label_column)
+    elif not given:
+        raise StokerError("nothing to check: give a loader, a dataset or a data path")
+    elif len(folders) == len(given):
+        collection = items.in_folders(
+            items.splits_in(folders["train"]) if list(folders) == ["train"] else folders
+        )
+    else:
+        from stoker.api.check_loaders import check_loaders
+
+        collection, ignored = check_loaders(
+            _sources(given), _is_script(train), ranks, data, findings
+        )
+    if not data["splits"]:
+        findings += _of_classes(collection, data)
+    if sample is not None and sample < len(collection.items):
+        chosen = sorted(random.Random(0).sample(range(len(collection.items)), sample))
+        data["skipped"].append(f"{len(collection.items) - sample:,} images outside the sample.")
+        collection.items, collection.labels_are_listed = (
+            [collection.items[n] for n in chosen],
+            False,
+        )
+    model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
+    scanned = Scanner(collection, cluster).scan(model, ignored) if collection.items else Scanned()
+    data["skipped"] += scanned.skipped
+    return CheckResult(
+        data
+        | {"images": scanned.images, "decoded": scanned.decoded, "thumbnails": scanned.thumbnails}
+        | {
+            "findings": ranked(
+                [*_not_in(scanned.findings, findings), *collection.findings, *scanned.findings]
+            )
+        }
+    )
+
+
+def _is_image_folder(value: Any) -> bool:
+    if not isinstance(value, str | os.PathLike):
+        return False
+    if not os.path.exists(value):
+        raise StokerError(f"{value} does not exist")
+    return os.path.isdir(value) and not any(map(is_pack, items.splits_in(Path(value)).values()))
+
+
+def _is_script(value: Any) -> bool:
+    return isinstance(value, Target) and value.script is not None
+
+
+def _sources(given: dict[Any, Any]) -> list[Source]:
+    sources: list[Source] = []
+    for role, value in given.items():
+        found = value.sources if isinstance(value, Target) else sources_in(value, role, role)
+        if not found:
+            raise StokerError(
+                f"{role} is a {type(value).__name__}: give a loader, a dataset or a path"
+            )
+        sources += found
+    return sources
+
+
+def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
+    for split in dict.fromkeys(item.split for item in collection.items):
+        counts = Counter(
+            i.label for i in collection.items if i.split == split and i.label is not None
+        )
+        if counts:
+            data["class_counts"][split] = dict(sorted(counts.items()))
+    learned = [
+        (split, counts) for split, counts in data["class_counts"].items() if split not in ROLES[1:]
+    ]
+    uneven = [classes.imbalance(split, counts) for split, counts in learned]
+    return [*classes.mismatches(collection.class_maps), *filter(None, uneven)]
+
+
+def _not_in(scanned: list[Finding], findings: list[Finding]) -> list[Finding]:
+    """A sample that raised is told once, by the scan, if that found its file to be bad."""
+    bad = {
+        group[0] for finding in scanned if finding.kind == "unreadable" for group in finding.samples
+    }
+    return [
+        f for f in findings if f.kind != "unreadable" or any(g[0] not in bad for g in f.samples)
+    ]

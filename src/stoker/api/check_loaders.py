@@ -1,0 +1,64 @@
+"""The part of `stoker.check` that runs loaders. Only it needs torch."""
+
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from stoker.anatomy import attributes
+from stoker.api.target import Source
+from stoker.findings import Finding
+from stoker.integrity.files.held import add_served
+from stoker.integrity.files.items import Collection, image_files
+from stoker.integrity.files.scan import oddity
+from stoker.integrity.pipeline import labels
+from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
+from stoker.integrity.pipeline.program import read_program
+from stoker.integrity.pipeline.split import Split
+
+STAND_IN_BATCH = 32
+
+
+def check_loaders(
+    sources: list[Source],
+    is_script: bool,
+    ranks: int | None,
+    data: dict[str, Any],
+    findings: list[Finding],
+) -> tuple[Collection, tuple[str, ...]]:
+    """Adds to `data` and `findings`. Returns the images to scan, and the oddities that don't matter."""
+    program = read_program(is_script)
+    splits = [
+        Split(s.name, s.role, DataLoader(s.dataset, STAND_IN_BATCH), True, program)
+        if s.loader is None
+        else Split(s.name, s.role, s.loader, False, program)
+        for s in sources
+    ]
+    checked, collection = check_pipeline(splits, ranks), Collection()
+    # Two loaders for one purpose are often over the same data, which is no fault.
+    distinct = list(
+        {each.split.role: each for each in reversed(checked.served) if each.split.role}.values()
+    )
+    distinct = distinct[::-1] or checked.served[:1]
+    scanned = [each for each in distinct if add_served(collection, each)]
+    check_overlap(distinct, checked.notes, scanned)
+    findings += checked.notes.findings
+    findings += [finding for split in splits for finding in _left_out(split)]
+    data |= {"class_counts": checked.class_counts, "preview": checked.preview}
+    data["splits"] = [
+        {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.sweep.keys)}
+        for each in checked.served
+    ]
+    data["skipped"] += checked.notes.skipped
+    ignored = ("turned",) * bool(program.calls("exif_transpose|imread"))
+    return collection, ignored + ("deep", "unsupported") * bool(program.calls("imread"))
+
+
+def _left_out(split: Split) -> list[Finding]:
+    findings = []
+    for leaf in labels.leaves(split):
+        taken = type(leaf).__name__ == "ImageFolder" and attributes(leaf).get("extensions")
+        if taken and (
+            paths := [p for p in image_files(leaf.root) if not p.lower().endswith(taken)]
+        ):
+            findings.append(oddity("left out", split.name, paths))
+    return findings

@@ -1,0 +1,1 @@
+"""Scans image files: damage, oddities, copies and labels."""

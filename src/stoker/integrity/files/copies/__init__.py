@@ -1,0 +1,1 @@
+"""Finds copies among images, however they were resized, cropped, mirrored or recoloured."""

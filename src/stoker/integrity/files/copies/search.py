@@ -1,0 +1,118 @@
+"""From sketches to groups of copies: propose pairs, lay them over each other, and judge."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from stoker import pool
+from stoker.integrity.files.copies.align import overlay
+from stoker.integrity.files.copies.index import propose
+from stoker.isolate import isolated
+from stoker.progress import progress
+
+#: Pairs are looked at three times, ever more closely: grid cells a side, steps, and the bar.
+GLANCE, LOOK, CLOSE_LOOK = (12, 2, 0.6), (24, 3, 0.8), (56, 3, 0.7)
+CLOSE_SIDE = 96
+#: With less contrast than this, in levels, an image is plain and has no likeness.
+PLAIN_SPREAD = 2.0
+#: More images than this that resemble each other are look-alikes. Among them, a copy must be this
+#: many times nearer than is usual.
+CROWD, MARGIN = 12, 9.0
+CHUNK = 512
+
+#: Gives some images in grey, `CLOSE_SIDE` pixels a side.
+Enlarge = Callable[[list[int]], dict[int, np.ndarray]]
+
+
+def similar_pairs(
+    sketches: np.ndarray, sides: np.ndarray, enlarge: Enlarge
+) -> list[tuple[int, int, float]]:
+    """Numbers of two sketches, and their similarity. `sides` are the images' shorter sides."""
+    spreads = np.concatenate(
+        [part.std(axis=(1, 2)) for part in np.array_split(sketches, 1 + len(sketches) // 4096)]
+    )
+    varied = np.flatnonzero(spreads > PLAIN_SPREAD)
+    if len(varied) < 2:
+        return []
+    pairs = isolated(lambda: propose(sketches[varied] if len(varied) < len(sketches) else sketches))
+    pairs["source"], pairs["copy"] = varied[pairs["source"]], varied[pairs["copy"]]
+    pairs, scores = _compared(sketches, pairs, (GLANCE, LOOK))
+    pairs, scores = _best_of_each(pairs, scores)
+    large = np.minimum(sides[pairs["source"]], sides[pairs["copy"]]) >= CLOSE_SIDE
+    passes = scores >= LOOK[2]
+    passes &= large | _stands_out(pairs, scores)
+    if (again := np.flatnonzero(large & passes)).size:
+        images = enlarge(sorted({*pairs["source"][again].tolist(), *pairs["copy"][again].tolist()}))
+        _, close = _compared(images, pairs[again], (CLOSE_LOOK,))
+        passes[again] = (close >= CLOSE_LOOK[2]) & _stands_out(pairs[again], close)
+    found = zip(pairs["source"][passes], pairs["copy"][passes], scores[passes], strict=True)
+    return [(int(a), int(b), min(round(float(score), 3), 0.999)) for a, b, score in found]
+
+
+def _compared(
+    images: object, pairs: np.ndarray, looks: Sequence[tuple[int, int, float]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs with better windows, and their scores in the last look. It is 0 if they fell before."""
+    pairs, scores = pairs.copy(), np.zeros(len(pairs), np.float32)
+    starts = range(0, len(pairs), CHUNK)
+    with progress("Comparing", len(starts)) as advance:
+        for start, done in pool.run(_compare, starts, shared=(images, pairs, looks)):
+            if not isinstance(done, pool.Lost):
+                pairs["window"][start : start + CHUNK], scores[start : start + CHUNK] = done
+            advance(1)
+    return pairs, scores
+
+
+def _compare(shared: tuple, start: int) -> tuple[np.ndarray, np.ndarray]:
+    images, pairs, looks = shared
+    pairs = pairs[start : start + CHUNK]
+    sources, copies = (
+        np.stack([images[n] for n in pairs[side].tolist()]) for side in ("source", "copy")
+    )
+    copies[pairs["mirrored"]] = copies[pairs["mirrored"], :, ::-1]
+    windows, left = pairs["window"].copy(), np.arange(len(pairs))
+    for cells, steps, bar in looks:
+        scores = np.zeros(len(pairs), np.float32)
+        if len(left):
+            laid = overlay(sources[left], copies[left], windows[left], cells, steps)
+            windows[left], scores[left] = laid.windows, laid.similarity()
+            left = left[scores[left] >= bar]
+    return windows, scores
+
+
+def _best_of_each(pairs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A pair may have been proposed from both ends."""
+    order = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > 0)]
+    ends = np.sort(np.stack([pairs["source"], pairs["copy"]], 1)[order].astype(np.int64), axis=1)
+    order = order[np.unique(ends[:, 0] << 32 | ends[:, 1], return_index=True)[1]]
+    return pairs[order], scores[order]
+
+
+def _stands_out(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Scans, forms and digits all look alike. Among such images, only a far better match counts.
+
+    Copies of one picture are a small, closed circle. Look-alikes chain on into a large one.
+    """
+    alike = scores >= CLOSE_LOOK[2]
+    roots = components(pairs["source"][alike].tolist(), pairs["copy"][alike].tolist())
+    circle = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
+    stands_out = np.ones(len(pairs), bool)
+    names, sizes = np.unique(list(roots.values()), return_counts=True)
+    for crowd in names[sizes > CROWD].tolist():
+        inside = circle == crowd
+        stands_out[inside] = (1 - scores[inside]) * MARGIN < np.median(1 - scores[inside & alike])
+    return stands_out
+
+
+def components(firsts: Sequence[int], seconds: Sequence[int]) -> dict[int, int]:
+    """For each number in a pair, one that stands for all that it is joined to."""
+    parents: dict[int, int] = {}
+
+    def root(number: int) -> int:
+        while (parent := parents.setdefault(number, number)) != number:
+            parents[number] = number = parents[parent]
+        return number
+
+    for first, second in zip(firsts, seconds, strict=True):
+        parents[root(first)] = root(second)
+    return {number: root(number) for number in list(parents)}

@@ -1,0 +1,168 @@
+"""Decodes one image to its end, and says what is wrong or odd about it. It runs in a child."""
+
+import hashlib
+import io
+import re
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
+
+from stoker.integrity.files.items import Item
+
+SKETCH = 32
+#: Larger images are taken for decompression bombs, as Pillow takes them.
+MAX_PIXELS = 178_956_970
+MAX_FILE_BYTES = 2**30
+_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
+_TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
+
+
+class Look(NamedTuple):
+    #: Why it can't be read.
+    damage: str | None = None
+    #: One of the keys of `scan.ODDITIES`.
+    oddity: str | None = None
+    digest: bytes = b""
+    #: Grey, `SKETCH` pixels a side.
+    sketch: bytes = b""
+    #: A histogram of 64 colours.
+    colours: bytes = b""
+    shorter_side: int = 0
+
+
+class Damaged(Exception):
+    pass
+
+
+class Unsupported(Exception):
+    pass
+
+
+def look(arrays: Sequence[np.ndarray], item: Item) -> Look:
+    if item.array >= 0:
+        pixels = np.ascontiguousarray(arrays[item.array][item.row])
+        return _described(Image.fromarray(pixels), pixels.data, None, min(pixels.shape[:2]))
+    try:
+        data = _read(str(item.name))
+        image, oddity, side = decode(data, 2 * SKETCH)
+    except Damaged as damage:
+        return Look(str(damage))
+    except Unsupported:
+        return Look(None, "unsupported", hashlib.sha256(data).digest()[:16])
+    return _described(image, data, oddity, side)
+
+
+def picture(arrays: Sequence[np.ndarray], item: Item, side: int) -> Image.Image:
+    """Upright, and at least this large if the image is."""
+    if item.array >= 0:
+        return Image.fromarray(np.ascontiguousarray(arrays[item.array][item.row]))
+    return decode(_read(str(item.name)), side)[0]
+
+
+def _described(image: Image.Image, data: bytes | memoryview, oddity: str | None, side: int) -> Look:
+    small = image.resize((SKETCH, SKETCH), Image.Resampling.BILINEAR, reducing_gap=3)
+    bins = (np.asarray(small.convert("RGB")) >> 6).reshape(-1, 3) @ np.array([16, 4, 1], np.uint8)
+    colours = (np.sqrt(np.bincount(bins, minlength=64) / SKETCH**2) * 255).astype(np.uint8)
+    digest = hashlib.sha256(data).digest()[:16]
+    return Look(None, oddity, digest, small.convert("L").tobytes(), colours.tobytes(), side)
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
+                raise Damaged("it is over 1 GB")
+            file.seek(0)
+            data = file.readall()
+    except FileNotFoundError:
+        raise Damaged("it is missing") from None
+    except OSError as error:
+        raise Damaged(f"it can't be read: {error.strerror}") from None
+    if not data:
+        raise Damaged("it is empty")
+    return data
+
+
+def decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
+    """The image in RGB or L, what is odd about it, and its shorter side."""
+    ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = False, MAX_PIXELS // 2
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _decode(data, side)
+    except Image.DecompressionBombError:
+        raise Damaged(f"it has over {MAX_PIXELS:,} pixels, like a decompression bomb") from None
+    except UnidentifiedImageError:
+        raise _unidentified(data) from None
+    except Damaged:
+        raise
+    except Exception as error:  # Pillow's plug-ins raise all sorts.
+        if re.search(r"not available|unsupported|not supported", str(error), re.IGNORECASE):
+            raise Unsupported from None
+        cut = re.search("truncated|end of file", str(error), re.IGNORECASE)
+        raise Damaged("it is cut short" if cut else f"it is damaged: {error}") from None
+
+
+def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
+    opened = Image.open(io.BytesIO(data))
+    if opened.format == "PNG":
+        opened.verify()  # Only this reads the checksums.
+        opened = Image.open(io.BytesIO(data))
+    image = _quick_jpeg(data, side) if opened.format in ("JPEG", "MPO") else None
+    if image is None:
+        opened.load()
+        image = opened
+    oddity = None
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        levels = np.nan_to_num(np.asarray(image, np.float32))
+        oddity = "deep" if levels.max() > 255 else None
+        image = Image.fromarray((levels.clip(0) * (255 / max(levels.max(), 1e-9))).astype(np.uint8))
+    # Pillow itself turns TIFF and AVIF files upright, or reports their turn as EXIF.
+    if (
+        opened.format != "TIFF"
+        and (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation))) is not None
+    ):  # type: ignore[arg-type]
+        image, oddity = image.transpose(turn), oddity or "turned"
+    return image if image.mode in ("RGB", "L") else image.convert("RGB"), oddity, min(opened.size)
+
+
+def _quick_jpeg(data: bytes, side: int) -> Image.Image | None:
+    """Reads all of the coded data, but makes fewer pixels. None leaves the verdict to Pillow."""
+    try:
+        pixels = simplejpeg.decode_jpeg(data, "RGB", min_height=side, min_width=side, strict=True)
+    except ValueError as error:
+        if "premature end of jpeg file" not in str(error).lower() and _DAMAGE.search(str(error)):
+            raise Damaged("its data is corrupt, so it loads with wrong pixels") from None
+        return None
+    return Image.fromarray(pixels)
+
+
+def _unidentified(data: bytes) -> Exception:
+    start = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body")):
+        return Damaged("it is a web page")
+    if start.startswith(b"version https://git-lfs"):
+        return Damaged("it is a Git LFS pointer")
+    if _is_another_format(data):
+        return Unsupported()
+    return Damaged("it is not an image, or its header is damaged")
+
+
+def _is_another_format(data: bytes) -> bool:
+    """Whether it is well-formed as far as can be told, in a variety that Pillow lacks."""
+    if data[4:8] == b"ftyp":
+        return data[8:11] != b"avi" or not features.check("avif")
+    if data.startswith(b"\xff\xd8\xff"):  # More than 8 bits a sample.
+        return (
+            bool(re.search(rb"\xff[\xc1-\xc3]\x00[\x0b\x11][\x09-\x10]", data))
+            and b"\xff\xd9" in data[-64:]
+        )
+    if data.startswith((b"II*\0", b"MM\0*")) and len(data) > 8:
+        order = "little" if data.startswith(b"II") else "big"
+        at = int.from_bytes(data[4:8], order)  # type: ignore[arg-type]
+        entries = int.from_bytes(data[at : at + 2], order)  # type: ignore[arg-type]
+        return entries >= 8 and at + 2 + 12 * entries <= len(data)
+    return data.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL "))

@@ -1,0 +1,72 @@
+"""Remembers what each file looked like, so that a second scan reads only what has changed."""
+
+import hashlib
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import PIL
+import platformdirs
+
+from stoker import __version__
+from stoker.integrity.files.decoding import Look
+from stoker.loader.keys import key_of_file
+
+COMMIT_EVERY = 5000
+
+
+class Memo:
+    """It is only a cache: if it can't be read or written, files are decoded again."""
+
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._unsaved = database, 0
+
+    def find(self, path: str) -> tuple[bytes | None, Look | None]:
+        """The file's stamp, to give to `keep`, and its look if that is known."""
+        with suppress(OSError, ValueError, sqlite3.Error):
+            stamp = key_of_file(os.stat(path))
+            query = f"SELECT {', '.join(Look._fields)} FROM looks WHERE path = ? AND stamp = ?"
+            row = self._database.execute(query, (_key(path), stamp)).fetchone()
+            return stamp, row and Look(*row)
+        return None, None
+
+    def keep(self, path: str, stamp: bytes | None, look: Look) -> None:
+        if stamp is not None and look.damage is None:
+            with suppress(sqlite3.Error):
+                marks = ", ".join("?" * (2 + len(look)))
+                self._database.execute(
+                    f"REPLACE INTO looks VALUES ({marks})", (_key(path), stamp, *look)
+                )
+                self._unsaved += 1
+                if self._unsaved % COMMIT_EVERY == 0:
+                    self._database.commit()
+
+
+def _key(path: str) -> bytes:
+    return os.fsencode(os.path.abspath(path))
+
+
+@contextmanager
+def memo_for(paths: Sequence[str]) -> Iterator[Memo]:
+    """One file in the user's cache folder for each tree of images."""
+    root = os.path.commonpath([os.path.abspath(pick(paths, default="")) for pick in (min, max)])
+    name = hashlib.sha256(os.fsencode(f"{root} {__version__} {PIL.__version__}")).hexdigest()[:24]
+    folder = Path(os.environ.get("STOKER_CACHE") or platformdirs.user_cache_dir("stoker"), "scans")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        database = sqlite3.connect(folder / f"{name}.sqlite" if paths else ":memory:", timeout=0)
+    except (OSError, sqlite3.Error):
+        database = sqlite3.connect(":memory:")
+    with closing(database):
+        with suppress(sqlite3.Error):
+            columns = ", ".join(Look._fields)
+            database.execute(
+                f"CREATE TABLE IF NOT EXISTS looks (path PRIMARY KEY, stamp, {columns})"
+            )
+        try:
+            yield Memo(database)
+        finally:
+            with suppress(sqlite3.Error):
+                database.commit()

@@ -1,0 +1,115 @@
+"""Reads a table of paths and labels into rows of text, as people and spreadsheets save it."""
+
+import csv
+import json
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from stoker.errors import StokerError, require
+
+MAX_BYTES = 2 << 30
+SEPARATORS = ",;\t|"
+
+#: Its line number, and its cells.
+Row = tuple[int, list[str]]
+
+
+def read_rows(path: Path) -> list[Row]:
+    """With no empty row. Named fields come as a header row."""
+    if path.stat().st_size > MAX_BYTES:
+        raise StokerError(f"{path} is over 2 GB, which is too large for a table of labels")
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xls", ".ods"):
+        raise StokerError(f"{path} is a workbook. Save it as CSV UTF-8.")
+    if suffix in (".parquet", ".pq"):
+        rows = _of_records(_parquet(path))
+    elif (text := _text(path)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+        rows = _of_records(_json(path, text))
+    else:
+        rows = _delimited(path, text)
+    cleaned = [(line, [cell.strip() for cell in cells]) for line, cells in rows]
+    return [(line, cells) for line, cells in cleaned if any(cells)]
+
+
+def _text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise StokerError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.")
+    return text
+
+
+def _parquet(path: Path) -> list[tuple[int, Any]]:
+    parquet = require("pyarrow.parquet", "parquet")
+    try:
+        schema = parquet.read_schema(path)
+        plain = [
+            field.name
+            for field in schema
+            if not field.type.num_fields and "binary" not in str(field.type)
+        ]
+        return list(enumerate(parquet.read_table(path, columns=plain).to_pylist(), 1))
+    except ValueError as error:
+        raise StokerError(f"{path} is not a sound Parquet file: {error}") from None
+
+
+def _json(path: Path, text: str) -> list[tuple[int, Any]]:
+    records, decoder, at, line = [], json.JSONDecoder(), 0, 1
+    while start := _NOT_BETWEEN.search(text, at):
+        line += text.count("\n", at, start.start())
+        try:
+            record, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise StokerError(f"{path} is not valid JSON Lines: {error}") from None
+        if not isinstance(record, dict):
+            raise StokerError(f"line {line} of {path} is not an object with a path and a label")
+        records.append((line, record))
+        line, at = line + text.count("\n", start.start(), end), end
+    return records
+
+
+_NOT_BETWEEN = re.compile(r"[^\s,\[\]]")
+
+
+def _of_records(records: list[tuple[int, Any]]) -> list[Row]:
+    folded = [
+        (line, {key.strip().lower(): v for key, v in record.items()}) for line, record in records
+    ]
+    names = list(dict.fromkeys(name for _, record in folded for name in record))
+    cells = [
+        (line, ["" if r.get(name) is None else str(r[name]) for name in names])
+        for line, r in folded
+    ]
+    return [(0, names), *cells]
+
+
+def _delimited(path: Path, text: str) -> list[Row]:
+    lines = text.split("\n")
+
+    def evenness(separator: str) -> tuple[int, int]:
+        """How many of the first lines it cuts into the same number of cells, and that number."""
+        widths = Counter(
+            len(cells) for cells in csv.reader(lines[:200], delimiter=separator) if len(cells) > 1
+        )
+        return max(((times, width) for width, times in widths.items()), default=(0, 0))
+
+    try:
+        separator = max(SEPARATORS, key=evenness)
+        if (
+            2 * evenness(separator)[0] < sum(map(bool, lines[:200]))
+            and not evenness(separator)[0] > 2
+        ):
+            return [(number, line.rsplit(None, 1)) for number, line in enumerate(lines, 1)]
+        reader = csv.reader(
+            (f"{line}\n" for line in lines),
+            delimiter=separator,
+            skipinitialspace=True,
+            strict=False,
+        )
+        return [(reader.line_num, cells) for cells in reader]
+    except csv.Error as error:
+        raise StokerError(f"{path} can't be read as a table: {error}") from None

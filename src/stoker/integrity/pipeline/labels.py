@@ -1,0 +1,122 @@
+"""A split's labels: their range, their order and their balance."""
+
+from collections import Counter
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from stoker.anatomy import attributes
+from stoker.integrity import classes
+from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.values import Sweep
+from stoker.units import count
+
+
+def leaves(split: Split) -> list[Any]:
+    if split.is_stream or not hasattr(type(split.dataset), "__len__") or not len(split.dataset):
+        return [split.dataset]
+    some = np.linspace(0, len(split.dataset) - 1, 256).astype(int).tolist()
+    return [leaf for leaf, _, _ in stored.leaves_of(split.dataset, some)]
+
+
+def class_map(split: Split) -> dict[str, int] | None:
+    for leaf in leaves(split):
+        own = attributes(leaf)
+        if isinstance(known := own.get("class_to_idx"), dict):
+            return {str(name): int(number) for name, number in known.items()}
+        if isinstance(names := own.get("classes"), list) and all(type(n) is str for n in names):
+            return {name: number for number, name in enumerate(names)}
+    return None
+
+
+def labels_in_order(split: Split, keys: list[Any], sweep: Sweep) -> tuple[list[Any], np.ndarray]:
+    """Keys and labels, as served. All of them if the dataset stores them, else those fetched."""
+    labels = np.zeros(len(keys), np.int64)
+    parts = stored.leaves_of(split.dataset, keys) if sweep.labels and not split.is_stream else []
+    fetched = np.array([sweep.labels.get(key, np.nan) for key in keys] if parts else [])
+    for leaf, places, rows in parts:
+        known = ~np.isnan(fetched[places])
+        columns = (_whole_numbers(column) for column in stored.columns_of(leaf).values())
+        fitting = (
+            c for c in columns if c is not None and (c[rows][known] == fetched[places][known]).all()
+        )
+        if not known.any() or (column := next(fitting, None)) is None:
+            break
+        labels[places] = column[rows]
+    else:
+        if parts:
+            return keys, labels
+    some = [key for key in keys or sweep.keys if isinstance(key, int | str) and key in sweep.labels]
+    return some, np.array([sweep.labels[key] for key in some], np.int64)
+
+
+def _whole_numbers(column: Any) -> np.ndarray | None:
+    with suppress(TypeError, ValueError, RuntimeError, LookupError):
+        if isinstance(column[0], tuple | list) and len(column[0]) == 2:
+            column = [entry[1] for entry in column]
+        if np.ndim(column[0]) == 0 and not isinstance(column[0], str):
+            array = np.asarray(column)
+            return array if array.dtype.kind in "iuf" else None
+    return None
+
+
+def check_labels(
+    split: Split, notes: Notes, keys: list[Any], sweep: Sweep, fixed: bool
+) -> dict[str, int]:
+    """Returns each class's count."""
+    keys, labels = labels_in_order(split, keys, sweep)
+    counts, names = Counter(labels.tolist()), class_map(split)
+    if not counts or (not names and len(labels) < limits.MIN_CLASS_SIZE * len(counts)):
+        return {}
+    _check_range(split, notes, keys, labels, names)
+    if split.trains and fixed and not split.bare:
+        _check_order(split, notes, labels, counts)
+    by_number = {number: name for name, number in (names or {}).items()}
+    named = {
+        by_number.get(n, str(n)): c
+        for n, c in sorted(counts.items())
+        if n not in limits.IGNORED_LABELS
+    }
+    if split.trains and (finding := classes.imbalance(split.name, named)):
+        notes.findings.append(finding)
+    return dict(list(named.items())[: limits.MAX_CLASSES_SAVED])
+
+
+def _check_range(
+    split: Split, notes: Notes, keys: list[Any], labels: np.ndarray, names: Any
+) -> None:
+    own = attributes(leaves(split)[0])
+    size = len(names) if names else own.get("num_classes", own.get("n_classes"))
+    if names and sorted(names.values()) != list(range(len(names))):
+        return
+    used = ~np.isin(labels, limits.IGNORED_LABELS)
+    is_signed_pair = set(labels.tolist()) == {-1, 1}
+    bad = used & ((labels < 0) | (labels >= size if type(size) is int else False))
+    if bad.any() and not is_signed_pair and (size or (labels[bad] == -1).all()):
+        limit = f"0 to {size - 1}" if size else "0 and above"
+        notes.report(
+            "bad-values",
+            "error" if size else "warning",
+            split.place(),
+            f"{count(int(bad.sum()), 'label')}, such as {labels[bad][0]}, lie outside {limit}.",
+            "Number the classes from 0, and drop or ignore the samples that have none.",
+            (split.identify(keys[place]) for place in np.flatnonzero(bad)),
+        )
+
+
+def _check_order(split: Split, notes: Notes, labels: np.ndarray, counts: Counter[int]) -> None:
+    by_chance = len(labels) * (1 - sum((n / len(labels)) ** 2 for n in counts.values()))
+    changes = int(np.count_nonzero(np.diff(labels)))
+    if by_chance >= 10 and changes <= limits.SORTED_CHANGES * by_chance:
+        notes.report(
+            "not-shuffled",
+            "error",
+            split.name,
+            f"Over {count(len(labels), 'sample')} in a row, the label changes {count(changes, 'time')}. "
+            f"Shuffled, it would change about {by_chance:,.0f} times.",
+            "Shuffle the shards, and use a large buffer."
+            if split.is_stream
+            else "Pass shuffle=True.",
+        )

@@ -1,0 +1,186 @@
+"""The keys that a sampler serves over two epochs, and what is wrong with them."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
+
+from stoker.anatomy import attributes, runs_as
+from stoker.integrity.pipeline import limits
+from stoker.integrity.pipeline.epochs import is_renewed, start_epoch, takes_epoch
+from stoker.integrity.pipeline.split import Clock, Notes, Split, samplers_of
+from stoker.units import count
+
+RANK_NAMES = ("rank", "global_rank", "process_index", "shard_id")
+WORLD_NAMES = ("num_replicas", "world_size", "num_processes", "num_shards", "world", "num_ranks")
+
+
+@dataclass(frozen=True)
+class Epoch:
+    keys: list[Any]
+    batches: int
+    #: False if the sampler was still going when the check stopped it.
+    complete: bool
+    first_batch: list[Any]
+
+
+def read_epoch(split: Split, batch_sampler: Any = None) -> Epoch:
+    """One pass of the sampler. No sample is fetched."""
+    if batch_sampler is None and (size := _too_many_to_shuffle(split)):
+        some = np.random.default_rng().choice(size, limits.MAX_SAMPLES, replace=False).tolist()
+        return Epoch(some, 0, False, some[: split.loader.batch_size or 1])
+    source = samplers_of(split.loader)[0] if batch_sampler is None else batch_sampler
+    clock, keys, first, batches = Clock(2 * split.seconds), [], [], 0
+    for batch in source:
+        keys += _plain(batch) if split.batches else _plain([batch])
+        first = first or list(keys)
+        batches += 1
+        if len(keys) >= limits.MAX_KEYS or clock.is_up():
+            return Epoch(keys, batches, False, first)
+    return Epoch(keys, batches, True, first)
+
+
+def _too_many_to_shuffle(split: Split) -> int:
+    """torch lists its whole permutation before the first key, which takes gigabytes."""
+    sampler = samplers_of(split.loader)[-1]
+    size = len(sampler.data_source) if type(sampler) is RandomSampler else 0
+    return size if size > limits.MAX_KEYS else 0
+
+
+def _plain(keys: Any) -> list[Any]:
+    if hasattr(keys, "tolist"):
+        return keys.tolist()
+    keys = list(keys)
+    if keys and type(keys[0]) is int:
+        return keys
+    return [key.item() if getattr(key, "ndim", None) == 0 else key for key in keys]
+
+
+def hashable(keys: list[Any]) -> list[Any]:
+    """Keys that can be counted. Where the dataset takes lists of indices, those indices."""
+    if not keys or isinstance(keys[0], int | str):
+        return keys
+    if isinstance(keys[0], list) or hasattr(keys[0], "tolist"):
+        return hashable([key for group in keys for key in _plain(group)])
+    return list(map(repr, keys))
+
+
+def rank_of(owner: Any) -> tuple[str, str] | None:
+    """The attributes in which a sampler or a stream keeps its rank and the number of ranks."""
+    numbers = {name.lstrip("_"): name for name, v in attributes(owner).items() if type(v) is int}
+    rank, world = (
+        [numbers[n] for n in names if n in numbers] for names in (RANK_NAMES, WORLD_NAMES)
+    )
+    return (rank[0], world[0]) if rank and world else None
+
+
+def is_sharded(split: Split) -> bool:
+    return any(
+        getattr(sampler, names[1]) > 1
+        for sampler in samplers_of(split.loader)
+        if (names := rank_of(sampler))
+    )
+
+
+def check_order(split: Split, notes: Notes) -> tuple[Epoch, bool]:
+    """The first epoch, and whether the order stays the same in later ones."""
+    start_epoch(split, 0)
+    first = read_epoch(split)
+    if split.bare:
+        return first, False
+    start_epoch(split, 1)
+    keys, again = hashable(first.keys), hashable(read_epoch(split).keys)
+    owners = [*samplers_of(split.loader), split.dataset]
+    fixed = keys[: len(again)] == again[: len(keys)]
+    fixed = fixed and not any(is_renewed(split, owner) for owner in owners)
+    if not first.complete:
+        notes.skip(split, f"the sampler's order past {count(len(keys), 'key')}")
+    if not keys or (first.complete and not again):
+        _report_empty(split, notes, len(keys))
+    elif fixed and split.trains and _looks_shuffled(keys):
+        report_same_order(split, notes, keys)
+    if keys and first.complete and not is_sharded(split):
+        _check_coverage(split, notes, keys)
+    return first, fixed
+
+
+def _looks_shuffled(keys: list[Any]) -> bool:
+    if len(set(keys)) < 8 or not isinstance(keys[0], int):
+        return False
+    return 0.25 < np.mean(np.diff(keys) < 0) < 0.75
+
+
+def report_same_order(split: Split, notes: Notes, keys: list[Any]) -> None:
+    samplers = samplers_of(split.loader)
+    waiting = next(filter(takes_epoch, samplers), None)
+    proof = f"Two epochs gave the same order, starting {', '.join(map(str, keys[:5]))}"
+    if waiting is None:
+        notes.report(
+            "same-order",
+            "warning",
+            f"{split.name}, {type(samplers[-1]).__name__}",
+            f"{proof}. The model sees the same batches every epoch.",
+            "Draw a new order in each __iter__: seed it with the epoch, or use shuffle=True. "
+            "For a fixed list of indices, use SubsetRandomSampler.",
+        )
+        return
+    seen = split.program.whole
+    notes.report(
+        "same-order",
+        "error" if seen else "note",
+        f"{split.name}, {type(waiting).__name__}",
+        f"{proof}. It changes only when set_epoch gets a new number, and "
+        + ("the training loop never gives it one." if seen else "no such call is in sight."),
+        "Call sampler.set_epoch(epoch) at the start of every epoch.",
+    )
+
+
+def _report_empty(split: Split, notes: Notes, served: int) -> None:
+    if served:
+        evidence = f"The sampler gave {count(served, 'key')} in one epoch, and none in the next."
+        fix = "Pass a Sampler or a list: a generator or an iterator can be read only once."
+    else:
+        evidence = "The loader gives no batch at all."
+        fix = "See that the dataset isn't empty, or smaller than one batch with drop_last=True."
+    notes.report("missed-samples", "error", split.name, evidence, fix)
+
+
+def _check_coverage(split: Split, notes: Notes, keys: list[Any]) -> None:
+    """A sampler may choose part of a dataset on purpose. Evaluation must get all of that, once."""
+    samplers, served = samplers_of(split.loader), Counter(keys)
+    inner = samplers[-1]
+    if split.evaluates and len(served) < len(keys):
+        repeats = [key for key, times in served.items() if times > 1]
+        notes.report(
+            "repeated-samples",
+            "error",
+            f"{split.name}, {type(inner).__name__}",
+            f"An epoch of {len(keys):,} holds only {count(len(served), 'distinct sample')}, so "
+            "the metric counts some more than once.",
+            "Evaluate with a sampler that serves each sample once, such as the default one.",
+            map(split.identify, repeats),
+        )
+    if split.evaluates and (dropped := _dropped(samplers, len(keys))):
+        in_order = type(inner) is SequentialSampler
+        notes.report(
+            "missed-samples",
+            "error",
+            split.name,
+            f"drop_last=True leaves {dropped:,} of {count(len(keys) + dropped, 'sample')} out of "
+            "the evaluation.",
+            "Pass drop_last=False to evaluation loaders.",
+            map(split.identify, range(len(keys), len(keys) + dropped)) if in_order else (),
+        )
+
+
+def _dropped(samplers: list[Any], served: int) -> int:
+    for sampler in samplers:
+        if runs_as(sampler, BatchSampler, "__iter__") and sampler.drop_last:
+            return sum(1 for _ in sampler.sampler) % sampler.batch_size
+    outer = samplers[0]
+    if attributes(outer).get("drop_last") is True:
+        outer.drop_last = False
+        return max(0, sum(len(batch) for batch in outer) - served)
+    return 0

@@ -1,0 +1,106 @@
+"""State that the training process and its workers don't share."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from stoker.anatomy import attributes, walk
+from stoker.integrity.pipeline.program import Program, methods_of
+from stoker.integrity.pipeline.split import Notes, Split
+
+_DATASET_WORD = re.compile(r"data|set\b|\bds\b|_ds\b|transform|stream", re.IGNORECASE)
+_EDITS = ("shuffle", "append", "extend", "pop", "clear", "update", "sort", "remove")
+
+
+def changes_between_epochs(dataset: Any, program: Program, cautious: bool = False) -> str | None:
+    """A change that the loop makes to the dataset. If `cautious`, also one that it may make."""
+    owners = [dataset, *(part.value for part in walk(dataset))]
+    held = {name for owner in owners if not _is_array(owner) for name in attributes(owner)}
+    for step in program.assignments(r"\w+"):
+        outside = step.repeats and step.owner not in {type(owner).__name__ for owner in owners}
+        if outside and step.name in held and _DATASET_WORD.search(step.receiver):
+            return f"the assignment to {step.receiver}.{step.name} at {step.where}"
+    for owner in {type(owner): owner for owner in owners}.values():
+        for name in _mutators(owner):
+            calls = [s for s in program.calls(name) if s.receiver not in ("", "self", "super()")]
+            if step := next((call for call in calls if call.repeats), None):  # type: ignore[assignment]
+                return f"the call of {step.receiver}.{name}() at {step.where}"
+            if cautious and not calls and not program.whole:
+                return f"any call of {type(owner).__name__}.{name}()"
+    return None
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array__")
+
+
+def _mutators(owner: Any) -> Iterator[str]:
+    """Public methods that change the object, and that it doesn't call itself."""
+    methods = methods_of(owner)
+    nodes = [node for method in methods.values() for node in ast.walk(method)]
+    used = {_own_attribute(node) for node in nodes}
+    for name, method in methods.items():
+        if name.startswith("_") or name in used or name == "load_state_dict":
+            continue
+        values = [attributes(owner).get(changed) for changed in _changed_by(method)]
+        if any(not (isinstance(value, torch.Tensor) and value.is_shared()) for value in values):
+            yield name
+
+
+def _changed_by(method: ast.FunctionDef) -> Iterator[str]:
+    for node in ast.walk(method):
+        touched: list[Any] = []
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store):
+            touched = [node]
+        elif isinstance(node, ast.Call) and getattr(node.func, "attr", None) in _EDITS:
+            is_shuffle = node.func.attr == "shuffle"  # type: ignore[attr-defined]
+            touched = node.args[:1] if is_shuffle else [node.func.value]  # type: ignore[attr-defined]
+        yield from filter(None, map(_own_attribute, touched))
+
+
+def _own_attribute(node: ast.AST) -> str | None:
+    is_own = isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "self"
+    return node.attr if is_own else None  # type: ignore[attr-defined]
+
+
+def check_state(split: Split, notes: Notes, keys: list[Any]) -> None:
+    if not split.loader.num_workers:
+        return
+    if split.loader.persistent_workers:
+        if change := changes_between_epochs(split.dataset, split.program):
+            notes.report(
+                "stale-worker-state",
+                "error",
+                split.place(),
+                f"Persistent workers keep their first copy of the dataset, and miss {change}.",
+                "Set persistent_workers=False, or keep that state in a shared tensor.",
+            )
+        return
+    keys = keys[:12]
+    if len(keys) < 6:
+        return
+    sizes = [_sizes(split.dataset) for key in keys if [split.dataset[key]]]
+    for name in sizes[0]:
+        if all(now.get(name, 0) > then[name] for then, now in zip(sizes, sizes[1:], strict=False)):
+            notes.report(
+                "stale-worker-state",
+                "warning",
+                split.place(),
+                f"Each fetch adds to {name}, in a worker's own copy. The training process never "
+                "sees that, and it is lost when the epoch ends.",
+                "For a cache, use stoker.cached. Count in the loop, or in a shared tensor.",
+            )
+            return
+
+
+def _sizes(dataset: Any) -> dict[str, int]:
+    owners = {"dataset": dataset} | {p.name: p.value for p in walk(dataset) if methods_of(p.value)}
+    return {
+        f"{prefix}.{name}": value if type(value) is int else len(value)
+        for prefix, owner in owners.items()
+        for name, value in attributes(owner).items()
+        if type(value) is int or isinstance(value, list | dict | set)
+    }

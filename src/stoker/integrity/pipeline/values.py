@@ -1,0 +1,191 @@
+"""Fetches samples from all over a dataset, and looks at what is in them."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from stoker.anatomy import walk
+from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.images import as_channels, picture_field
+from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
+from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
+from stoker.units import count
+
+_LABEL_NAME = re.compile(r"label|target|class|categ|'y'", re.IGNORECASE)
+
+
+@dataclass
+class Sweep:
+    """By key, in the order of fetching. A stream's keys are its samples' places."""
+
+    keys: list[Any] = field(default_factory=list)
+    labels: dict[Any, int] = field(default_factory=dict)
+    #: Of each sample's largest field, where that is large enough to tell samples apart.
+    digests: dict[Any, int] = field(default_factory=dict)
+    has_pictures: bool = False
+
+
+@dataclass
+class _Seen:
+    failures: dict[Any, BaseException] = field(default_factory=dict)
+    gaps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    #: For each field, the keys by shape and by dtype.
+    forms: dict[tuple[str, str], dict[str, list[Any]]] = field(
+        default_factory=lambda: defaultdict(lambda: defaultdict(list))
+    )
+    #: For each picture: its key, the spread within a channel, and its largest magnitude.
+    pictures: list[tuple[Any, float, float]] = field(default_factory=list)
+    floats: bool = False
+
+
+def check_values(split: Split, notes: Notes, keys: list[Any]) -> Sweep:
+    sweep, seen = Sweep(), _Seen()
+    for key, sample in _samples(split, keys, seen):
+        fields = fields_of(sample)
+        sweep.keys.append(key)
+        _look(key, fields, seen)
+        if (label := label_in(fields)) is not None:
+            sweep.labels[key] = label
+        if (content := _content(fields)) is not None:
+            sweep.digests[key] = content
+    sweep.has_pictures = bool(seen.pictures)
+    if len(sweep.keys) + len(seen.failures) < len(set(map(repr, keys))):
+        notes.skip(split, f"the values of all but {count(len(sweep.keys), 'sample')}")
+    _report_failures(split, notes, seen.failures, len(sweep.keys))
+    for path, bad in list(seen.gaps.items())[:1]:
+        proof = f"{spelled(path)} holds NaN or infinity in {len(bad):,} of {count(len(sweep.keys), 'sample')}."
+        fix = "Fill or drop them, unless the loss masks them: one makes every weight NaN."
+        notes.report("bad-values", "error", split.place(), proof, fix, map(split.identify, bad))
+    if split.batches and not split.own_collate and split.loader.batch_size != 1 and not split.bare:
+        _report_forms(split, notes, seen)
+    _report_pictures(split, notes, seen)
+    return sweep
+
+
+def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, Any]]:
+    clock = Clock(split.seconds)
+    if split.is_stream:
+        for place, sample in enumerate(split.dataset):
+            yield place, sample
+            if clock.is_up() or place >= limits.MAX_SAMPLES:
+                return
+        return
+    order = np.random.default_rng(0).permutation(len(keys))[: limits.MAX_SAMPLES].tolist()
+    # The ends come first, as they are where a length is wrong.
+    ends = [max(keys), min(keys)] if isinstance(keys[0], int) else []
+    chosen = [*ends, *stored.keys_with_gaps(split.dataset, keys)[:50], *(keys[n] for n in order)]
+    for number, key in enumerate({repr(key): key for key in chosen}.values()):
+        try:
+            yield key, split.dataset[key]
+        except Exception as error:  # The user's code may raise anything.
+            seen.failures[key if isinstance(key, int | str) else repr(key)] = error
+        if clock.is_up() and number >= 8:
+            return
+
+
+def _look(key: Any, fields: Fields, seen: _Seen) -> None:
+    for path, value in fields.items():
+        if isinstance(value, np.ndarray):
+            seen.forms[path, "shape"][str(list(value.shape))].append(key)
+            seen.forms[path, "dtype"][str(value.dtype)].append(key)
+            if value.dtype.kind == "f" and not np.isfinite(value).all():
+                seen.gaps[path].append(key)
+    if (picture := picture_field(fields)) is not None:
+        image: Any = as_channels(fields[picture])
+        low, high = (np.float64(end(image, axis=(1, 2))) for end in (np.min, np.max))
+        seen.pictures.append((key, float(np.max(high - low)), float(np.max([high, -low]))))
+        seen.floats = image.dtype.kind == "f"
+
+
+def label_in(fields: Fields) -> int | None:
+    whole = {
+        path: int(value.item())
+        for path, value in fields.items()
+        if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "iu"
+    }
+    named = [label for path, label in whole.items() if _LABEL_NAME.search(path)]
+    return named[0] if named else whole.get("[1]")
+
+
+def _content(fields: Fields) -> int | None:
+    def size(value: Any) -> int:
+        return value.nbytes if isinstance(value, np.ndarray) else len(value or "")
+
+    largest = max(fields.values(), key=size, default=None)
+    if size(largest) < limits.DISTINCT_BYTES:
+        return None
+    if (
+        isinstance(largest, np.ndarray)
+        and len(np.unique(largest.ravel()[:: 1 + largest.size // 512])) < 4
+    ):
+        return None
+    return digest(largest)
+
+
+def _report_failures(
+    split: Split, notes: Notes, failures: dict[Any, BaseException], good: int
+) -> None:
+    stops = [key for key, error in failures.items() if isinstance(error, StopIteration)]
+    if stops and not split.is_stokers:
+        proof = f"__getitem__ raises StopIteration at index {stops[0]}, which ends the epoch in silence."
+        fix = "Give next() a default, or raise another error."
+        notes.report(
+            "missed-samples", "error", split.place(), proof, fix, map(split.identify, stops)
+        )
+    elif failures:
+        key, error = next(iter(failures.items()))
+        proof = f"{len(failures):,} of {count(len(failures) + good, 'sample')} raised, as index {key} did: {one_line(error)}."
+        fix = "Mend or leave out these samples, and see that __len__ is right."
+        notes.report(
+            "unreadable", "error", split.place(), proof, fix, map(split.identify, failures)
+        )
+
+
+def _report_forms(split: Split, notes: Notes, seen: _Seen) -> None:
+    for (path, what), forms in seen.forms.items():
+        if len(forms) > 1:
+            (usual, _), (other, _) = Counter({f: len(k) for f, k in forms.items()}).most_common(2)
+            odd = [key for form, keys in forms.items() if form != usual for key in keys]
+            effect = "can't stack them" if what == "shape" else "gives each batch its first one's"
+            notes.report(
+                "bad-values",
+                "error",
+                split.place(),
+                f"The {what} of {spelled(path)} is {usual} in most samples, but not in "
+                f"{len(odd):,}, such as {other}. Collation {effect}.",
+                f"Give every sample the same {what}, or pad in a collate_fn.",
+                map(split.identify, odd),
+            )
+            return
+
+
+def _report_pictures(split: Split, notes: Notes, seen: _Seen) -> None:
+    blank = [key for key, spread, _ in seen.pictures if spread == 0]
+    others = [picture for picture in seen.pictures if picture[1] > 0]
+    if blank:
+        notes.report(
+            "bad-values",
+            "warning" if others else "error",
+            split.place(),
+            f"{len(blank):,} of {count(len(seen.pictures), 'image')} came out as one flat colour.",
+            "Look for an except clause that returns zeros, or a conversion that clips.",
+            map(split.identify, blank),
+        )
+    if not seen.floats or len(others) < 8:
+        return
+    spread, peak = max(p[1] for p in others), float(np.median([p[2] for p in others]))
+    normalises = any(type(part.value).__name__ == "Normalize" for part in walk(split.dataset))
+    if spread < limits.FLAT_SPREAD:
+        proof = f"No image spans more than {spread:.2g}, so the pixels were divided by 255 twice."
+        fix = "ToTensor, and ToDtype(scale=True), divide by 255 already."
+        notes.report("bad-values", "error", split.place(), proof, fix)
+    elif peak > limits.UNSCALED_PIXEL:
+        proof = f"Float pixels reach {peak:,.0f}, so they were never divided by 255."
+        fix = (
+            "Scale to 0..1 before Normalize, unless the model does it. ToTensor scales only uint8."
+        )
+        notes.report("bad-values", "error" if normalises else "warning", split.place(), proof, fix)

@@ -1,0 +1,171 @@
+"""What goes wrong only in worker processes: repeated draws, shared files, and starting at all."""
+
+import os
+import pickle
+import sqlite3
+from collections import defaultdict
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from stoker import handles
+from stoker.anatomy import walk
+from stoker.integrity.pipeline.epochs import start_epoch
+from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
+from stoker.integrity.pipeline.split import Notes, Split, one_line
+from stoker.rebuild import rebuild
+from stoker.torch_private import loading
+
+BATCHES_A_WORKER = 2
+
+
+def on_workers(split: Split, workers: int, collate_fn: Any, **changes: Any) -> Any:
+    """The split's loader, forked, with a collate_fn that reports to the check."""
+    fixed = {
+        "pin_memory": False,
+        "timeout": 0,
+        "multiprocessing_context": "fork" if workers else None,
+    }
+    extra = {"device": None} if split.is_stokers else {}
+    return rebuild(
+        split.loader, num_workers=workers, collate_fn=collate_fn, **fixed, **extra, **changes
+    )
+
+
+def check_randomness(split: Split, notes: Notes, keys: list[Any]) -> None:
+    """Every batch is of the same keys, so generators that start alike stay alike."""
+    workers, collate = min(int(split.loader.num_workers), 2), split.loader.collate_fn
+    if not workers or split.evaluates or split.is_stokers:
+        return
+
+    def witness(samples: Any) -> tuple[int, dict[str, int]]:
+        collate(samples)
+        info: Any = get_worker_info()
+        return info.id, marks(own_generators(info.dataset, collate))
+
+    order: dict[str, Any] = {"sampler": keys[:1] * workers * BATCHES_A_WORKER}
+    if split.is_stream:
+        order = {}
+    elif split.batches:
+        order = {"batch_sampler": [keys[:1] * 2] * workers * BATCHES_A_WORKER}
+    loader = on_workers(split, workers, witness, **order)
+    runs: dict[str, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
+    for epoch in range(2):
+        start_epoch(split, epoch)
+        for worker, states in islice(loader, workers * BATCHES_A_WORKER):
+            for name, state in states.items():
+                runs[name][epoch, worker].append(state)
+    for name, lives in runs.items():
+        if any(len(set(states)) > 1 for states in lives.values()):
+            # A stream's workers often shuffle alike on purpose, and then take a part each.
+            in_workers = workers > 1 and lives[0, 0] == lives[0, 1] and not split.is_stream
+            if in_workers or lives[0, 0] == lives[1, 0]:
+                return _report_draws(split, notes, name, in_workers, lives[0, 0] == lives[1, 0])
+
+
+def _report_draws(split: Split, notes: Notes, name: str, in_workers: bool, in_epochs: bool) -> None:
+    where = " and ".join(["in each worker"] * in_workers + ["in each epoch"] * in_epochs)
+    fix = "Seed it in worker_init_fn from get_worker_info().seed, or use the global generators."
+    if name in GLOBALS:
+        fix = "Seed it from get_worker_info().seed, or leave it to torch: the worker's id never changes."
+    evidence = (
+        f"With real workers, {name} went through the same states {where}, so the draws repeat."
+    )
+    notes.report("repeated-randomness", "error", split.place(), evidence, fix)
+
+
+def check_handles(split: Split, notes: Notes, keys: list[Any]) -> None:
+    """A race can't be relied on to show, so this looks for the offsets that fetching moves."""
+    if split.loader.num_workers < 2 or split.start_method != "fork":
+        return
+    names = {handle.descriptor: handle.name for handle in handles.held_handles(split.dataset)}
+    # A duplicate shares the offset, and outlives a worker_init_fn that opens the file again.
+    watched = {descriptor: os.dup(descriptor) for descriptor in handles.offsets()}
+    databases = [p for p in walk(split.dataset) if isinstance(p.value, sqlite3.Connection)]
+    queries: list[str] = []
+    for part in databases:
+        part.value.set_trace_callback(lambda _, name=part.name: queries.append(name))
+    loading.become_worker(1, 2, 0, split.dataset)
+    if split.loader.worker_init_fn:
+        split.loader.worker_init_fn(1)
+    offsets = {n: {os.lseek(copy, 0, os.SEEK_CUR)} for n, copy in watched.items()}
+    for _ in islice(split.dataset if split.is_stream else map(split.dataset.__getitem__, keys), 32):
+        for descriptor, copy in watched.items():
+            offsets[descriptor].add(os.lseek(copy, 0, os.SEEK_CUR))
+    moved = [n for n, seen in offsets.items() if len(seen) > 1 and _is_read(watched[n])]
+    if moved and not split.is_stokers:
+        what = names.get(moved[0]) or os.readlink(f"{handles.DESCRIPTORS}/{watched[moved[0]]}")
+        evidence = f"{what} is open before the workers fork, and each fetch moves the offset that they share. They will read each other's bytes."
+    elif queries:
+        evidence = f"{queries[0]} is open before the workers fork. SQLite forbids using it in them."
+    else:
+        return
+    fix = "Open it on first use in __getitem__, or in worker_init_fn."
+    notes.report("shared-handle", "error", split.place(), evidence, fix)
+
+
+def _is_read(descriptor: int) -> bool:
+    import fcntl
+
+    flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+    return flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_APPEND
+
+
+class _Discarding(pickle.Pickler):
+    """Tells whether something pickles, without the cost of its arrays."""
+
+    def __init__(self) -> None:
+        super().__init__(self, pickle.HIGHEST_PROTOCOL)
+
+    def write(self, data: Any) -> None:
+        pass
+
+    def persistent_id(self, value: Any) -> int | None:
+        shared = type(value).__module__.startswith("multiprocessing")
+        return 0 if shared or isinstance(value, torch.Tensor | np.ndarray) else None
+
+
+def check_start(split: Split, notes: Notes) -> None:
+    loader, forks = split.loader, split.start_method == "fork"
+    if not loader.num_workers:
+        return
+    parts = [
+        p for p in walk(split.dataset) if isinstance(p.value, torch.Tensor) and p.value.is_cuda
+    ]
+    if parts and forks:
+        notes.report(
+            "start-unsafe",
+            "error",
+            split.place(),
+            f"{parts[0].name} is on the GPU, and CUDA can't be used in a forked worker.",
+            "Keep the dataset on the CPU, or use num_workers=0.",
+        )
+    for name in ("dataset", "collate_fn", "worker_init_fn"):
+        if failure := _unpicklable(getattr(loader, name)):
+            culprits = [p.name for p in walk(getattr(loader, name), name) if _is_culprit(p.value)]
+            when = "It works with fork, but not on macOS, Windows or Python 3.14."
+            notes.report(
+                "start-unsafe",
+                "note" if forks else "error",
+                split.place(),
+                f"{(culprits or [name])[0]} can't be pickled ({failure}). "
+                + (when if forks else f"So no worker can start under {split.start_method}."),
+                "Use a function or a class from the top of a module, and open files on first use.",
+            )
+            return
+
+
+def _is_culprit(value: Any) -> bool:
+    is_leaf = type(value).__name__ == "function" or not hasattr(value, "__dict__")
+    return is_leaf and not isinstance(value, list | tuple | dict) and bool(_unpicklable(value))
+
+
+def _unpicklable(value: Any) -> str | None:
+    try:
+        _Discarding().dump(value)
+    except Exception as error:  # Pickling runs the user's code.
+        return one_line(error)
+    return None

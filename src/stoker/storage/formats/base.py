@@ -1,0 +1,145 @@
+"""What the formats have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+
+from stoker.storage import sizes
+from stoker.storage.blocks import Blobs, Block, Segment, Spec, rows_within
+from stoker.storage.formats.compression import Codec
+from stoker.storage.samples.structure import Node
+
+#: "mapped": all rows are in view at no cost. "direct": read when asked for. "decoded": costly to
+#: read, and so worth caching.
+Access = Literal["mapped", "direct", "decoded"]
+#: Manifests, checksums and indexes start with "_", which tells pyarrow that they are not data.
+INDEX_FOLDER = "_index"
+_LARGEST_PRIVATE_MAPPING = 2**30
+
+
+@dataclass
+class ShardFiles:
+    """One shard of a pack. Each format has a subclass."""
+
+    folder: Path
+    #: The number, in the pack, of its first row.
+    start: int
+    rows: int
+    specs: list[Spec]
+    codec: Codec
+
+    compressible: ClassVar[bool] = True
+    suffix: ClassVar[str] = ""
+
+    @property
+    def stem(self) -> str:
+        return f"{self.start:010d}"
+
+    @property
+    def path(self) -> Path:
+        return self.folder / (self.stem + self.suffix)
+
+    @property
+    def access(self) -> Access:
+        return "decoded" if self.codec.name else "mapped"
+
+    def index_path(self, suffix: str) -> Path:
+        return self.folder / INDEX_FOLDER / (self.stem + suffix)
+
+    def paths_of(self, spec: Spec) -> list[Path]:
+        """The files to name when this column can't be read."""
+        return [self.path]
+
+    def block_rows(self, columns: dict[Spec, Block]) -> list[int]:
+        """For each column, how many rows are read and verified together."""
+        return [rows_within(sizes.BLOCK_BYTES, block) for block in columns.values()]
+
+    def write(self, columns: dict[Spec, Block]) -> None:
+        raise NotImplementedError
+
+    def segment(self, spec: Spec) -> Segment:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One column of one shard, or of one of the user's files."""
+
+    #: Names the file in an error.
+    where: str
+    access: Access
+    #: The first row of each block, and then the number of rows.
+    bounds: np.ndarray
+    open: Callable[[], Segment]
+    #: Gives each block's checksum. None for a file that has none, of which any rows can be read.
+    checksums: Callable[[], np.ndarray] | None = None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a shard or a file holds."""
+
+    rows: int
+    structure: Node
+    pieces: dict[str, Piece]
+
+
+def even_bounds(rows: int, block_rows: int) -> np.ndarray:
+    return np.append(np.arange(0, rows, block_rows), rows)
+
+
+def map_file(path: Path) -> np.ndarray:
+    """A file's bytes. A mapping has no offset to share, so it is safe under fork."""
+    size = path.stat().st_size
+    if size > _LARGEST_PRIVATE_MAPPING:
+        return np.memmap(path, np.uint8, "r").view(np.ndarray)
+    # Unlike NumPy's, torch's mapping holds no descriptor, and a pack may have thousands of files.
+    # But it is copy-on-write, and Linux refuses such a mapping if it exceeds memory.
+    return torch.from_file(str(path), False, size, dtype=torch.uint8, device="cpu").numpy()
+
+
+def flat_arrays(columns: dict[Spec, Block]) -> dict[str, np.ndarray]:
+    """For formats that hold only arrays: a ragged column is its values and their offsets."""
+    named = {}
+    for spec, block in columns.items():
+        if isinstance(block, Blobs):
+            named[spec.name] = block.data.view(spec.dtype)
+            named[offsets_name(spec)] = block.offsets // spec.dtype.itemsize
+        else:
+            named[spec.name] = block
+    return named
+
+
+def offsets_name(spec: Spec) -> str:
+    return f"{spec.name}-offsets"
+
+
+def flat_segment(
+    spec: Spec, open_array: Callable[[str], Callable[[int, int], np.ndarray]]
+) -> Segment:
+    """Reads what `flat_arrays` made."""
+    values = open_array(spec.name)
+    if spec.shape is not None:
+        return values
+    offsets = open_array(offsets_name(spec))
+
+    def read(start: int, stop: int) -> Blobs:
+        edges = offsets(start, stop + 1)
+        data = values(int(edges[0]), int(edges[-1]))
+        return Blobs((edges - edges[0]) * spec.dtype.itemsize, data.view(np.uint8))
+
+    return read
+
+
+def chosen(path: Path, present: list[str], wanted: list[str] | None) -> list[str]:
+    """The columns to read from a user's file."""
+    if not present:
+        raise StokerError(f"{path} holds nothing that has rows")
+    for name in wanted or ():
+        if name not in present:
+            raise StokerError(f"{path} has no column {name!r}. It has: {', '.join(present)}")
+    return list(dict.fromkeys(wanted or present))

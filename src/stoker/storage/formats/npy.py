@@ -1,0 +1,80 @@
+"""Memory-mapped .npy files: one for each column of each shard."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from stoker.errors import StokerError
+from stoker.storage.blocks import Block, Segment, Spec, raw
+from stoker.storage.formats import base
+from stoker.storage.formats.base import Contents, Piece, ShardFiles
+from stoker.storage.samples import arrays
+from stoker.storage.samples.structure import Leaf
+
+
+class NpyShard(ShardFiles):
+    compressible = False
+
+    def paths_of(self, spec: Spec) -> list[Path]:
+        names = [spec.name, base.offsets_name(spec)] if spec.shape is None else [spec.name]
+        return [self._file(name) for name in names]
+
+    def write(self, columns: dict[Spec, Block]) -> None:
+        for name, array in base.flat_arrays(columns).items():
+            with self._file(name).open("wb") as file:
+                # Not np.save, whose error does not say that the disk is full.
+                header = np.lib.format.header_data_from_array_1_0(array)
+                np.lib.format.write_array_header_1_0(file, header)
+                file.write(raw(array).data)
+
+    def segment(self, spec: Spec) -> Segment:
+        return base.flat_segment(spec, lambda name: slicer(_mapped(self._file(name))))
+
+    def _file(self, name: str) -> Path:
+        return self.folder / f"{self.stem}.{name}.npy"
+
+
+def open_file(path: Path, columns: list[str] | None) -> Contents:
+    """A user's own .npy file."""
+    if columns is not None:
+        raise StokerError(f"{path} is one array, so it has no columns to choose. Omit columns=")
+    array = _mapped(path)
+    if array.ndim == 0:
+        raise StokerError(f"{path} holds a single value, so it has no rows")
+    leaf = leaf_for("data", array.dtype, array.shape[1:])
+    segment = as_stored(leaf, slicer(array))
+    in_place = array.dtype.isnative and (arrays.is_plain(leaf.dtype) or array.flags.c_contiguous)
+    bounds = base.even_bounds(len(array), max(1, len(array)) if in_place else 1)
+    piece = Piece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
+    return Contents(len(array), leaf, {leaf.column: piece})
+
+
+def leaf_for(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Leaf:
+    """A row of an array, in this machine's byte order, which is the only one that torch takes."""
+    dtype_name = arrays.dtype_name(dtype.newbyteorder("="))
+    stored = shape if arrays.is_plain(dtype_name) else (*shape, dtype.itemsize)
+    return Leaf("array" if shape else "scalar", name, dtype_name, stored)
+
+
+def as_stored(leaf: Leaf, read: Callable[[int, int], np.ndarray]) -> Segment:
+    """Gives the rows of a user's array as `leaf_for` describes them."""
+    shape, plain = leaf.spec.shape or (), arrays.is_plain(leaf.dtype)
+
+    def segment(start: int, stop: int) -> np.ndarray:
+        rows = read(start, stop)
+        if not rows.dtype.isnative:
+            rows = rows.astype(rows.dtype.newbyteorder("="))
+        return rows if plain else raw(rows).reshape(len(rows), *shape)
+
+    return segment
+
+
+def _mapped(path: Path) -> np.ndarray:
+    header = np.lib.format.open_memmap(path, "r")
+    order = "C" if header.flags.c_contiguous else "F"
+    return np.ndarray(header.shape, header.dtype, base.map_file(path), header.offset, order=order)  # type: ignore[arg-type]
+
+
+def slicer(array: np.ndarray) -> Callable[[int, int], np.ndarray]:
+    return lambda start, stop: array[start:stop]

@@ -1,0 +1,1 @@
+"""Reads rows and whole batches from packs and from plain data files."""

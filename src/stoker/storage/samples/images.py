@@ -1,0 +1,107 @@
+"""Images that stay encoded, and making them smaller on request."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageFile
+
+JPEG_QUALITY = 95
+PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+#: Modes that hold labels, between which nothing may be interpolated.
+_LABEL_MODES = ("1", "P", "I", "I;16")
+_SIGNATURES = {b"\xff\xd8": "jpg", b"\x89PNG": "png", b"RIFF": "webp", b"GIF8": "gif", b"BM": "bmp"}
+
+
+@dataclass(frozen=True, slots=True)
+class Encoded:
+    """An image file's bytes."""
+
+    data: bytes
+    mode: str
+    #: Whether it takes `convert(mode)` to get that mode.
+    converted: bool
+
+    @property
+    def suffix(self) -> str:
+        return next((s for start, s in _SIGNATURES.items() if self.data.startswith(start)), "img")
+
+
+def decode(data: bytes, mode: str | None) -> Image.Image:
+    image = Image.open(io.BytesIO(data))
+    image.load()
+    return image.convert(mode) if mode else image
+
+
+def read_rgb(path: str) -> Encoded:
+    """Stands in for torchvision's default loader."""
+    return Encoded(Path(path).read_bytes(), "RGB", converted=True)
+
+
+@contextmanager
+def opened_files() -> Iterator[list[str | bytes]]:
+    """A list that gets the path, or the bytes, of each image that Pillow opens."""
+    sources: list[str | bytes] = []
+    original = Image.open
+
+    def recording(fp: Any, *args: Any, **kwargs: Any) -> Any:
+        name = fp if isinstance(fp, str | os.PathLike) else getattr(fp, "name", None)
+        if isinstance(fp, io.BytesIO):
+            sources.append(fp.getvalue())
+        elif isinstance(name, str | os.PathLike):
+            sources.append(os.fspath(name))
+        return original(fp, *args, **kwargs)
+
+    Image.open = recording  # type: ignore[assignment]
+    try:
+        yield sources
+    finally:
+        Image.open = original
+
+
+def as_encoded(image: Image.Image, sources: list[str | bytes]) -> Encoded | None:
+    """The source that decodes to exactly this image, if there is one."""
+    own = [image.filename] if isinstance(image, ImageFile.ImageFile) and image.filename else []
+    for source in dict.fromkeys([*own, *sources]):
+        with suppress(OSError, ValueError):
+            data = source if isinstance(source, bytes) else Path(source).read_bytes()
+            candidate: Image.Image = Image.open(io.BytesIO(data))
+            if candidate.size != image.size:
+                continue
+            if converted := candidate.mode != image.mode:
+                candidate = candidate.convert(image.mode)
+            if _contents(candidate) == _contents(image):
+                return Encoded(data, image.mode, converted)
+    return None
+
+
+def _contents(image: Image.Image) -> tuple[Any, ...]:
+    return image.tobytes(), image.getpalette()
+
+
+def encode(image: Image.Image, kind: str = "PNG", **options: Any) -> Encoded:
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return Encoded(file.getvalue(), image.mode, converted=False)
+
+
+def shrunk(value: Encoded | Image.Image, max_side: int, first: bool) -> Encoded | Image.Image:
+    """The image with no side over `max_side`. A grey one after the first is taken for a mask."""
+    opened = Image.open(io.BytesIO(value.data)) if isinstance(value, Encoded) else value
+    if max(opened.size) <= max_side:
+        return value
+    image = opened if opened.mode == value.mode else opened.convert(value.mode)
+    width, height = (max(1, round(side * max_side / max(image.size))) for side in image.size)
+    is_mask = image.mode in _LABEL_MODES or (image.mode == "L" and not first)
+    image = image.resize(
+        (width, height), Image.Resampling.NEAREST if is_mask else Image.Resampling.BICUBIC
+    )
+    if not isinstance(value, Encoded):
+        return image
+    if value.suffix == "jpg" and image.mode in ("L", "RGB", "CMYK"):
+        return encode(image, "JPEG", quality=JPEG_QUALITY, exif=opened.getexif())
+    return encode(image) if image.mode in PNG_MODES else image
