@@ -1,4 +1,5 @@
 import gc
+import os
 import time
 from pathlib import Path
 
@@ -15,6 +16,11 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    os.environ["STOKER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture

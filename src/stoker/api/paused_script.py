@@ -5,6 +5,7 @@ This runs in a disposable child process, so nothing that is patched here is put 
 
 import inspect
 import os
+import shlex
 import sys
 import sysconfig
 import traceback
@@ -61,7 +62,7 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
 
 class _Pause:
     def __init__(self, words: list[str], work: Callable[[Target], Any]) -> None:
-        self.text = " ".join(words)
+        self.text = shlex.join(words)
         self.script = None if words[0] == "-m" else Path(words[0]).absolute()
         self.work = work
         self.built: list[_Built] = []

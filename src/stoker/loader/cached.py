@@ -15,6 +15,7 @@ from stoker import randomness
 from stoker.errors import StokerError
 from stoker.loader.cache import make_cache
 from stoker.loader.plan import NotKnown, Reader, Resources
+from stoker.loader.transforming import transformed
 
 #: Each process watches this many of its first samples for random draws.
 WATCHED_SAMPLES = 16
@@ -27,8 +28,8 @@ def cached(
 
     Args:
         dataset: A map-style dataset that gives the same sample for the same key, every time.
-        transform: Runs on a fresh copy of the sample at every fetch, so it may be random. One of
-            torchvision's v1 transforms, which take only an image, gets a tuple's first field.
+        transform: Runs on a fresh copy of the sample at every fetch, so it may be random. It gets
+            what the transform of a `PackedDataset` gets.
         size: The most memory to use, such as "8GB". By default, a share of what is free.
     """
     if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__getitem__"):
@@ -60,11 +61,7 @@ class Cached(Dataset):
 
     def __getitem__(self, key: Any) -> Any:
         sample = self.dataset[key] if self._cache is None else pickle.loads(self._stored(key))
-        if self.transform is None:
-            return sample
-        if type(sample) in (tuple, list) and _takes_only_images(self.transform):
-            return type(sample)([self.transform(sample[0]), *sample[1:]])
-        return self.transform(sample)
+        return transformed(sample, self.transform)
 
     def batch_reader(self, resources: Resources) -> Reader:
         raise NotKnown("its samples come one at a time from stoker.cached")
@@ -102,11 +99,6 @@ class Cached(Dataset):
                 "caching would freeze one of them. Move its random steps to cached(..., transform=)."
             )
         return made
-
-
-def _takes_only_images(transform: Any) -> bool:
-    module = type(transform).__module__
-    return module.startswith("torchvision.transforms.") and ".v2" not in module
 
 
 def _name_of(key: Any) -> bytes:

@@ -10,7 +10,7 @@ from stoker.errors import require
 from stoker.pool.child import CAN_FORK, Child, pickled_work
 from stoker.pool.local import Limits, Lost, batches, drive
 
-__all__ = ["Lost", "run"]
+__all__ = ["CAN_FORK", "Lost", "run"]
 
 Task = TypeVar("Task")
 Value = TypeVar("Value")

@@ -17,10 +17,6 @@ BLOCK_BYTES = 32 * 2**10
 ROW_GROUP_BYTES = 128 * 2**10
 #: Small chunks of a user's file are decoded together, when the cache will keep them.
 SPAN_BYTES = 256 * 2**10
-#: Decoded blocks are moved into the cache once they add up to this.
-STAGING_BYTES = 4 * 2**20
-#: Files mapped at once by a dataset. Linux allows a process 65,530 mappings.
-MAX_MAPPINGS = 24_000
 
 #: Samples that are looked at before packing, spread over the dataset.
 PROBES = 24

@@ -4,6 +4,8 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -64,7 +66,7 @@ class _Files:
 
 
 def _shared_end(first: list[str], second: list[str]) -> int:
-    return len(os.path.commonprefix([first[::-1], second[::-1]]))  # type: ignore[arg-type]
+    return len(list(takewhile(bool, map(eq, first[::-1], second[::-1]))))
 
 
 def from_table(table: Path, root: Path, label_column: str | None) -> Collection:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -136,7 +137,7 @@ def is_random_transform(name: str) -> bool:
 
 def _reuses_buffer(split: Split, notes: Notes, keys: list[Any]) -> bool:
     """Whether fetching one sample overwrites the one before it."""
-    for key, following in zip(keys[:4], keys[1:], strict=False):
+    for key, following in pairwise(keys[:5]):
         sample = split.dataset[key]
         before = frozen(sample)
         split.dataset[following]

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -84,7 +85,7 @@ def check_state(split: Split, notes: Notes, keys: list[Any]) -> None:
         return
     sizes = [_sizes(split.dataset) for key in keys if [split.dataset[key]]]
     for name in sizes[0]:
-        if all(now.get(name, 0) > then[name] for then, now in zip(sizes, sizes[1:], strict=False)):
+        if all(now.get(name, 0) > then[name] for then, now in pairwise(sizes)):
             notes.report(
                 "stale-worker-state",
                 "warning",

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.loader.helpers import together
 from stoker.loader.images import team
 from stoker.loader.images.kernels import interpreter, jpeg
 from stoker.loader.images.kernels.picture import INTERLEAVED, JOB, JPEG
@@ -86,7 +87,7 @@ class Batch:
                 job["address"], job["kind"], job["failed"] = self.keep(pixels), INTERLEAVED, False
                 job["height"], job["width"] = pixels.shape[:2]
 
-        team.together(work, min(self._threads, len(pending)))
+        together(work, min(self._threads, len(pending)))
 
     def keep(self, array: NDArray[Any]) -> int:
         """The address of an array, which then lives as long as the batch."""

@@ -6,11 +6,12 @@ import numpy as np
 from PIL import ImageFile
 
 from stoker.loader.cache import Cache, Entry
+from stoker.loader.helpers import MAX_THREADS
 from stoker.loader.images.batch import Batch
 from stoker.loader.images.kernels.picture import CACHED
 from stoker.loader.images.program import Form, Program, fingerprint
 from stoker.loader.images.sources import Source
-from stoker.loader.images.team import MAX_THREADS, address_of
+from stoker.loader.images.team import address_of
 
 
 class Decoded:

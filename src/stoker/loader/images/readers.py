@@ -46,6 +46,16 @@ def array_reader(
     return _ArrayReader(images, "pil" if as_pil else "array", transform, resources)
 
 
+def gathered_reader(
+    images_of: Callable[[Rows], NDArray[np.uint8]],
+    channels: int,
+    transform: Any,
+    resources: Resources,
+) -> "ImageReader":
+    """For `transform(Image.fromarray(image))`, where a batch's images come as one array."""
+    return _GatheredReader(images_of, channels, transform, resources)
+
+
 class ImageReader:
     notes: list[str]
 
@@ -98,6 +108,18 @@ class _EncodedReader(ImageReader):
             return lambda: True
         oldest = self._decoded.fill(batch, source)
         return lambda: oldest is None or cache.holds(oldest)
+
+
+class _GatheredReader(ImageReader):
+    def __init__(self, images_of: Any, channels: int, transform: Any, resources: Resources) -> None:
+        super().__init__(Form("pil", channels), transform, resources)
+        self._images_of, self.notes = images_of, []
+
+    def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
+        images, jobs = self._images_of(rows), batch.jobs
+        jobs["address"] = np.arange(len(rows)) * images.strides[0] + batch.keep(images)
+        jobs["kind"], jobs["height"], jobs["width"] = INTERLEAVED, *images.shape[1:3]
+        return lambda: True
 
 
 class _ArrayReader(ImageReader):

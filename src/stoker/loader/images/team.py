@@ -3,17 +3,13 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.loader.helpers import together
 from stoker.loader.images.kernels.interpreter import for_each
 from stoker.loader.images.kernels.picture import BUFFERS, PICTURE
-
-MAX_THREADS = 256
 
 
 def address_of(array: NDArray[np.generic]) -> int:
@@ -53,31 +49,3 @@ def run(task: int, jobs: int, count: int, threads: int) -> None:
         for_each(task, jobs, count, ctypes.addressof(counter), _local.workspace.picture)
 
     together(work, min(threads, count))
-
-
-def together(work: Callable[[], None], threads: int) -> None:
-    """Call `work` here and on other threads. It takes items from a common pile."""
-    if threads <= 1:
-        return work()
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-    try:
-        work()
-    finally:
-        # Helpers write through bare addresses, so not even Ctrl-C may let the caller go first.
-        started = [helper for helper in helpers if not helper.cancel()]
-        interrupt = None
-        while not all(helper.done() for helper in started):
-            try:
-                wait(started)
-            except BaseException as error:
-                interrupt = error
-        if interrupt:
-            raise interrupt
-    for helper in started:
-        helper.result()
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, because threads don't survive a fork."""
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="stoker-images")

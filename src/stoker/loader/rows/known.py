@@ -101,6 +101,7 @@ def _own(dataset: Any, resources: Resources) -> Known:
         lambda rows, generator: reader(within(rows, length), generator),
         (f"{type(dataset).__name__} reads whole batches itself.", *getattr(reader, "notes", ())),
         getattr(reader, "draws", True),
+        getattr(reader, "light", False),
     )
 
 

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 import torch
 
+from stoker.errors import StokerError
 from stoker.storage import sizes
 from stoker.storage.blocks import Blobs, Block, Segment, Spec, rows_within
 from stoker.storage.formats.compression import Codec

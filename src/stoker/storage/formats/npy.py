@@ -44,7 +44,7 @@ def open_file(path: Path, columns: list[str] | None) -> Contents:
         raise StokerError(f"{path} holds a single value, so it has no rows")
     leaf = leaf_for("data", array.dtype, array.shape[1:])
     segment = as_stored(leaf, slicer(array))
-    in_place = array.dtype.isnative and (arrays.is_plain(leaf.dtype) or array.flags.c_contiguous)
+    in_place = array.dtype.isnative and array.flags.c_contiguous
     bounds = base.even_bounds(len(array), max(1, len(array)) if in_place else 1)
     piece = Piece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
     return Contents(len(array), leaf, {leaf.column: piece})

@@ -1,0 +1,117 @@
+"""`stoker.compare_formats`."""
+
+import os
+import shlex
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import IterableDataset, Subset, default_collate
+
+from stoker import machine
+from stoker.api.pack import dataset_in
+from stoker.api.result import Result
+from stoker.api.target import Target
+from stoker.errors import StokerError
+from stoker.isolate import isolated
+from stoker.loader import planner
+from stoker.loader.plan import Resources
+from stoker.progress import progress
+from stoker.randomness import preserved
+from stoker.splits import with_usual_recipe
+from stoker.storage import comparing
+from stoker.storage.comparing import Measured
+from stoker.storage.writing.source import source_of
+
+#: Formats within this share of the fastest are as good, and the smallest of them wins.
+AS_GOOD = 0.05
+#: A conversion must bring this much.
+WORTH_IT = 1.2
+
+
+class FormatsResult(Result):
+    kind = "formats"
+
+
+def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> FormatsResult:
+    """Measure each storage format on a sample of a dataset, and recommend one.
+
+    Args:
+        dataset: A map-style dataset, a loader or a data path.
+        folder: On the disk to measure. What is written there is removed again.
+    """
+    if not os.path.isdir(folder):
+        raise StokerError(f"{folder} is not a folder")
+    target = (
+        (dataset.text if dataset.script else shlex.quote(dataset.text))
+        if isinstance(dataset, Target)
+        else None
+    )
+    name, given = dataset_in(dataset)
+    if isinstance(given, IterableDataset):
+        raise StokerError(
+            f"{name} is a stream, which can't be sampled. Pack it, and compare on the pack."
+        )
+    source = source_of(given, None)
+    indices, samples, rows = isolated(partial(comparing.take_sample, source))
+    with preserved():
+        timed = with_usual_recipe(given)
+        planner.plan(
+            timed, default_collate, True, Resources()
+        )  # Loads the kernels once for all trials.
+    transform = source.transform or (None if timed is given else timed.transform)
+    write, choices = (
+        partial(comparing.write_sample, source, samples, rows),
+        list(comparing.candidates()),
+    )
+    with (
+        tempfile.TemporaryDirectory(prefix=".stoker-formats-", dir=folder) as scratch,
+        progress("Measuring", 1 + len(choices)) as advance,
+    ):
+        results = [comparing.measure(Measured(None), lambda: Subset(timed, indices), None)]
+        for choice in choices:
+            advance(1)
+            results.append(
+                comparing.measure_format(write, Path(scratch, "pack"), transform, *choice)
+            )
+    best, speed = _best(results, len(given) / len(indices))
+    gain = (
+        best.speeds["shuffled_warm"] / now
+        if (now := results[0].speeds.get("shuffled_warm"))
+        else None
+    )  # type: ignore[operator]
+    converts = gain is None or gain >= WORTH_IT
+    return FormatsResult(
+        {
+            "source": name,
+            "samples": len(indices),
+            "rows": len(given),
+            "judged_by": speed,
+            "results": results,
+            "chosen": results.index(best) if converts else 0,
+            "speedup": gain,
+            "recommendation": {"format": best.format, "compression": best.compression}
+            if converts
+            else None,
+            "command": _command(best, target) if converts else None,
+        }
+    )
+
+
+def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:
+    written = [result for result in results[1:] if result.error is None]
+    if not written:
+        raise StokerError(f"no format could be measured: {results[1].error}")
+    fits = min(result.bytes or 0 for result in written) * scale < machine.memory().available
+    speed = "shuffled_warm" if fits or not written[0].speeds["shuffled_cold"] else "shuffled_cold"
+    fastest = max(result.speeds[speed] or 0 for result in written)
+    good = [result for result in written if (result.speeds[speed] or 0) >= (1 - AS_GOOD) * fastest]
+    return min(good, key=lambda result: result.bytes or 0), speed
+
+
+def _command(best: Measured, target: str | None) -> str:
+    if target is None:
+        return f'stoker.pack(dataset, "packed", format="{best.format}", compression={best.compression!r})'
+    compression = f" --compression {best.compression}" if best.compression else ""
+    return f"stoker pack --format {best.format}{compression} {target} packed"

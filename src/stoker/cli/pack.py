@@ -1,0 +1,34 @@
+"""`stoker pack`."""
+
+import argparse
+import os
+
+from stoker.cli import numbers
+from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.target import HELP, add_target
+from stoker.errors import StokerError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--format", default="npy", choices=("npy", "hdf5", "parquet", "tar", "files"))
+    add("--compression", choices=("none", "gzip", "zstd"))
+    add("--level", type=int, metavar="N", help="of the compression")
+    add("--max-side", type=numbers.count, metavar="N", help="shrink images to N pixels at most")
+    add("--force", action="store_true", help="replace a pack that is there")
+    add("--cluster", metavar="ADDRESS", help="pack on this Dask cluster")
+    add_outputs(parser)
+    add_target(parser, f"{HELP}. Last comes OUT, the pack's folder")
+
+
+def main(args: argparse.Namespace) -> int:
+    from stoker.api.pack import pack
+    from stoker.api.target import on_target
+
+    if len(args.target) < 2 or args.target[-1].startswith("-"):
+        raise StokerError("give stoker's options, then TARGET, then the pack's folder")
+    *words, out = args.target
+    names = ("format", "compression", "level", "max_side", "force", "cluster")
+    options, out = {name: getattr(args, name) for name in names}, os.path.abspath(out)
+    deliver(on_target(words, lambda target: pack(target, out, **options)), args)
+    return 0

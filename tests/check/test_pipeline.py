@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import torch
+from planted_faults import FAULTS, X
+
+import stoker
+
+
+def raised(result):
+    return [finding.kind for finding in result.findings if finding.severity != "note"]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_found_and_its_twin_is_silent(name, tmp_path):
+    kind, build = FAULTS[name]
+    faulty, sound = (stoker.check(**build(twin, tmp_path)) for twin in (False, True))
+    assert raised(faulty) == [kind], faulty
+    assert raised(sound) == [] and not [s for s in sound.skipped if "failed" in s], sound
+
+
+def test_the_dataset_and_random_state_stay_as_they_were(tmp_path):
+    loader = FAULTS["edits_in_place"][1](False, tmp_path)["train"]
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    stoker.check(loader)
+    assert torch.equal(torch.get_rng_state(), before[0])
+    assert (np.random.get_state()[1] == before[1]).all()
+    assert torch.equal(loader.dataset[5], X[5] * 2)
+
+
+def test_stokers_loader_is_not_blamed_for_what_it_mends(tmp_path):
+    dataset = FAULTS["held_generator"][1](False, tmp_path)["train"].dataset
+    assert raised(stoker.check(stoker.DataLoader(dataset, 8, True, num_workers=2))) == []

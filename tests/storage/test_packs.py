@@ -1,0 +1,216 @@
+import io
+import json
+import os
+import pickle
+import resource
+import signal
+from functools import partial
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import torch
+from PIL import Image
+from same_batches import assert_same
+from torch.utils import data
+from torchvision import datasets
+from torchvision import transforms as T
+from toy_data import Calls, Pair, Stream
+
+import stoker
+from stoker.isolate import isolated
+
+KINDS = [("npy", None), ("files", None)]
+KINDS += [(f, c) for f in ("hdf5", "parquet", "tar") for c in (None, "gzip", "zstd")]
+RECIPE = T.Compose([T.RandomResizedCrop(32), T.ToTensor()])
+
+
+def nested(index):
+    return {
+        "fixed": Pair(torch.full((2, 3), index / 2), np.arange(4, dtype="u2") + index),
+        "ragged": [np.ones((index % 3, 2 + index % 2), "f2"), list(range(index % 4))],
+        "plain": (index, index / 3, index % 2 == 0, f"näme {index}", b"\0" * (index % 3)),
+        "odd": (torch.tensor([index], dtype=torch.bfloat16), np.float32(index), 2**70 + index),
+        "sometimes": None if index % 5 else "x",
+    }
+
+
+def regular(index):
+    return torch.full((300,), index / 2), {"y": index, "name": str(index), "z": [index, 1.5][1:]}
+
+
+def batches(kind, dataset, **options):
+    torch.manual_seed(0)
+    return list(kind(dataset, 7, shuffle=True, **options))
+
+
+@pytest.mark.parametrize(("format", "compression"), KINDS)
+def test_a_pack_gives_back_what_went_in(tmp_path, format, compression):
+    stoker.pack(Calls(nested, 40), tmp_path / "a", format, compression)
+    packed = stoker.PackedDataset(tmp_path / "a")
+    wanted = [nested(index) for index in range(40)]
+    assert_same([packed[index] for index in range(40)], wanted)
+    assert_same(pickle.loads(pickle.dumps(packed)).__getitems__([39, 0]), [wanted[39], wanted[0]])
+    stoker.pack(Calls(regular, 500), tmp_path / "b", format, compression)
+    wanted = batches(data.DataLoader, Calls(regular, 500))
+    for cache in (True, False, "20kB"):
+        packed = stoker.PackedDataset(tmp_path / "b", cache=cache)
+        assert_same(batches(stoker.DataLoader, packed), wanted)
+    assert_same(batches(data.DataLoader, packed, num_workers=1), wanted)
+    assert "reads whole batches itself" in stoker.DataLoader(packed).explain()
+
+
+def test_other_libraries_read_the_files(tmp_path):
+    import webdataset
+
+    rows = Calls(lambda index: {"x": np.full(3, index, "f4"), "y": index}, 10)
+    for format in ("npy", "hdf5", "parquet", "tar"):
+        stoker.pack(rows, tmp_path / format, format)
+    assert np.load(tmp_path / "npy" / "0000000000.x.npy")[4].tolist() == [4] * 3
+    with h5py.File(tmp_path / "hdf5" / "0000000000.h5") as file:
+        assert file["y"][:].tolist() == list(range(10))
+    assert pq.read_table(tmp_path / "parquet")["x"][9].as_py() == [9] * 3
+    shard = webdataset.WebDataset(str(tmp_path / "tar" / "0000000000.tar"), shardshuffle=False)
+    assert [sample["y.npy"] for sample in shard.decode()] == list(range(10))
+
+
+def test_images_keep_their_bytes_and_lose_their_random_transform(image_folder, tmp_path):
+    folder = datasets.ImageFolder(image_folder, RECIPE)
+    assert stoker.pack(folder, tmp_path / "a", "files").left_out == ["transform"]
+    stored = min((tmp_path / "a").glob("*/*.jpg")).read_bytes()
+    assert stored == (image_folder / "class0" / "00000.jpg").read_bytes()
+    packed = stoker.PackedDataset(tmp_path / "a", RECIPE)
+    assert packed.classes == folder.classes
+    for kind in (data.DataLoader, stoker.DataLoader):
+        assert_same(batches(kind, packed), batches(data.DataLoader, folder))
+    stoker.pack(image_folder, tmp_path / "b", max_side=50)
+    assert {max(image.size) for image, _ in stoker.PackedDataset(tmp_path / "b")} == {50}
+
+
+def test_images_from_arrays(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 40, 40, 3), dtype="u1")
+    stoker.pack(Calls(lambda index: (Image.fromarray(pixels[index]), index), 20), tmp_path)
+    wanted = Calls(lambda index: (RECIPE(Image.fromarray(pixels[index])), index), 20)
+    loaded = batches(stoker.DataLoader, stoker.PackedDataset(tmp_path, RECIPE))
+    assert_same(loaded, batches(data.DataLoader, wanted))
+
+
+def test_rare_randomness_is_refused(tmp_path):
+    with pytest.raises(stoker.StokerError, match="would freeze"):
+        stoker.pack(Calls(lambda index: index + (np.random.rand() < 1e-9)), tmp_path)
+
+
+def test_a_stream_is_packed_in_order(tmp_path):
+    stoker.pack(Stream(50), tmp_path)
+    assert list(stoker.PackedDataset(tmp_path)) == list(range(50))
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    stoker.pack(Calls(int), tmp_path / "a")
+    with pytest.raises(stoker.StokerError, match="--force"):
+        stoker.pack(Calls(str), tmp_path / "a")
+    with pytest.raises(stoker.StokerError, match="being read"):
+        stoker.pack(tmp_path / "a", tmp_path / "a", force=True)
+    with pytest.raises(stoker.StokerError, match="other files"):
+        stoker.pack(Calls(str), tmp_path, force=True)
+    (tmp_path / "a" / "notes.txt").write_text("mine")
+    stoker.pack(Calls(str), tmp_path / "a", "tar", force=True)
+    assert stoker.PackedDataset(tmp_path / "a")[3] == "3"
+    assert (tmp_path / "a" / "notes.txt").exists() and not list(tmp_path.glob("a/*.npy"))
+
+
+def test_it_resumes_after_a_kill(tmp_path):
+    def fetch(index):
+        if index == 185 and not (tmp_path / "mended").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        return index
+
+    with pytest.raises(stoker.StokerError, match="175 to 199"):
+        stoker.pack(Calls(fetch, 200), tmp_path / "a")
+    with pytest.raises(stoker.StokerError, match="unfinished"):
+        stoker.PackedDataset(tmp_path / "a")
+    (tmp_path / "mended").touch()
+    assert stoker.pack(Calls(fetch, 200), tmp_path / "a").resumed_rows >= 100
+    assert list(stoker.PackedDataset(tmp_path / "a")) == list(range(200))
+
+
+@pytest.mark.parametrize("format", ["npy", "hdf5", "parquet", "tar"])
+def test_it_resumes_after_a_failed_write(tmp_path, format):
+    pack = partial(stoker.pack, Calls(regular, 400), tmp_path, format)
+
+    def cramped():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        pack()
+
+    with pytest.raises(stoker.StokerError, match="resume"):
+        isolated(cramped)
+    pack()
+    assert_same(stoker.PackedDataset(tmp_path)[399], regular(399))
+
+
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize(("format", "compression"), [KINDS[0], *KINDS[2::2]])
+def test_a_damaged_shard_is_named(tmp_path, format, compression, cut):
+    noise = np.random.default_rng(0).random((64, 1000))
+    stoker.pack(noise, tmp_path, format, compression)
+    shard = max(tmp_path.glob("0*"))
+    content = bytearray(shard.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 2000] = b"" if cut else bytes(2000)
+    shard.write_bytes(content)
+    with pytest.raises(stoker.StokerError, match=shard.name):
+        list(stoker.DataLoader(stoker.PackedDataset(tmp_path), 8))
+
+
+def test_a_newer_pack_is_refused(tmp_path):
+    (tmp_path / "_manifest.json").write_text(json.dumps({"version": 99}))
+    with pytest.raises(stoker.StokerError, match="newer stoker"):
+        stoker.PackedDataset(tmp_path)
+
+
+@pytest.fixture
+def own_files(tmp_path):
+    x, y = np.arange(600, dtype="f4").reshape(100, 6), np.arange(100)
+    np.save(tmp_path / "c.npy", x)
+    np.save(tmp_path / "fortran.npy", np.asfortranarray(x).astype(">f4"))
+    for name, options in (("plain", {}), ("gzip", {"compression": "gzip", "chunks": (7, 4)})):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file.create_dataset("x", data=x, **options)
+            file["y"] = y
+    lists = pa.FixedSizeListArray.from_arrays(x.ravel(), 6)
+    pq.write_table(pa.table({"x": lists, "y": y}), tmp_path / "a.parquet", row_group_size=30)
+    return tmp_path, x, y
+
+
+@pytest.mark.parametrize("window", [None, 5])
+@pytest.mark.parametrize("name", ["c.npy", "fortran.npy", "plain.h5", "gzip.h5", "a.parquet"])
+def test_the_users_own_files(own_files, name, window):
+    folder, x, y = own_files
+    keys = [slice(n, n + 5) for n in range(0, 96, 3)] if window else range(100)
+    rows = [x[key] if name.endswith("npy") else {"x": x[key], "y": y[key]} for key in keys]
+    dataset = stoker.PackedDataset(folder / name, window=window, stride=3 if window else 1)
+    assert_same(list(dataset), rows)
+    for kind in (data.DataLoader, stoker.DataLoader):
+        assert_same(batches(kind, dataset), batches(data.DataLoader, rows))
+
+
+def test_spawned_workers_read_a_file(own_files):
+    dataset = stoker.PackedDataset(own_files[0] / "gzip.h5", columns=["y"])
+    loader = data.DataLoader(dataset, 100, num_workers=1, multiprocessing_context="spawn")
+    assert next(iter(loader))["y"].tolist() == list(range(100))
+
+
+def test_a_pickled_array_is_not_opened(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([io.BytesIO()], object))
+    with pytest.raises(stoker.StokerError, match="Python objects"):
+        stoker.PackedDataset(tmp_path / "a.npy")
+
+
+def test_formats_are_compared_and_cleaned_up(tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.storage.comparing.READ_SECONDS", 0.02)
+    result = stoker.compare_formats(Calls(regular, 100), tmp_path)
+    assert [(r.format, r.compression) for r in result.results if r.error] == []
+    assert len(result.results) == 12 and all(r.speeds["shuffled_warm"] for r in result.results)
+    assert "parquet zstd" in result.summary() and not list(tmp_path.iterdir())
