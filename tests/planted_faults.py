@@ -109,7 +109,8 @@ def stream_is_split_twice(sound, folder):
 @fault("uneven-ranks")
 def ranks_differ_in_length(sound, folder):
     class Strided(Sampler):
-        rank, world_size = 0, 2
+        def __init__(self):
+            self.rank, self.world_size = 0, 2
 
         def __iter__(self):
             mine = list(range(192 if sound else 193))[self.rank :: self.world_size]
@@ -230,7 +231,7 @@ def subsets_overlap(sound, folder):
 
 @fault("leakage")
 def rows_were_copied(sound, folder):
-    return with_val(TensorDataset(torch.cat([X[:50], X[60:61] + (2 if sound else 1)]), Y[:51]))
+    return with_val(TensorDataset(torch.cat([X[:50], X[62:63] + (2 if sound else 1)]), Y[:51]))
 
 
 @fault("class-imbalance")

@@ -43,5 +43,10 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """`%load_ext stoker`."""
+    import_module("stoker.integrations.notebook").register(shell)
+
+
 def __dir__() -> list[str]:
     return __all__

@@ -148,7 +148,9 @@ def test_labels_that_slipped_by_a_row(tmp_path, shift):
     for number, label in enumerate(labels):
         pixels = rng.integers(120, size=(32, 32, 3)) + 130 * np.eye(3, dtype=int)[label]
         Image.fromarray(pixels.astype("u1")).save(tmp_path / f"{number}.png")
-    rows = [(f"{number}.png", label) for number, label in enumerate(np.roll(labels, shift))]
+    rows = [
+        (f"{number}.png", label) for number, label in enumerate(np.roll(labels, shift).tolist())
+    ]
     write_table(tmp_path / "labels.csv", rows, "csv")
     findings = stoker.check(labels=tmp_path / "labels.csv").findings
     assert [(f.kind, f.details["shift"]) for f in findings] == [("label-suspect", 1)] * shift

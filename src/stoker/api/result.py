@@ -29,7 +29,7 @@ class Result:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.data]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.summary()
 
     def _repr_html_(self) -> str:

@@ -3,6 +3,7 @@
 Every string is plain text, never markup.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -39,6 +40,12 @@ class Table:
     shares: Sequence[float] | None = None
     #: The row to mark as the choice.
     chosen: int | None = None
+
+    @property
+    def figures(self) -> list[bool]:
+        """For each column, whether it holds figures."""
+        columns = zip(*self.rows, strict=True)
+        return [all(re.match(r"[-+±]?\d|n/a|$", cell) for cell in cells) for cells in columns]
 
 
 @dataclass(frozen=True)

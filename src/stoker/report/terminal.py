@@ -1,7 +1,6 @@
 """Draws a report in 80 columns."""
 
 import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
@@ -65,8 +64,7 @@ def _table(block: Table) -> RenderableType:
     table = rich.table.Table(
         box=None, pad_edge=False, show_header=any(block.header), header_style="dim"
     )
-    for column, cells in enumerate(zip(*block.rows, strict=True)):
-        figures = column > 0 and all(re.match(r"[-+±]?\d|n/a|$", cell) for cell in cells)
+    for column, figures in enumerate(block.figures):
         title = _text(block.header[column] if block.header else "")
         table.add_column(title, justify="right" if figures else "left", overflow="fold")
     for number, row in enumerate(block.rows):

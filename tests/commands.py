@@ -1,0 +1,31 @@
+"""Runs stoker as users do."""
+
+import json
+import subprocess
+import sys
+import textwrap
+
+STOKER = [sys.executable, "-m", "stoker"]
+HEADER = "import os, sys, time, torch\nfrom torch.utils.data import *\n"
+
+
+def script(folder, text, name="train.py"):
+    (folder / name).write_text(HEADER + textwrap.dedent(text))
+    return name
+
+
+def stoker(folder, *words, **options):
+    return subprocess.run(
+        [*STOKER, *map(str, words)], cwd=folder, capture_output=True, text=True, **options
+    )
+
+
+def measured(folder, command, *words):
+    """The finished process, and what --json saved."""
+    done = stoker(folder, command, "--json", "out.json", *words)
+    assert (folder / "out.json").exists(), done.stderr
+    return done, json.loads((folder / "out.json").read_text())
+
+
+def kinds(data):
+    return [finding["kind"] for finding in data["findings"] if finding["severity"] != "note"]
