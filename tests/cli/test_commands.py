@@ -37,10 +37,11 @@ def test_help_does_not_import_torch():
 
 @pytest.mark.parametrize(
     "words",
-    ["run", "run no.py", "run --batches x a.py", "check no", "check .", "report bad.json", "pack ."]
-    + [
+    [
+        *("run", "run no.py", "run --batches x a.py", "check no", "check .", "report bad.json"),
+        "pack .",
         "tune os:nothing",
-        "bench os:sep",
+        "bench sys:maxsize",
         "formats bad.json",
         "compare no no",
         "nonsense",

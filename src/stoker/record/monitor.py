@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stoker.record import faults, worker
@@ -61,7 +62,9 @@ class Monitor:
             recorder.save() if options.folder else recorder.record(exact=False)
             self._save_due = now + (time.thread_time() - start) / SAVING_SHARE
         if overdue:
-            os.kill(os.getpid(), signal.SIGTERM)
+            for pid in [*(pid for _, pid in self._workers()), os.getpid()]:
+                with suppress(OSError):  # A stuck worker would outlive its parent.
+                    os.kill(pid, signal.SIGTERM)
 
     def _workers(self) -> Iterator[tuple[str, int]]:
         for track in list(self._recorder.tracks):

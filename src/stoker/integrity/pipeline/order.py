@@ -92,7 +92,8 @@ def check_order(split: Split, notes: Notes) -> tuple[Epoch, bool]:
         return first, False
     start_epoch(split, 1)
     keys, again = hashable(first.keys), hashable(read_epoch(split).keys)
-    owners = [*samplers_of(split.loader), split.dataset]
+    owners = samplers_of(split.loader)
+    owners += [] if any(map(takes_epoch, owners)) else [split.dataset]
     fixed = keys[: len(again)] == again[: len(keys)]
     fixed = fixed and not any(is_renewed(split, owner) for owner in owners)
     if not first.complete:

@@ -2,10 +2,10 @@
 
 import os
 import select
+import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import suppress
 from multiprocessing import connection
 from typing import Any
 
@@ -54,8 +54,8 @@ class Crew:
             self.forget_jobs()
             self.release(*self.workers)
 
-    def __del__(self) -> None:
-        with suppress(Exception):  # The interpreter may be shutting down.
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if not is_finalizing():  # By then, multiprocessing has ended the workers.
             self.close()
 
     def give(self, worker: Worker, job: Job) -> None:
@@ -65,7 +65,7 @@ class Crew:
     def forget_jobs(self) -> None:
         """Those that have been given so far are no longer wanted."""
         self._wanted_from = self._serial + 1
-        for worker in self.workers:
+        for worker in self.workers if os.getpid() == self._pid else ():  # Not from a forked child.
             worker.cells[hand.WANTED_FROM] = self._wanted_from
 
     def wants(self, job: Job) -> bool:

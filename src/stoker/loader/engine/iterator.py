@@ -1,5 +1,6 @@
 """What `iter(loader)` returns."""
 
+import sys
 import warnings
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -106,6 +107,6 @@ class Batches(loading.IteratorBase):
         if self._crew:
             self._crew.close()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_source"):
+    def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
+        if hasattr(self, "_source") and not is_finalizing():
             self._source.close()

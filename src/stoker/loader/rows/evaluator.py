@@ -118,7 +118,7 @@ class Frame:
         except Located:
             raise
         except Exception as error:  # The first sample fails, and the ordinary path will say how.
-            why = error if isinstance(error, NotKnown) else f"it raises {type(error).__name__}"
+            why = str(error) if isinstance(error, NotKnown) else f"it raises {type(error).__name__}"
             file = os.path.basename(self.function.__code__.co_filename)
             code = ast.unparse(node).splitlines()[0][:60]
             raise Located(f"{why} ({file}:{node.lineno}: {code})") from error
