@@ -10,5 +10,5 @@ names = sys.argv[1:] or sorted(
 failed = False
 for name in names:
     print(f"\n== {name}", flush=True)
-    failed |= subprocess.call([sys.executable, "-m", f"benchmarks.bench_{name}"]) != 0
+    failed |= subprocess.call([sys.executable, "-Wignore", "-m", f"benchmarks.bench_{name}"]) != 0
 sys.exit(failed)

@@ -1,4 +1,7 @@
-"""Datasets for the loader's tests. They live in a module so that spawned workers can import them."""
+"""Datasets for the loader's tests.
+
+They live in a module so that spawned workers can import them.
+"""
 
 import os
 import random

@@ -57,7 +57,9 @@ def _members(owner: Any) -> list[tuple[str, Any, Any]]:
         return [(f".{n}", n, c.cell_contents) for n, c in cells if c != CellType()]
     if kind is partial:
         return [(f".{key}", key, getattr(owner, key)) for key in ("func", "args", "keywords")]
-    members = [(f".{key}", key, value) for key, value in attributes(owner).items()]
+    members: list[tuple[str, Any, Any]] = [
+        (f".{key}", key, value) for key, value in attributes(owner).items()
+    ]
     limit = sys.maxsize if _holds_datasets(owner) else MAX_ITEMS
     if issubclass(kind, dict) and len(owner) <= limit:
         members += [(f"[{key!r}]", key, value) for key, value in dict.items(owner)]

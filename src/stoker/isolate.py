@@ -35,9 +35,6 @@ _to_parent: Connection | None = None
 class ChildFailed(StokerError):
     """The child gave no result."""
 
-    #: What it last passed to `heartbeat`.
-    note: Any = None
-
 
 class Crashed(ChildFailed):
     """The child ended without a result."""
@@ -51,29 +48,27 @@ def isolated(
     function: Callable[[], T],
     timeout: float | None = None,
     *,
-    watch: Callable[[int, Any], None] | None = None,
     foreground: bool = False,
 ) -> T:
     """Return what `function` returns in a child, or raise what it raises.
 
-    `timeout` is in seconds since the last `heartbeat`. While it waits, the parent calls `watch` with
-    the child's pid and last note. A `foreground` child can read from the terminal.
+    `timeout` is in seconds since the last `heartbeat`. A `foreground` child can read from the terminal.
     """
     here, there = multiprocessing.Pipe()
     start = _fork if hasattr(os, "fork") else _spawn
     child = start(function, here, there, foreground)
     there.close()
     try:
-        return _await_reply(child, here, timeout, watch)
+        return _await_reply(child, here, timeout)
     finally:
         _end(child)
         here.close()
 
 
-def heartbeat(note: Any = None) -> None:
+def heartbeat() -> None:
     """In a child, restart the timeout. Elsewhere, do nothing."""
     if _to_parent is not None:
-        _to_parent.send(("alive", note))
+        _to_parent.send(("alive", None))
 
 
 def finish(function: Callable[[], Any]) -> NoReturn:
@@ -156,9 +151,8 @@ def _await_reply(
     child: psutil.Process,
     pipe: Connection,
     timeout: float | None,
-    watch: Callable[[int, Any], None] | None,
 ) -> Any:
-    note, heard = None, time.monotonic()
+    heard = time.monotonic()
     failure: ChildFailed
     while True:
         if pipe.poll(POLL_SECONDS):
@@ -171,16 +165,13 @@ def _await_reply(
                 return value
             if kind == "raised":
                 raise value
-            note, heard = value, time.monotonic()
+            heard = time.monotonic()
         elif child.status() == psutil.STATUS_ZOMBIE:  # Its workers may hold the pipe open.
             failure = Crashed(_ending(child))
             break
         elif timeout is not None and time.monotonic() - heard > timeout:
             failure = TimedOut(f"the process made no progress for {timeout:g} s")
             break
-        if watch:
-            watch(child.pid, note)
-    failure.note = note
     raise failure
 
 

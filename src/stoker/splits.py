@@ -55,7 +55,9 @@ def image_folder(root: Path, classes: list[str] | None = None) -> Any:
 
 
 def with_usual_recipe(dataset: Any) -> Any:
-    """Images with no transform can't be batched, so to be timed they get ImageNet's training recipe."""
+    """Images with no transform can't be batched, so to be timed they get ImageNet's training
+    recipe.
+    """
     if getattr(dataset, "transform", True) is not None or not hasattr(dataset, "__len__"):
         return dataset
     sample = dataset[0] if len(dataset) else None

@@ -115,7 +115,8 @@ def write_table(path, rows, style):
         "jsonl": "\n".join(map(json.dumps, records)),
         "spreadsheet": "\ufeffOur photos;;\r\n;;\r\nNo;Class;File name\r\n"
         + "".join(
-            f'{n};" {label.upper() if n > 20 else label}";{name.upper().replace("/", chr(92))}\r\n;;\r\n'
+            f'{n};" '
+            f'{label.upper() if n > 20 else label}";{name.upper().replace("/", chr(92))}\r\n;;\r\n'
             for n, (name, label) in enumerate(rows)
         ),
     }

@@ -42,7 +42,9 @@ def bench(
         cores = machine.own_cores()
         num_workers = sorted({0, cores, *(2**n for n in range(cores.bit_length()))})
     counts = [num_workers] if isinstance(num_workers, Integral | str) else list(num_workers)  # type: ignore[arg-type]
-    if not counts or not all(n == "auto" or (isinstance(n, Integral) and n >= 0) for n in counts):
+    if not counts or not all(
+        n == "auto" or (isinstance(n, Integral) and int(n) >= 0) for n in counts
+    ):
         raise StokerError(f"num_workers={num_workers!r} is not a list of counts, such as [0, 2]")
     if not isinstance(n_batches, Integral) or n_batches < 1:
         raise StokerError(f"n_batches={n_batches!r} is not a whole number above 0")

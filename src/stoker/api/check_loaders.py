@@ -25,7 +25,10 @@ def check_loaders(
     data: dict[str, Any],
     findings: list[Finding],
 ) -> tuple[Collection, tuple[str, ...]]:
-    """Adds to `data` and `findings`. Returns the images to scan, and the oddities that don't matter."""
+    """Adds to `data` and `findings`.
+
+    Returns the images to scan, and the oddities that don't matter.
+    """
     program = read_program(is_script)
     splits = [
         Split(s.name, s.role, DataLoader(s.dataset, STAND_IN_BATCH), True, program)

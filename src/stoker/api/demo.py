@@ -59,7 +59,10 @@ def _dataset(vision: Any, folder: str, count: int) -> tuple[Any, int]:
 
 
 def _train(loader: Any, classes: int) -> tuple[float, float]:
-    """Images a second, in the first epoch and after it. The model is tiny, as a GPU's step is short."""
+    """Images a second, in the first epoch and after it.
+
+    The model is tiny, as a GPU's step is short.
+    """
     model = nn.Sequential(
         nn.Conv2d(3, 8, 4, 4), nn.ReLU(), nn.Flatten(), nn.Linear(8 * 49, classes)
     )

@@ -77,7 +77,7 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             )
     best, speed = _best(results, len(given) / len(indices))
     gain = (
-        best.speeds["shuffled_warm"] / now
+        (best.speeds["shuffled_warm"] or 0) / now
         if (now := results[0].speeds.get("shuffled_warm"))
         else None
     )  # type: ignore[operator]
@@ -112,6 +112,9 @@ def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:
 
 def _command(best: Measured, target: str | None) -> str:
     if target is None:
-        return f'stoker.pack(dataset, "packed", format="{best.format}", compression={best.compression!r})'
+        return (
+            f'stoker.pack(dataset, "packed", format="{best.format}", '
+            f"compression={best.compression!r})"
+        )
     compression = f" --compression {best.compression}" if best.compression else ""
     return f"stoker pack --format {best.format}{compression} {target} packed"

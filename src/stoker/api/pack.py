@@ -39,7 +39,7 @@ def pack(
     Args:
         dataset: A dataset, a loader or a data path. Its random transforms are left out.
         out: A new folder. If an earlier call left it unfinished, this one goes on from there.
-        format: "npy", "hdf5", "parquet", "tar", or "files" for a file for each field of each sample.
+        format: "npy", "hdf5", "parquet", "tar", or "files" for loose files.
         compression: "gzip" or "zstd", for HDF5, Parquet and tar.
         level: Of the compression.
         max_side: Shrink images so that no side is longer. Boxes and points are not scaled.

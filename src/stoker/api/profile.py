@@ -3,7 +3,6 @@
 import atexit
 import sys
 from collections.abc import Iterable, Iterator
-from numbers import Real
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch.utils.data import DataLoader
@@ -31,13 +30,16 @@ class Counters(NamedTuple):
 
 
 class Profile(RunResult):
-    """Everything can be read inside the block too. `counters()` and the three totals cost nothing."""
+    """Everything can be read inside the block too.
+
+    `counters()` and the three totals cost nothing.
+    """
 
     def __init__(self, stall_threshold: float, quiet: bool) -> None:
-        if not isinstance(stall_threshold, Real) or not stall_threshold >= 0:
+        if not isinstance(stall_threshold, int | float) or not stall_threshold >= 0:
             raise StokerError(f"stall_threshold={stall_threshold!r} is not a number of seconds")
-        self._recorder = Recorder(Options(float(stall_threshold)))
-        self._quiet = quiet
+        self._recorder: Recorder = Recorder(Options(float(stall_threshold)))
+        self._quiet: bool = quiet
         self._final: Fields | None = None
 
     def __enter__(self) -> "Profile":

@@ -47,7 +47,11 @@ class Subject:
             return self.make({"num_workers": 0})
 
     def make(self, settings: dict[str, Any]) -> Any:
-        """Call it in a trial's process. CUDA doesn't survive the fork, so nothing is pinned there."""
+        """Call it in a trial's process.
+
+        CUDA doesn't survive the fork, so nothing is pinned there.
+        """
+        loader: Any
         if self.factory is not None:
             made = self.factory(**self.keywords | settings)
             loader = made if isinstance(made, DataLoader) else getattr(made, "train", made)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from numbers import Real
 from typing import Any
 
 import torch
@@ -39,7 +38,7 @@ def tune(
         batch_sizes: Sizes to choose from as well. A step is taken to grow with its batch.
         **keywords: Passed to the factory, or set on the loader.
     """
-    if step is not None and not (isinstance(step, Real) and 0 <= step < math.inf):
+    if step is not None and not (isinstance(step, int | float) and 0 <= step < math.inf):
         raise StokerError(f"step={step!r} is not a number of seconds")
     given = Subject.of(loader, keywords)
     own = given.built()

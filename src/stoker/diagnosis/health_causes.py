@@ -54,8 +54,10 @@ def _hang(loop: Loop) -> Finding | None:
         "worker-hang",
         "warning" if hang["resolved"] else "error",
         loop.facts.get("dataset", loop.name),
-        f"Worker {hang['worker']} was stuck{at} for {units.duration(hang['seconds'])}.\n{stack}".strip(),
-        'If it waits for a lock or a thread pool from before the fork, use multiprocessing_context="spawn". '
+        f"Worker {hang['worker']} was stuck{at} for "
+        f"{units.duration(hang['seconds'])}.\n{stack}".strip(),
+        "If it waits for a lock or a thread pool from before the fork, "
+        'use multiprocessing_context="spawn". '
         "If it reads, give the read a timeout.",
         samples=samples,
         details={"stack": hang["stack"]},
@@ -102,8 +104,14 @@ def _leak(loop: Loop) -> Finding | None:
         )
     elif watched >= 6 and kept >= 0.6 * watched and held > limits.LEAK_BYTES:
         where, rate = loop.facts["loop"], held / (loop.wait + loop.step)
-        seen = f"The loop still holds {kept} of {watched} old batches that were watched: about {units.size(held)}."
-        fix = "Keep numbers (.item()), not tensors. itertools.cycle keeps every batch: loop again instead."
+        seen = (
+            f"The loop still holds {kept} of {watched} old batches that were watched: "
+            f"about {units.size(held)}."
+        )
+        fix = (
+            "Keep numbers (.item()), not tensors. itertools.cycle keeps every batch: "
+            "loop again instead."
+        )
     elif rise > 10 * limits.LEAK_BYTES and seconds > 10 and loop.is_torchs:
         where, seen = loop.facts["loop"], f"{who} grew steadily, by {units.size(rise)}."
         fix = "Look for a list or a sum that keeps tensors from each step."
@@ -139,8 +147,10 @@ def _shared_memory(loop: Loop) -> Finding | None:
         "shared-memory-low",
         "error" if loop.loader["deaths"] else "warning",
         loop.name,
-        f"{batches} batches in flight need {units.size(needed)}, and /dev/shm has {units.size(free)}.",
-        "Give the container more (docker run --shm-size), or use stoker.DataLoader, which needs none.",
+        f"{batches} batches in flight need {units.size(needed)}, "
+        f"and /dev/shm has {units.size(free)}.",
+        "Give the container more (docker run --shm-size), or use stoker.DataLoader, "
+        "which needs none.",
     )
 
 
@@ -184,5 +194,6 @@ def _repeated_randomness(loop: Loop) -> Finding | None:
         "error",
         f"{loop.facts['dataset']} {name}",
         f"{count} workers started with {name} in the same state, and made the same draws.",
-        "Draw from the global generators, or seed it in worker_init_fn from get_worker_info().seed.",
+        "Draw from the global generators, "
+        "or seed it in worker_init_fn from get_worker_info().seed.",
     )

@@ -35,7 +35,8 @@ def causes(loops: Sequence[Loop]) -> Iterator[Finding]:
             "uneven-ranks",
             "warning",
             worst.name,
-            f"Ranks took from {min(counts.values()):,} to {max(counts.values()):,} batches. One that "
+            f"Ranks took from {min(counts.values()):,} to {max(counts.values()):,} "
+            "batches. One that "
             "goes on alone waits for the others' gradients for good.",
             "Give each rank the same number of batches, as DistributedSampler does.",
         )

@@ -50,13 +50,14 @@ def _of_stage(loop: Loop, stage: Stage, severity: Severity) -> Finding:
     each, whole = (units.duration(s / loop.rows) for s in (stage.seconds, costs.making))
     share = stage.blocked / stage.seconds
     how = "all on the CPU" if share < 0.1 else f"{share:.0%} of it blocked"
+    name = stage.name.capitalize() if stage.kind in _PLAIN_NAMED else stage.name
     kind, more, fix, left = _ADVICE[stage.kind](loop, stage)
     source = stage.frame and loop.loader["sources"].get(f"{stage.frame.file}:{stage.frame.line}")
     return loop.finding(
         kind,
         severity,
         stage.where if stage.frame else loop.facts.get("collate") or f"{loop.name} default_collate",
-        f"{stage.name.capitalize() if stage.kind in _PLAIN_NAMED else stage.name} takes {each} of {whole} a sample, {how}.{more}",
+        f"{name} takes {each} of {whole} a sample, {how}.{more}",
         fix,
         predicted_speedup=loop.gain(
             costs.without(stage.cpu * (1 - left), stage.blocked * (1 - left))
@@ -86,7 +87,7 @@ def _read(loop: Loop, stage: Stage) -> Advice:
 
 
 def _decode(loop: Loop, stage: Stage) -> Advice:
-    decoded, kept = loop.work.inputs.get(DECODED, {}).get("pixels"), loop.a_batch("pixels")
+    decoded, kept = loop.work.inputs.get(DECODED, {}).get("pixels", 0), loop.a_batch("pixels")
     wasteful = decoded and kept and decoded > 2 * kept
     more = f" It decodes {decoded / kept:.0f} pixels for each one kept." if wasteful else ""
     if not loop.is_torchs:
@@ -176,7 +177,8 @@ def _outliers(loop: Loop, severity: Severity) -> Finding | None:
         severity,
         loop.stages[0].where,
         f"{few:,} of {total:,} samples take {units.duration(slow / few)} each, against "
-        f"{units.duration((sum(seconds) - slow) / (total - few))} for the rest: {share:.0%} of the work."
+        f"{units.duration((sum(seconds) - slow) / (total - few))} for the rest: "
+        f"{share:.0%} of the work."
         + f" The loop waited {units.duration(held)} while later batches were ready."
         * (held > 0),
         "Shrink or drop these samples. stoker.DataLoader, or in_order=False, works around them.",

@@ -12,7 +12,10 @@ _Callback: Any = import_module("pytorch_lightning" if _IS_OLDER else "lightning.
 
 
 class StokerCallback(Meter, _Callback):
-    """Logs every `log_every_n_steps`, and prints the profile at the end. It is kept as `.profile`."""
+    """Logs every `log_every_n_steps`, and prints the profile at the end.
+
+    It is kept as `.profile`.
+    """
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":

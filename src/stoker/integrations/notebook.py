@@ -8,7 +8,10 @@ from stoker.errors import StokerError
 
 def register(shell: Any) -> None:
     def stoker(line: str, cell: str) -> None:
-        """Profile the loaders in this cell. `%%stoker NAME` also keeps the result under that name."""
+        """Profile the loaders in this cell.
+
+        `%%stoker NAME` also keeps the result under that name.
+        """
         from IPython.display import display
 
         if line.strip() and not line.strip().isidentifier():

@@ -19,9 +19,11 @@ def imbalance(where: str, counts: Mapping[str, int]) -> Finding | None:
         "class-imbalance",
         "warning",
         where,
-        f"Class {large} has {count(counts[large], 'sample')} and class {small} has {counts[small]:,}, "
+        f"Class {large} has {count(counts[large], 'sample')} and class {small} has "
+        f"{counts[small]:,}, "
         "and no sampler evens them.",
-        "Use WeightedRandomSampler or class weights in the loss, and report a metric for each class.",
+        "Use WeightedRandomSampler or class weights in the loss, "
+        "and report a metric for each class.",
     )
 
 
@@ -46,5 +48,6 @@ def mismatches(maps: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
                 where,
                 f"Class {name} is {numbers[name]} here, and {there} in {first}."
                 + f" This split lacks {', '.join(lacking[:5])}." * bool(lacking),
-                "Give every split the same class folders, or number all of them with one class_to_idx.",
+                "Give every split the same class folders, "
+                "or number all of them with one class_to_idx.",
             )

@@ -95,8 +95,10 @@ class Cached(Dataset):
         drew = before != _pickled([randomness.state_of(generator) for generator in generators])
         if drew and made != self._made(key):
             raise StokerError(
-                f"{type(self.dataset).__name__} gives another sample at index {key!r} each time, and "
-                "caching would freeze one of them. Move its random steps to cached(..., transform=)."
+                f"{type(self.dataset).__name__} gives another sample at index {key!r} "
+                "each time, and "
+                "caching would freeze one of them. Move its random steps to cached(..., "
+                "transform=)."
             )
         return made
 
@@ -121,7 +123,12 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         dense = value.resolve_conj().resolve_neg().clone()
         raw = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
-        return _tensor, (pickle.PickleBuffer(raw), dense.dtype, tuple(dense.shape), dense.stride())
+        return _tensor, (
+            pickle.PickleBuffer(raw.data),
+            dense.dtype,
+            tuple(dense.shape),
+            dense.stride(),
+        )
 
 
 def _tensor(raw: bytearray, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:

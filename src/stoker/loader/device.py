@@ -100,7 +100,10 @@ def _side_stream(index: int) -> torch.cuda.Stream:
 
 
 class OnDevice:
-    """Another source's batches, on a device. With `look_ahead`, each goes during the step before."""
+    """Another source's batches, on a device.
+
+    With `look_ahead`, each goes during the step before.
+    """
 
     def __init__(self, source: Source, device: torch.device, look_ahead: bool) -> None:
         self._source, self._look_ahead = source, look_ahead

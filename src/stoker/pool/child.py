@@ -135,18 +135,22 @@ def _spawn(end: socket.socket) -> psutil.Process:
     inherited = [] if sys.platform == "win32" else [end.fileno()]
     process = psutil.Popen(command, stdin=subprocess.PIPE, pass_fds=inherited, env=environment)
     with process.stdin:
-        pickle.dump(
-            end.share(process.pid) if sys.platform == "win32" else end.fileno(), process.stdin
-        )
+        pickle.dump(_handle_of(end, process.pid), process.stdin)
     return process
+
+
+def _handle_of(end: socket.socket, pid: int) -> Any:
+    if sys.platform == "win32":
+        return end.share(pid)
+    return end.fileno()
 
 
 def main() -> NoReturn:
     """Where a fresh interpreter starts."""
     handle = pickle.load(sys.stdin.buffer)
-    connection = Connection(
-        socket.fromshare(handle).detach() if sys.platform == "win32" else handle
-    )
+    if sys.platform == "win32":
+        handle = socket.fromshare(handle).detach()
+    connection = Connection(handle)
 
     def load() -> Work:
         folder, path, code = pickle.loads(connection.recv_bytes())

@@ -3,7 +3,7 @@
 import multiprocessing.queues
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import wraps
 from multiprocessing.reduction import ForkingPickler
 from time import perf_counter
@@ -67,7 +67,7 @@ def _init(original: Callable[..., None]) -> Callable[..., None]:
     @wraps(original)
     def init(self: Any, *args: Any, **kwargs: Any) -> None:
         original(self, *args, **kwargs)
-        if type(self).__hash__:
+        if isinstance(self, Hashable):
             _built_at[self] = calling_place()
 
     return init
@@ -76,8 +76,8 @@ def _init(original: Callable[..., None]) -> Callable[..., None]:
 def _iter(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @wraps(original)
     def iterate(loader: Any) -> Any:
-        recorder = current() if type(loader).__hash__ else None
-        tape = recorder and recorder.tape_for(loader, _built_at.get(loader))
+        recorder = current() if isinstance(loader, Hashable) else None
+        tape = recorder.tape_for(loader, _built_at.get(loader)) if recorder else None
         if recorder is None or tape is None:
             return original(loader)
         recorder.check_limits(tape)
@@ -106,7 +106,7 @@ def _next(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         if recorder is None:
             return original(iterator)
         owner, tape = getattr(iterator, _KEPT_AS, (None, None))
-        if owner is not recorder or tape is None:  # It is older than the recorder.
+        if tape is None or id(owner) != id(recorder):  # It is older than the recorder.
             tape = recorder.tape_for(iterator, None)
             if tape is None:
                 return original(iterator)

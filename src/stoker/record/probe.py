@@ -103,8 +103,8 @@ class Probe:
         def wrap(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
             if stage == "batch":
                 return partial(self.fetch, dataset, function)
-            wrapper = {"sample": sample, "collate": collate}.get(stage)
-            return partial(wrapper, function) if wrapper else function  # type: ignore[arg-type]
+            wrapper: Any = {"sample": sample, "collate": collate}.get(stage)
+            return partial(wrapper, function) if wrapper else function
 
         return wrap
 

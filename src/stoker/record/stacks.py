@@ -38,7 +38,8 @@ def capture(leaf: FrameType, inputs: dict[str, dict[str, Any]]) -> Stack | None:
         frame = frame.f_back
     if frame is None:
         return None
-    # A signal that comes during `a @ b` is handled on entry to the next function, which is innocent.
+    # A signal that comes during `a @ b` is handled on entry to the next function, which is
+    # innocent.
     if live and _just_entered(leaf):
         del live[0]
 

@@ -20,7 +20,7 @@ def _events(data: Data) -> Iterator[dict[str, Any]]:
     tracks = [(loader, rank) for loader in data["loaders"] for rank in loader["ranks"]]
     for pid, (loader, rank) in enumerate(tracks, 1):
         name = loader["name"] + ("" if rank["rank"] is None else f" rank {rank['rank']}")
-        spans = [
+        spans: list[tuple[Any, ...]] = [
             ("main process" if w is None else f"worker {w}", "batch", *s) for w, *s in rank["spans"]
         ]
         spans += [("training loop", "wait", *span) for span in rank["waits"]]

@@ -109,7 +109,7 @@ def measure(
         collate, before = _collate_for(open_dataset()), _memory()
         for order in ("shuffled", "ordered"):
             options = {"shuffle": order == "shuffled", "collate_fn": collate, "cache": False}
-            make = partial(
+            make: Any = partial(
                 DataLoader,
                 batch_size=BATCH_SIZE,
                 num_workers="auto",

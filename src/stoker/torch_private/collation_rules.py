@@ -1,11 +1,12 @@
 """Whether torch's default collation still follows its own rules."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from torch.utils.data._utils import collate
 
 
-def changed_rule(kinds: Iterable[type]) -> str | None:
+def changed_rule(kinds: Iterable[Any]) -> str | None:
     """The name of one of these types that the user has given another rule, or taken one from."""
     rules = collate.default_collate_fn_map
     for key, rule in rules.items():

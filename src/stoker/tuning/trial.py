@@ -35,7 +35,10 @@ class Effort:
 
 @dataclass
 class Trial:
-    """Times are in seconds. They leave out start-up, unless epochs are too short to tell it apart."""
+    """Times are in seconds.
+
+    They leave out start-up, unless epochs are too short to tell it apart.
+    """
 
     settings: dict[str, Any]
     error: str | None = None

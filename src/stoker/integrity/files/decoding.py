@@ -123,7 +123,7 @@ def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
     # Pillow itself turns TIFF and AVIF files upright, or reports their turn as EXIF.
     if (
         opened.format != "TIFF"
-        and (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation))) is not None
+        and (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))) is not None
     ):  # type: ignore[arg-type]
         image, oddity = image.transpose(turn), oddity or "turned"
     return image if image.mode in ("RGB", "L") else image.convert("RGB"), oddity, min(opened.size)

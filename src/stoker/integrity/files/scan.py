@@ -87,7 +87,7 @@ class Scanner:
 
     def _each(self, function: Any, numbers: list[int], label: str) -> Any:
         tasks = ((number, self._items[number]) for number in numbers)
-        limits = {
+        limits: dict[str, Any] = {
             "timeout": FILE_SECONDS,
             "memory": FILE_MEMORY,
             "batch": min(256, 1 + len(numbers) // 16),

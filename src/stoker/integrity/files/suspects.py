@@ -89,7 +89,8 @@ def by_embeddings(
             "label-suspect",
             "warning",
             where,
-            f"A classifier that gets {accuracy:.0%} right disputes {count(len(suspects), 'label')}. "
+            f"A classifier that gets {accuracy:.0%} right disputes "
+            f"{count(len(suspects), 'label')}. "
             "The least likely come first.",
             "Look at them in the --html report, and mend those that are wrong.",
             samples=[[items[n].name] for n in suspects],

@@ -81,5 +81,7 @@ def _random_fields(draws: list[Fields]) -> set[str]:
 
 
 def _forms_differ(singles: list[Fields], batched: list[Fields], path: str) -> bool:
-    first, second = ({np.shape(draw.get(path)) for draw in draws} for draws in (singles, batched))
+    first, second = (
+        {np.shape(draw.get(path, 0)) for draw in draws} for draws in (singles, batched)
+    )
     return len(first) == len(second) == 1 and first != second

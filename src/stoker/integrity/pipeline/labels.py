@@ -114,7 +114,8 @@ def _check_order(split: Split, notes: Notes, labels: np.ndarray, counts: Counter
             "not-shuffled",
             "error",
             split.name,
-            f"Over {count(len(labels), 'sample')} in a row, the label changes {count(changes, 'time')}. "
+            f"Over {count(len(labels), 'sample')} in a row, "
+            f"the label changes {count(changes, 'time')}. "
             f"Shuffled, it would change about {by_chance:,.0f} times.",
             "Shuffle the shards, and use a large buffer."
             if split.is_stream

@@ -32,7 +32,9 @@ def read_epoch(split: Split, batch_sampler: Any = None) -> Epoch:
         some = np.random.default_rng().choice(size, limits.MAX_SAMPLES, replace=False).tolist()
         return Epoch(some, 0, False, some[: split.loader.batch_size or 1])
     source = samplers_of(split.loader)[0] if batch_sampler is None else batch_sampler
-    clock, keys, first, batches = Clock(2 * split.seconds), [], [], 0
+    clock, batches = Clock(2 * split.seconds), 0
+    keys: list[Any] = []
+    first: list[Any] = []
     for batch in source:
         keys += _plain(batch) if split.batches else _plain([batch])
         first = first or list(keys)
@@ -110,7 +112,7 @@ def check_order(split: Split, notes: Notes) -> tuple[Epoch, bool]:
 def _looks_shuffled(keys: list[Any]) -> bool:
     if len(set(keys)) < 8 or not isinstance(keys[0], int):
         return False
-    return 0.25 < np.mean(np.diff(keys) < 0) < 0.75
+    return 0.25 < float(np.mean(np.diff(keys) < 0)) < 0.75
 
 
 def report_same_order(split: Split, notes: Notes, keys: list[Any]) -> None:

@@ -113,7 +113,10 @@ def _of_sampler(split: Split, notes: Notes, world: int) -> list[int]:
         fix = "Evaluate on one rank, or drop the padding when the results are gathered."
         notes.report("repeated-samples", "warning", where, proof, fix, map(split.identify, repeats))
     elif split.evaluates and len(served) < size:
-        proof = f"Over {world} ranks, {count(size - len(served), 'sample')} of {size:,} would be left out."
+        proof = (
+            f"Over {world} ranks, {count(size - len(served), 'sample')} of {size:,} would be "
+            "left out."
+        )
         notes.report(
             "missed-samples", "error", where, proof, "Pass drop_last=False for evaluation."
         )

@@ -98,7 +98,7 @@ def place_of(owner: Any, method: str) -> str | None:
 
 def samplers_of(loader: DataLoader) -> list[Any]:
     """The samplers that decide a loader's order, outermost first."""
-    found = []
+    found: list[Any] = []
     sampler: Any = loader.batch_sampler if loader.batch_sampler is not None else loader.sampler
     while sampler is not None and len(found) < 8:
         found.append(sampler)

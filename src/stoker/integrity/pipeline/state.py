@@ -100,7 +100,7 @@ def check_state(split: Split, notes: Notes, keys: list[Any]) -> None:
 def _sizes(dataset: Any) -> dict[str, int]:
     owners = {"dataset": dataset} | {p.name: p.value for p in walk(dataset) if methods_of(p.value)}
     return {
-        f"{prefix}.{name}": value if type(value) is int else len(value)
+        f"{prefix}.{name}": value if isinstance(value, int) else len(value)
         for prefix, owner in owners.items()
         for name, value in attributes(owner).items()
         if type(value) is int or isinstance(value, list | dict | set)

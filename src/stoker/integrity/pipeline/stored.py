@@ -106,6 +106,6 @@ def keys_with_gaps(dataset: Any, keys: list[Any]) -> list[Any]:
                 continue
             array = fields_of(column)[""]
             if isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size:
-                gaps = ~np.isfinite(array).reshape(len(array), -1).all(axis=1)
+                gaps: Any = ~np.isfinite(array).reshape(len(array), -1).all(axis=1)
                 found += [keys[place] for place in places[gaps[rows]][:1000]]
     return found

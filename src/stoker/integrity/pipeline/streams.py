@@ -97,7 +97,8 @@ def check_stream(split: Split, notes: Notes) -> None:
             "missed-samples",
             "error",
             split.place(),
-            f"{workers} workers gave {count(many.total, 'sample')}, and one worker gave {one.total:,}.",
+            f"{workers} workers gave {count(many.total, 'sample')}, "
+            f"and one worker gave {one.total:,}.",
             "Split by worker in one place only. Some libraries do it themselves.",
         )
 

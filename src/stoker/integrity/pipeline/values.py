@@ -57,7 +57,10 @@ def check_values(split: Split, notes: Notes, keys: list[Any]) -> Sweep:
         notes.skip(split, f"the values of all but {count(len(sweep.keys), 'sample')}")
     _report_failures(split, notes, seen.failures, len(sweep.keys))
     for path, bad in list(seen.gaps.items())[:1]:
-        proof = f"{spelled(path)} holds NaN or infinity in {len(bad):,} of {count(len(sweep.keys), 'sample')}."
+        proof = (
+            f"{spelled(path)} holds NaN or infinity in {len(bad):,} of "
+            f"{count(len(sweep.keys), 'sample')}."
+        )
         fix = "Fill or drop them, unless the loss masks them: one makes every weight NaN."
         notes.report("bad-values", "error", split.place(), proof, fix, map(split.identify, bad))
     if split.batches and not split.own_collate and split.loader.batch_size != 1 and not split.bare:
@@ -131,14 +134,20 @@ def _report_failures(
 ) -> None:
     stops = [key for key, error in failures.items() if isinstance(error, StopIteration)]
     if stops and not split.is_stokers:
-        proof = f"__getitem__ raises StopIteration at index {stops[0]}, which ends the epoch in silence."
+        proof = (
+            f"__getitem__ raises StopIteration at index {stops[0]}, "
+            "which ends the epoch in silence."
+        )
         fix = "Give next() a default, or raise another error."
         notes.report(
             "missed-samples", "error", split.place(), proof, fix, map(split.identify, stops)
         )
     elif failures:
         key, error = next(iter(failures.items()))
-        proof = f"{len(failures):,} of {count(len(failures) + good, 'sample')} raised, as index {key} did: {one_line(error)}."
+        proof = (
+            f"{len(failures):,} of {count(len(failures) + good, 'sample')} raised, "
+            f"as index {key} did: {one_line(error)}."
+        )
         fix = "Mend or leave out these samples, and see that __len__ is right."
         notes.report(
             "unreadable", "error", split.place(), proof, fix, map(split.identify, failures)

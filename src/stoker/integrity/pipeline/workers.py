@@ -24,12 +24,12 @@ BATCHES_A_WORKER = 2
 
 def on_workers(split: Split, workers: int, collate_fn: Any, **changes: Any) -> Any:
     """The split's loader, forked, with a collate_fn that reports to the check."""
-    fixed = {
+    fixed: dict[str, Any] = {
         "pin_memory": False,
         "timeout": 0,
         "multiprocessing_context": "fork" if workers else None,
     }
-    extra = {"device": None} if split.is_stokers else {}
+    extra: dict[str, Any] = {"device": None} if split.is_stokers else {}
     return rebuild(
         split.loader, num_workers=workers, collate_fn=collate_fn, **fixed, **extra, **changes
     )
@@ -70,7 +70,10 @@ def _report_draws(split: Split, notes: Notes, name: str, in_workers: bool, in_ep
     where = " and ".join(["in each worker"] * in_workers + ["in each epoch"] * in_epochs)
     fix = "Seed it in worker_init_fn from get_worker_info().seed, or use the global generators."
     if name in GLOBALS:
-        fix = "Seed it from get_worker_info().seed, or leave it to torch: the worker's id never changes."
+        fix = (
+            "Seed it from get_worker_info().seed, or leave it to torch: "
+            "the worker's id never changes."
+        )
     evidence = (
         f"With real workers, {name} went through the same states {where}, so the draws repeat."
     )
@@ -98,7 +101,10 @@ def check_handles(split: Split, notes: Notes, keys: list[Any]) -> None:
     moved = [n for n, seen in offsets.items() if len(seen) > 1 and _is_read(watched[n])]
     if moved and not split.is_stokers:
         what = names.get(moved[0]) or os.readlink(f"{handles.DESCRIPTORS}/{watched[moved[0]]}")
-        evidence = f"{what} is open before the workers fork, and each fetch moves the offset that they share. They will read each other's bytes."
+        evidence = (
+            f"{what} is open before the workers fork, "
+            "and each fetch moves the offset that they share. They will read each other's bytes."
+        )
     elif queries:
         evidence = f"{queries[0]} is open before the workers fork. SQLite forbids using it in them."
     else:

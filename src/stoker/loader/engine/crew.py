@@ -32,6 +32,7 @@ class Crew:
         self.recipe, self.settings = recipe, settings
         self.workers: list[Worker] = []
         self._context: Any = settings.context or torch.multiprocessing.get_context()
+        self._stacks: Any
         self._stacks, far_stacks = self._context.Pipe(duplex=False)
         self._post = {"workers": most, "base_seed": base_seed, "stacks": far_stacks}
         self._spare, self._pid = spare, os.getpid()

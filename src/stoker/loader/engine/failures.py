@@ -40,7 +40,10 @@ def summary(error: BaseException) -> str:
 
 
 def located(error: BaseException, where: str) -> BaseException:
-    """The same error with `where` in its message. StopIteration would end the epoch, so not that."""
+    """The same error with `where` in its message.
+
+    StopIteration would end the epoch, so not that.
+    """
     if isinstance(error, StopIteration):
         stopped = RuntimeError(f"StopIteration was raised at {where}, before the epoch's end")
         stopped.__cause__ = error
@@ -109,7 +112,7 @@ def _copy(value: Any) -> Any:
     return _LOST
 
 
-def _says(error: BaseException, text: str) -> bool:
+def _says(error: object, text: str) -> bool:
     with suppress(Exception):  # Its __str__ may need a field that was lost.
         return str(error) in (text, repr(text))
     return False

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from stoker.loader.engine.crew import Crew
 from stoker.loader.engine.epoch import Epoch
 from stoker.loader.engine.explanation import describe
-from stoker.loader.engine.work import Receipt
+from stoker.loader.engine.work import Receipt, Source
 from stoker.torch_private import loading
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ class Batches(loading.IteratorBase):
         self._engine = engine
         self._epoch: Epoch | None = None
         self._crew: Crew | None = None
+        self._source: Source
         self.restart(loader)
 
     def restart(self, loader: DataLoader[Any]) -> None:

@@ -46,7 +46,8 @@ class Readers:
         if self._suspect and not receipt.splits:
             self._suspect = False
             warnings.warn(
-                f"{type(self._crew.recipe.dataset).__name__} never asked get_worker_info(), so each "
+                f"{type(self._crew.recipe.dataset).__name__} never asked "
+                "get_worker_info(), so each "
                 f"of the {len(self._jobs)} workers may give the same samples. Split it by worker, "
                 'or use num_workers="auto", which gives a stream one reader.',
                 stacklevel=3,

@@ -1,4 +1,7 @@
-"""A batch as one message. Large tensors and arrays stay in the arena, and the message names them."""
+"""A batch as one message.
+
+Large tensors and arrays stay in the arena, and the message names them.
+"""
 
 import ctypes
 import io
@@ -46,7 +49,7 @@ class Parcel:
         self.size = len(message) + sum(size for _, size in blocks)
 
     def open(self) -> Any:
-        pickled = self._leases.pop() if self._pickled is None else self._pickled
+        pickled: Any = self._leases.pop() if self._pickled is None else self._pickled
         return pickle.loads(pickled, buffers=self._leases)
 
 
@@ -78,7 +81,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
     size = count * tensor.itemsize
     data: Any = ctypes.string_at(tensor.data_ptr(), size) if size < limits.SHARED_BYTES else None
     if data is None:
-        data = pickle.PickleBuffer(tensor.as_strided((count,), (1,)).view(torch.uint8).numpy())
+        data = pickle.PickleBuffer(tensor.as_strided((count,), (1,)).view(torch.uint8).numpy().data)
     return _tensor, (data, str(tensor.dtype)[6:], tuple(tensor.shape), tensor.stride())
 
 

@@ -92,7 +92,7 @@ class _EncodedReader(ImageReader):
         need(mode in CHANNELS, f"its images have mode {mode}")
         super().__init__(Form("pil", CHANNELS[mode]), transform, resources)
         self._source_of, self._cache = source_of, resources.cache
-        self._decoded = self._cache and Decoded(self._cache, self._program, self._channels)
+        self._decoded = Decoded(self._cache, self._program, self._channels) if self._cache else None
         if self._decoded:
             self._decoded.load()
         jpeg.decoder()
@@ -118,7 +118,8 @@ class _GatheredReader(ImageReader):
     def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
         images, jobs = self._images_of(rows), batch.jobs
         jobs["address"] = np.arange(len(rows)) * images.strides[0] + batch.keep(images)
-        jobs["kind"], jobs["height"], jobs["width"] = INTERLEAVED, *images.shape[1:3]
+        jobs["kind"] = INTERLEAVED
+        jobs["height"], jobs["width"] = images.shape[1:3]
         return lambda: True
 
 

@@ -194,8 +194,8 @@ class Frame:
                 for part in parts:
                     self._require(part, wanted)
             case ast.Compare(left, ops, rights) if wanted and len(ops) > 1:
-                for a, op, b in zip([left, *rights], ops, rights, strict=False):
-                    self._require(ast.copy_location(ast.Compare(a, [op], [b]), test), True)
+                for a, relation, b in zip([left, *rights], ops, rights, strict=False):
+                    self._require(ast.copy_location(ast.Compare(a, [relation], [b]), test), True)
             case _:
                 outcome = self.value(test)
                 if isinstance(outcome, Items) and outcome.example is wanted:
@@ -271,7 +271,7 @@ class Frame:
         return self.python.state.outer_name(self.function, name)
 
     def _values(self, nodes: list[ast.expr]) -> list[Any]:
-        values = []
+        values: list[Any] = []
         for node in nodes:
             if isinstance(node, ast.Starred):
                 values += map(self._noted, self.python.elements(self.value(node.value)))

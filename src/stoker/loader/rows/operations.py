@@ -141,7 +141,7 @@ def binary(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
 
 def _on_index(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Column:
     """Only what comes out the same whether the key is an `int` or a `numpy.int64`."""
-    sides = [as_index(side) if varies(side) else _small(side) for side in (left, right)]
+    sides: list[Any] = [as_index(side) if varies(side) else _small(side) for side in (left, right)]
     inputs, example = tuple(filter(varies, sides)), operation(*map(example_of, sides))
     first, second = (side.read if varies(side) else lambda _, c=side: c for side in sides)
     if type(example) is bool:

@@ -87,7 +87,8 @@ def transformed(image: Any, transform: Any, resources: Resources) -> Transformed
 
     if isinstance(image, Opened):
         raise NotKnown('its images keep the mode of each file, with no .convert("RGB")')
-    source = image.source if isinstance(image, Picture) else image
+    read: Reader
+    source: Any = image.source if isinstance(image, Picture) else image
     if isinstance(source, Items):
         reader = read = file_reader(
             lambda rows: list(map(os.fspath, source.read(rows))), image.mode, transform, resources

@@ -64,7 +64,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 def _defines(node: ast.AST, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first_line = min(part.lineno for part in (node, *node.decorator_list))
+        first_line = min([node.lineno, *(part.lineno for part in node.decorator_list)])
         return node.name == code.co_name and first_line == code.co_firstlineno
     is_lambda = isinstance(node, ast.Lambda) and node.lineno == code.co_firstlineno
     return is_lambda and code.co_name == "<lambda>"

@@ -22,7 +22,7 @@ DECODERS = {
 
 def patches(namespaces: Iterable[ModuleType]) -> list[Patch]:
     """At home, and wherever the user's modules have imported them by name."""
-    found = {}
+    found: dict[int, Callable[..., Any]] = {}
     for home, names in DECODERS.items():
         if module := sys.modules.get(home):
             found |= {

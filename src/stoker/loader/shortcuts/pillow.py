@@ -91,6 +91,7 @@ def _source_of(image: Any) -> tuple[bytes, str | bytes] | None:
     if image.decoderconfig or getattr(image, "is_animated", False) or image._im is not None:
         return None
     file, key = image.fp, None
+    origin: str | bytes
     if type(file) is io.BytesIO and not file.closed:
         key = key_of_bytes(origin := file.getvalue())
     elif type(file) is io.BufferedReader and not file.closed and isinstance(file.name, str):

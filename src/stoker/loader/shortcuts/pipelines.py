@@ -22,7 +22,10 @@ _USUAL = Form("pil", 3)
 
 
 class _Fused:
-    """A pipeline's programs. They are good for as long as its steps' attributes stay as they are."""
+    """A pipeline's programs.
+
+    They are good for as long as its steps' attributes stay as they are.
+    """
 
     def __init__(self, pipeline: Any) -> None:
         self.steps = list(pipeline.transforms)

@@ -50,6 +50,7 @@ def pixel_count(image: Any) -> int:
 def run(program: Program, image: Any) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
     promise = promise_of(image) if isinstance(image, Image.Image) else None
+    source: tuple[int, ...]
     if promise:
         entry = promise.entry
         source = promise.cache.address + entry.offset, CACHED_INTERLEAVED, *entry[2:]

@@ -43,4 +43,5 @@ def whole(data: Mapping[str, Any], with_charts: bool = True) -> str:
 def framed(data: Mapping[str, Any]) -> str:
     """For a notebook. It has no charts, whose library would add 5 MB to each cell."""
     style = "width:100%;height:32em;border:0;resize:vertical"
-    return f'<iframe sandbox style="{style}" srcdoc="{escape(whole(data, with_charts=False))}"></iframe>'
+    page = escape(whole(data, with_charts=False))
+    return f'<iframe sandbox style="{style}" srcdoc="{page}"></iframe>'

@@ -53,7 +53,7 @@ def _run(data: Data) -> Iterator[Figure]:
             yield _stages(loader["stages"][:10])
         yield _timeline(loader["ranks"][:8])
         if lines := loader["hot_lines"][:12]:
-            rows = [
+            rows: list[tuple[str, ...]] = [
                 (
                     units.duration(line["cpu"]),
                     units.duration(line["blocked"]),
@@ -81,7 +81,7 @@ def _batches(loader: Data, threshold: float) -> Chart:
         return [round(1e3 * how(times[at : at + group]), 4) for at in range(0, len(times), group)]
 
     places = list(range(0, loader["batches"], group * wait["stride"]))
-    traces = [
+    traces: list[dict[str, Any]] = [
         {
             "name": name,
             "x": places,
@@ -131,7 +131,7 @@ def _stages(stages: Sequence[Data]) -> Chart:
 
 
 def _timeline(ranks: Sequence[Data]) -> Chart:
-    bars: dict[str, list[tuple[str, float, float]]] = {"the loop waits": [], "making a batch": []}
+    bars: dict[str, list[tuple[Any, ...]]] = {"the loop waits": [], "making a batch": []}
     for rank in ranks:
         prefix = "" if rank["rank"] is None else f"rank {_label(rank['rank'])} "
         spans = rank["spans"][: MAX_SPANS // len(ranks)]
@@ -173,9 +173,7 @@ def _memory(processes: Sequence[Data]) -> Iterator[Chart]:
         yield Chart("Memory", traces, _axes("seconds", "MB", showlegend=True))
 
 
-def _choices(
-    title: str, x: str, y: str, points: list[tuple[str, Any, Any, Any]], chosen: int
-) -> Chart:
+def _choices(title: str, x: str, y: str, points: list[tuple[Any, ...]], chosen: int) -> Chart:
     traces = []
     for name, is_choice in (("chosen", True), ("others", False)):
         own = [p for n, p in enumerate(points) if (n == chosen) == is_choice and None not in p[1:3]]

@@ -32,4 +32,7 @@ def _answer(loader: Mapping[str, Any]) -> str:
     change = f"The second run is {max(gain, 1 / gain):.2f}x {'faster' if gain >= 1 else 'slower'}"
     if loader["is_real"] is None:
         return f"{change}, but there are too few batches to tell that from noise."
-    return f"{change}, which is {'more than' if loader['is_real'] else 'within'} the noise (±{loader['noise']:.0%})."
+    return (
+        f"{change}, which is {'more than' if loader['is_real'] else 'within'} the noise "
+        f"(±{loader['noise']:.0%})."
+    )

@@ -16,7 +16,8 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
         yield Paragraph(f"They {verb} with a step of {units.duration(data['step'])}.")
     if data["stoker_speedup"]:
         yield Paragraph(
-            f'stoker.DataLoader(num_workers="auto") ran at {data["stoker_speedup"]:.1f}x the speed of '
+            f'stoker.DataLoader(num_workers="auto") ran at {data["stoker_speedup"]:.1f}x '
+            "the speed of "
             "your settings. Its cache helps only from the second epoch on."
         )
     yield from trials(data)

@@ -1,4 +1,7 @@
-"""One column over all parts. Blocks are verified once, and decoded once while the cache has room."""
+"""One column over all parts.
+
+Blocks are verified once, and decoded once while the cache has room.
+"""
 
 import ctypes
 from collections.abc import Sequence

@@ -110,5 +110,6 @@ def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
 def _look_alike(module: str, name: str, fields: tuple[str, ...]) -> Any:
     kind: Any = namedtuple(name, fields, rename=True, module=module)  # type: ignore[misc]
     # It can't be imported by name, yet it has to pass between processes.
-    kind.__reduce__ = lambda self: (join, (["namedtuple", module, name, *fields], tuple(self)))
+    header = ["namedtuple", module, name, *fields]
+    kind.__reduce__ = lambda self: (join, (header, tuple(self)))  # type: ignore
     return kind

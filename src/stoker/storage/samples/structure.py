@@ -1,7 +1,7 @@
 """The structure of a sample: a tree whose leaves are columns."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -83,7 +83,7 @@ def from_plain(fields: dict[str, Any]) -> Node:
     # Above all not "object", whose rows are unpickled.
     if fields["type"] not in (*NUMERIC_TYPES, *_CONTENTS):
         raise ValueError(f"unknown type {fields['type']!r}")
-    leaf = Leaf(**fields | {"shape": tuple(fields["shape"])})
+    leaf = replace(Leaf(**fields), shape=tuple(fields["shape"]))
     if not (leaf.column + (leaf.suffix or "")).replace("-", "_").replace("_", "a").isalnum():
         raise ValueError(f"bad column name {leaf.column!r}")
     return leaf

@@ -56,7 +56,8 @@ def write_pack(
         return finish(shards, [entries[start] for start in sorted(entries)], source), resumed
     except OSError as error:
         raise StokerError(
-            f"{shards.folder} is unfinished: {error.strerror or error}. Run the same command to resume it."
+            f"{shards.folder} is unfinished: {error.strerror or error}. "
+            "Run the same command to resume it."
         ) from error
 
 

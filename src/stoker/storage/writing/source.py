@@ -62,8 +62,10 @@ def source_of(dataset: Any, max_side: int | None) -> Source:
         source.dataset = _rebuilt(dataset, lambda leaf: _undecoded(_without_steps(leaf, source)))
         if not source.left_out or not _probe(source):
             raise StokerError(
-                f"{type(dataset).__name__} gives other samples each time, and a pack would freeze one "
-                "draw. Pack it without its random steps, and give those to PackedDataset(transform=)."
+                f"{type(dataset).__name__} gives other samples each time, "
+                "and a pack would freeze one "
+                "draw. Pack it without its random steps, "
+                "and give those to PackedDataset(transform=)."
             )
     return source
 

@@ -52,7 +52,10 @@ def similar_pairs(
 def _compared(
     images: object, pairs: np.ndarray, looks: Sequence[tuple[int, int, float]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs with better windows, and their scores in the last look. It is 0 if they fell before."""
+    """The pairs with better windows, and their scores in the last look.
+
+    It is 0 if they fell before.
+    """
     pairs, scores = pairs.copy(), np.zeros(len(pairs), np.float32)
     starts = range(0, len(pairs), CHUNK)
     with progress("Comparing", len(starts)) as advance:

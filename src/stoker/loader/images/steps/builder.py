@@ -1,5 +1,6 @@
 """Builds a program from torchvision's transforms, one by one."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -119,7 +120,7 @@ def maybe(p: float, steps: Sequence[Step], or_equal: bool = False) -> list[Step]
 
 
 def number(value: Any) -> float:
-    need(isinstance(value, Real) and np.isfinite(value), f"{value!r} is not a plain number")
+    need(isinstance(value, Real) and math.isfinite(value), f"{value!r} is not a plain number")
     return float(value)
 
 

@@ -97,7 +97,7 @@ def _gaussian_blur(transform: Any, builder: Builder) -> None:
     builder.add(Step(_blur, (blur, across // 2, down // 2, low, high), random=True))
 
 
-_LEVEL_MAPS = {
+_LEVEL_MAPS: dict[str, Any] = {
     "RandomInvert": lambda _: (colour.look_up, colour.SOLARIZE, 0),
     "RandomSolarize": lambda t: (colour.look_up, colour.SOLARIZE, number(t.threshold)),
     "RandomPosterize": lambda t: (colour.look_up, colour.POSTERIZE, range(9).index(t.bits)),

@@ -38,5 +38,5 @@ def _random_erasing(transform: Any, builder: Builder) -> None:
     need(len(values) in (1, builder.form.channels), "it has another number of channels")
     (least, most), (thin, wide) = map(number, transform.scale), map(number, transform.ratio)
     need(0 <= least <= most and 0 < thin <= wide, "its ranges are unusual")
-    arguments = (erase_floats, *(values * 3)[:3], least, most, *vision.log_ratio(transform))
+    arguments: Any = (erase_floats, *(values * 3)[:3], least, most, *vision.log_ratio(transform))
     builder.retouches += maybe(transform.p, [Step(_erase, arguments, random=True)])

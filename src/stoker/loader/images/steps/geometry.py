@@ -147,7 +147,7 @@ def _random_resized_crop_transform(transform: Any, builder: Builder) -> None:
     (least, most), (thin, wide) = map(number, transform.scale), map(number, transform.ratio)
     need(0 <= least <= most and 0 < thin <= wide, "its ranges are unusual")
     ranges = (least, most, thin, wide, *vision.log_ratio(transform))
-    arguments = (resize, _filter_of(transform, builder.form), height, width, *ranges)
+    arguments: Any = (resize, _filter_of(transform, builder.form), height, width, *ranges)
     builder.add(Step(_random_resized_crop, arguments, random=True, operations=3))
 
 

@@ -1,7 +1,7 @@
 """RandAugment, TrivialAugmentWide and AutoAugment, on Pillow images.
 
 Their steps share the first arguments: how to warp, then those named below. A table follows, with
-a row for each operation: its code, whether it has a sign, and whether it has magnitudes; then those.
+a row for each operation: its code, whether it has a sign and magnitudes; then those.
 """
 
 import math
