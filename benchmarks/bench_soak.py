@@ -14,7 +14,7 @@ from benchmarks.bench_engine import Made
 from benchmarks.common import report
 from stoker import machine
 
-EPOCHS, SETTLED, SAMPLES = 1000, 100, 96
+EPOCHS, SETTLED, SAMPLES = 1000, 500, 96
 
 
 def usage():

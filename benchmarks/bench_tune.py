@@ -36,7 +36,8 @@ from benchmarks.bench_tune import WORK
 def get_workload():
     return Workload(
         "blocking", lambda: WORK["blocking"][0], lambda: torch.nn.Linear(8, 1),
-        lambda *_: time.sleep(0.002) or torch.zeros(()), lambda m: torch.optim.SGD(m.parameters(), 0.1), 8,
+        lambda *_: time.sleep(0.002) or torch.zeros(()),
+        lambda m: torch.optim.SGD(m.parameters(), 0.1), 8,
     )
 """
 STEP = 0.002

@@ -52,7 +52,7 @@ def isolated(
 ) -> T:
     """Return what `function` returns in a child, or raise what it raises.
 
-    `timeout` is in seconds since the last `heartbeat`. A `foreground` child can read from the terminal.
+    `timeout` is in seconds since the last `heartbeat`. A `foreground` child has the terminal.
     """
     here, there = multiprocessing.Pipe()
     start = _fork if hasattr(os, "fork") else _spawn

@@ -24,7 +24,7 @@ from stoker.storage import comparing
 from stoker.storage.comparing import Measured
 from stoker.storage.writing.source import source_of
 
-#: Formats within this share of the fastest are as good, and the smallest of them wins.
+#: Formats within this share of the fastest are as good, and win if they are clearly smaller.
 AS_GOOD = 0.05
 #: A conversion must bring this much.
 WORTH_IT = 1.2
@@ -105,9 +105,17 @@ def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:
         raise StokerError(f"no format could be measured: {results[1].error}")
     fits = min(result.bytes or 0 for result in written) * scale < machine.memory().available
     speed = "shuffled_warm" if fits or not written[0].speeds["shuffled_cold"] else "shuffled_cold"
-    fastest = max(result.speeds[speed] or 0 for result in written)
-    good = [result for result in written if (result.speeds[speed] or 0) >= (1 - AS_GOOD) * fastest]
-    return min(good, key=lambda result: result.bytes or 0), speed
+    fastest = max(written, key=lambda result: result.speeds[speed] or 0)
+    # Plain HDF5 is mapped and read just as .npy is, so any lead of its is noise.
+    twins = [
+        r
+        for r in written
+        if r.format == "npy" and (fastest.format, fastest.compression) == ("hdf5", None)
+    ]
+    fastest = (twins or [fastest])[0]
+    bar, size = (1 - AS_GOOD) * (fastest.speeds[speed] or 0), (fastest.bytes or 0) / WORTH_IT
+    smaller = [r for r in written if (r.speeds[speed] or 0) >= bar and (r.bytes or 0) < size]
+    return min(smaller, key=lambda result: result.bytes or 0, default=fastest), speed
 
 
 def _command(best: Measured, target: str | None) -> str:

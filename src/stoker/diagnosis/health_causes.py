@@ -72,7 +72,7 @@ def _grown(loop: Loop, now: Mapping[str, int]) -> tuple[str, int] | None:
 
 
 def _rise(loop: Loop, key: str) -> tuple[float, float]:
-    """How much a figure rose over the last three quarters of the run if it kept rising; how long."""
+    """A figure's steady rise over the last three quarters of the run, and their seconds."""
     samples = [s for s in (loop.record["health"] or {}).get("samples", ()) if s["batches"] > 1]
     samples = samples[len(samples) // 4 :]
     if len(samples) < 3 or samples[0][key] is None:

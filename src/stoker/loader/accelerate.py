@@ -17,7 +17,7 @@ HOLDERS = ("accelerate", "accelerate.data_loader", "accelerate.accelerator", "tr
 
 
 class Adopted(loading.LoaderBase[Any]):
-    """It has no `state_dict`, which accelerate would call for each batch and take for torchdata's."""
+    """It has no `state_dict`, which accelerate would take for torchdata's."""
 
     _options: Options
 

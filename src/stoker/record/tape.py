@@ -12,6 +12,7 @@ from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
 
+from stoker import machine
 from stoker.record import contents
 from stoker.record.device import Copies, CopySearch, Stopwatch
 from stoker.record.probe import Probe
@@ -24,6 +25,8 @@ MAX_EPOCH_MARKS = 2000
 WATCHED_BATCHES = 32
 #: Events cost about 15 µs a batch, so a quicker loop gets them only now and then.
 EVENT_EVERY_SECONDS = 0.002
+#: Freeing a batch is timed from this size on, if shared memory has room for this many.
+BULKY_BYTES, ROOM_IN_BATCHES = 2**20, 16
 #: The steps in which copies to the GPU are looked for.
 COPY_STEPS = (3, 5, 9, 17, 33)
 
@@ -74,6 +77,9 @@ class Tape:
         self._is_first, self._look_at, self._stride = True, 1, 1
         self._outer: Tape | None = None
         self._event: Any = None
+        self._bulky = False
+        self._given: Any = lambda: None
+        self._replaced: Any = None
         self._search: CopySearch | None = None
 
     def enter(self) -> float:
@@ -91,6 +97,7 @@ class Tape:
                 thread.claimed += step
         if self.stopwatch:
             self._mark(now)
+        self._replaced = None
         return now
 
     def open_step(self, now: float) -> float:
@@ -106,6 +113,8 @@ class Tape:
 
     def delivered(self, start: float, batch: Any) -> float:
         event = self._event
+        if self._bulky:
+            self._note_replaced(batch)
         wait, self._pending = self._leave(start) + self._pending, 0.0
         if len(self.series.waits) >= EXACT_BATCHES:
             self.series = self.series.folded()
@@ -126,6 +135,7 @@ class Tape:
 
     def ended(self, start: float) -> None:
         """A call has given no batch: the epoch is over, or the loader raised."""
+        self._given = lambda: None
         wait, waits = self._leave(start), self.series.waits
         self.overheads.shutdown += wait
         self._is_first, self.latest = True, (perf_counter(), process_time())
@@ -153,10 +163,22 @@ class Tape:
         self._look_at = self.batches + self._stride
         if (largest := contents.largest_array(batch)) is not None:
             self.watched.append((self.batches, weakref.ref(largest)))
+            if largest.nbytes > BULKY_BYTES and self.facts.get("engine") == "torch":
+                room = machine.shared_memory_free() or 0
+                self._bulky = ROOM_IN_BATCHES * largest.nbytes < room
         self.stopwatch = self.stopwatch or Stopwatch.create()
         if self.stopwatch and self.batches in COPY_STEPS:
             self._search = CopySearch(self.stopwatch, self.copies)
             self._search.start()
+
+    @harmless
+    def _note_replaced(self, batch: Any) -> None:
+        """The loop frees its last batch as it takes this one, and that takes milliseconds. Holding
+        it until the next call puts that time in the wait, where a stopwatch in the loop sees it.
+        """
+        largest = contents.largest_array(batch)
+        self._replaced = self._given()
+        self._given = weakref.ref(largest) if largest is not None else lambda: None
 
     @harmless
     def _mark(self, now: float) -> None:
@@ -174,7 +196,7 @@ class Tape:
         self.stopwatch.span(event, lambda idle: self.series.idle.__setitem__(number, idle))
 
     def close(self) -> None:
-        self.probe.is_on = False
+        self.probe.is_on, self._replaced = False, None
         if self._search:
             self._search.stop()
         if self.stopwatch:

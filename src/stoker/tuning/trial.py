@@ -24,7 +24,7 @@ HEARTBEAT_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class Effort:
-    """A trial ends at this many batches or this many seconds, whichever is given and comes first."""
+    """A trial ends at this many batches or seconds, whichever comes first."""
 
     batches: int | None = None
     seconds: float | None = None

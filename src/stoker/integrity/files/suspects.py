@@ -26,7 +26,7 @@ SIDE, BATCH = 224, 16
 
 
 def slipped(items: Sequence[Item], sketches: np.ndarray, colours: np.ndarray) -> list[Finding]:
-    """Whether images that look alike agree far better on the labels of nearby rows than on theirs."""
+    """Whether look-alikes agree far better on the labels of nearby rows than on their own."""
     labels = np.unique([str(item.label) for item in items], return_inverse=True)[1]
     if len(items) < 50 or not 1 < labels.max() + 1 <= len(items) / 4:
         return []

@@ -17,8 +17,9 @@ class Auto(int):
 class Pace:
     """Measures batches and steps. It lasts as long as its loader."""
 
-    def __init__(self) -> None:
-        self.workers = 1
+    def __init__(self, has_threads: bool) -> None:
+        """Threads overlap what blocks, for far less memory than more workers would take."""
+        self.workers, self._has_threads = 1, has_threads
         #: Averages, in seconds a batch.
         self._work = self._cpu = self._step = 0.0
         self._batches = self._steps = self._too_many = 0
@@ -52,7 +53,11 @@ class Pace:
             needed = limits.AUTO_HEADROOM * self._work / max(self._step, limits.HANDOVER_SECONDS)
             useful = self._cores * self._work / max(self._cpu, self._work / self.most, 1e-9)
             wanted = max(1, min(math.ceil(needed), round(useful), self.most))
-            if not self._steps:
+            if self._has_threads:
+                wanted = min(
+                    wanted, math.ceil(self._cpu / max(self._work, 1e-9) * self.workers + 0.3)
+                )
+            if not self._steps or self._has_threads:
                 wanted = min(wanted, self._cores)
         self._too_many = self._too_many + 1 if wanted < self.workers and not waited else 0
         if wanted > self.workers and waited:

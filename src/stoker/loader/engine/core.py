@@ -49,7 +49,7 @@ class Engine:
 
     @cached_property
     def pace(self) -> Pace:
-        return Pace()
+        return Pace(bool(self.options.threads))
 
     def iterate(self, loader: DataLoader[Any]) -> Batches:
         return Batches(self, loader)

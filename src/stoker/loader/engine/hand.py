@@ -22,9 +22,9 @@ def cells_of(shared: Any) -> Any:
     return memoryview(shared).cast("B").cast("q")
 
 
-def in_hand(cells: Any) -> Iterator[tuple[int, int | None, bool]]:
-    """For each busy thread: the job's serial, the sample's position, and if it's the main thread."""
-    for thread, cell in enumerate(cells[FIRST_THREAD:]):
+def in_hand(cells: Any) -> Iterator[tuple[int, int | None]]:
+    """For each busy thread: the job's serial, and the sample's position."""
+    for cell in cells[FIRST_THREAD:]:
         if cell:
             serial, place = divmod(cell, 1 << POSITION_BITS)
-            yield serial, place - 1 if place else None, thread == 0
+            yield serial, place - 1 if place else None

@@ -79,7 +79,7 @@ class Worker:
     def in_hand(self) -> list[tuple[Job, int | None]]:
         """Each job that it is working on, with the sample's position where there is one."""
         held = hand.in_hand(self.cells)
-        return [(self.jobs[serial], at) for serial, at, _ in held if serial in self.jobs]
+        return [(self.jobs[serial], at) for serial, at in held if serial in self.jobs]
 
     def fate(self) -> str:
         """How it ended, as the end of a sentence."""
