@@ -20,6 +20,8 @@ import stoker
 from benchmarks.common import copied_photos, photos, report, wanted
 
 RNG = random.Random(0)
+#: The photos hold this one twice, once with a colour filter. The scan finds that.
+REAL_COPY = "19177263840_6a316ea639.jpg"
 
 
 def cropped(image):
@@ -89,7 +91,7 @@ def speed():
     from cleanvision import Imagelab
     from imagededup.methods import PHash
 
-    with copied_photos(5) as folder:
+    with copied_photos(12) as folder:
         for number, path in enumerate(sorted(folder.glob("*/*"))):
             cropped(Image.open(path)).rotate(number * 37).resize((500, 375)).save(path, quality=92)
         runs = {
@@ -163,7 +165,8 @@ def labels(folder):
 def main(folder):
     os.environ["STOKER_CACHE"] = str(folder / "cache")
     if wanted("copies"):
-        originals = [Image.open(path).convert("RGB") for path in sorted(photos().glob("*/*.jpg"))]
+        paths = [path for path in sorted(photos().glob("*/*.jpg")) if path.name != REAL_COPY]
+        originals = [Image.open(path).convert("RGB") for path in paths]
         copies("Photos", originals, folder / "large")
         copies("32x32", [image.resize((32, 32)) for image in originals], folder / "small")
         (folder / "pages").mkdir()

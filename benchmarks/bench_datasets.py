@@ -21,7 +21,9 @@ def compare(name, dataset, first, later, batch_size=32, **options):
     next(iter(stoker.DataLoader(dataset, **same, **options)))  # Loads the kernels.
     firsts, laters = [], []
     for _ in range(3):
-        loader = stoker.DataLoader(dataset, num_workers="auto", **same, **options)
+        loader = stoker.DataLoader(
+            dataset, num_workers="auto", persistent_workers=True, **same, **options
+        )
         firsts.append(epoch_seconds(loader))
         laters += [epoch_seconds(loader), epoch_seconds(loader)]
     own_first, own_later, count = *map(statistics.median, (firsts, laters)), len(dataset)

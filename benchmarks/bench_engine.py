@@ -69,7 +69,9 @@ AUTO = {"num_workers": "auto"}
 
 def main():
     volume = torch.randn(1, 128, 128, 96)
-    compare("Samples of 6 MB", Made(lambda i: (volume * 2, i), 240), 2, batch_size=4)
+    for size in (4, 8):  # From 32 MB on, malloc takes fresh pages for each batch.
+        volumes = Made(lambda i: (volume * 2, i), 240)
+        compare(f"Samples of 6 MB, {size} a batch", volumes, 2, batch_size=size)
     slow, threads = Made(blocking, 3200), AUTO | {"threads": "auto"}
     compare("Reads that block 5 to 20 ms", slow, 2, [16], threads, batch_size=16)
     if wanted("Reads that block"):

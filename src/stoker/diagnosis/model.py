@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, replace
 
+#: What torch's loader takes to receive a small batch from an idle worker, and to start workers.
+IDLE_RECEIVING_SECONDS, START_SECONDS = 1e-3, 0.1
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -35,7 +38,11 @@ class Costs:
         return max(loop, supply, on_cpu / self.cores) + self.startup
 
     def without(self, cpu: float, blocked: float) -> "Costs":
-        return replace(self, cpu=max(0.0, self.cpu - cpu), blocked=max(0.0, self.blocked - blocked))
+        """To take a batch, the loop needs a word from its worker, which is slower while it works."""
+        left = max(0.0, self.cpu - cpu)
+        delay = max(0.0, self.receiving - IDLE_RECEIVING_SECONDS) * (1 - left / (self.cpu or 1))
+        blocked = max(0.0, self.blocked - blocked)
+        return replace(self, cpu=left, blocked=blocked, receiving=self.receiving - delay)
 
     def with_workers(self, workers: int, handover: float) -> "Costs":
         """`handover` is a guess at each side's cost, for a loader that had no workers."""

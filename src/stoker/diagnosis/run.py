@@ -33,7 +33,7 @@ def diagnose(records: Sequence[Record]) -> dict[str, Any]:
         health: dict[str, Finding] = {}
         for loop in loops:
             health = {f.kind: f for f in health_causes.causes(loop, number == 0)} | health
-        findings += [*speed, *health.values()]
+        findings += [*health.values(), *speed]  # A leak ends the job, and slows it on the way.
         loaders.append(_summary(loops, speed))
     return _totals([loops[0] for loops in groups if loops[0].batches]) | {
         "loaders": loaders,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.model import IDLE_RECEIVING_SECONDS, START_SECONDS
 from stoker.findings import Finding
 
 
@@ -94,7 +95,11 @@ def _too_few_workers(loop: Loop) -> Finding | None:
     if not severity or not costs.making or not (loop.is_torchs or costs.workers):
         return None
     workers = costs.fewest_workers(limits.MOST_WORKERS, loop.handover)
-    gain = loop.gain(costs.with_workers(workers, loop.handover))
+    after = costs.with_workers(workers, loop.handover)
+    if not costs.workers:
+        starting = START_SECONDS * loop.overheads["iterators"] / loop.batches
+        after = replace(after, startup=starting, receiving=after.receiving + IDLE_RECEIVING_SECONDS)
+    gain = loop.gain(after)
     if workers <= costs.workers or gain < 1.2:
         return None
     blocks = costs.blocked > costs.cpu

@@ -78,6 +78,7 @@ class Engine:
             threads=max(cores, settings.workers, recipe.reading_threads),
             cache=self.cache,
             finish_on_device=settings.to_cuda,
+            ahead=settings.workers > 0,
         )
         return Kitchen(recipe, settings, recipe.plan(resources), resources.allocate)
 

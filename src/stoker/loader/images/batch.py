@@ -15,18 +15,21 @@ from stoker.loader.images.kernels import interpreter, jpeg
 from stoker.loader.images.kernels.picture import INTERLEAVED, JOB, JPEG
 from stoker.loader.images.program import Jobs, Program, Unusual
 from stoker.loader.images.team import address_of
-from stoker.loader.plan import Allocate
+from stoker.loader.plan import Resources
 
 #: Waking a thread costs about as much as writing this many bytes.
 BYTES_A_THREAD = 600_000
+#: Where other batches are being read too, it takes this many times more to be worth it.
+AHEAD_FACTOR = 4
 
 
 class Batch:
-    def __init__(self, count: int, channels: int, threads: int) -> None:
+    def __init__(self, count: int, channels: int, resources: Resources) -> None:
         self.jobs: Jobs = np.zeros(count, JOB)
         self.jobs["channels"] = channels
         self._mode = "RGB" if channels == 3 else "L"
-        self._threads = threads
+        self._threads, self._allocate = resources.threads, resources.allocate
+        self._bytes_a_thread = BYTES_A_THREAD * (AHEAD_FACTOR if resources.ahead else 1)
         #: What the jobs' addresses point into, by address.
         self._memory: dict[int, NDArray[np.uint8]] = {}
 
@@ -42,21 +45,19 @@ class Batch:
         self._decode_failed(jobs)
         self.jobs[which] = jobs
 
-    def produce(
-        self, program: Program, state: torch.Tensor | None, allocate: Allocate
-    ) -> torch.Tensor:
+    def produce(self, program: Program, state: torch.Tensor | None) -> torch.Tensor:
         jobs = self.jobs
         operations = program.draw(address_of(jobs), len(jobs), state)
         heights, widths = jobs["out_height"], jobs["out_width"]
         if (heights != heights[0]).any() or (widths != widths[0]).any():
             raise Unusual
         shape = (len(jobs), program.form.channels, int(heights[0]), int(widths[0]))
-        out = allocate(shape, program.dtype)
+        out = self._allocate(shape, program.dtype)
         jobs["out"] = np.arange(
             out.data_ptr(), out.data_ptr() + out.nbytes, out.nbytes // len(jobs)
         )
         source_bytes = int(jobs["height"] @ jobs["width"]) * (50 if self._memory else 3)
-        self.render(jobs, 1 + (out.nbytes + source_bytes) // BYTES_A_THREAD)
+        self.render(jobs, 1 + (out.nbytes + source_bytes) // self._bytes_a_thread)
         del operations
         return out
 

@@ -71,9 +71,9 @@ class ImageReader:
     def __call__(self, rows: Rows, generator: torch.Generator) -> Any:
         while True:
             state = generator.get_state() if self.draws else None
-            batch = Batch(len(rows), self._channels, self._resources.threads)
+            batch = Batch(len(rows), self._channels, self._resources)
             still_valid = self._fill(batch, rows)
-            images = batch.produce(self._program, state, self._resources.allocate)
+            images = batch.produce(self._program, state)
             if still_valid():
                 break
         if state is not None:
