@@ -20,6 +20,7 @@ from torchvision.transforms import v2
 from toy_data import Calls
 
 import stoker
+from stoker.loader.swap import engine_of
 
 NORMAL = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 V2_END = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(*NORMAL)]
@@ -145,7 +146,7 @@ def test_an_image_outlives_the_caches_memory(image_folder):
     dataset = Calls(lambda _: Image.open(path).convert("RGB"), 2)
     loader = stoker.DataLoader(dataset, None)
     _, kept = loader
-    loader._engine.cache.release(10**9)
+    engine_of(loader).cache.release(10**9)
     assert kept.tobytes() == Image.open(path).tobytes()
 
 

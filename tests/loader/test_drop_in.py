@@ -16,6 +16,7 @@ from torch.utils import data
 from toy_data import SHAPES, Calls, Noisy, Shaped, Stream, flat
 
 import stoker
+from stoker.loader.engine import limits
 
 
 def epochs(kind, dataset, seed, own_generator=False, **arguments):
@@ -218,3 +219,102 @@ def test_device_delivers_the_same_batches():
         loader = stoker.DataLoader(dataset, 2, num_workers=workers, device="cpu")
         assert_same(list(loader), list(data.DataLoader(dataset, 2)))
     assert all(x.is_meta for x, *_ in stoker.DataLoader(dataset, 2, device="meta"))
+
+
+def test_a_subclass_keeps_its_own_attributes():
+    class Own(stoker.DataLoader):
+        threads = property(lambda self: "many")
+
+        def __init__(self, dataset):
+            self.device = "mine"
+            super().__init__(dataset, 2)
+            self.skipped = self._options = self._engine = 7
+
+        def cache(self):
+            return "kept"
+
+    loader = Own(Calls(int, 4))
+    assert flat(loader) == [0, 1, 2, 3]
+    assert (loader.device, loader.threads, loader.cache()) == ("mine", "many", "kept")
+    assert loader.skipped == 7
+
+
+class Refills:
+    def __iter__(self):
+        batch = []
+        for index in range(16):
+            batch.append(index)
+            if len(batch) == 4:
+                yield batch
+                batch.clear()
+
+
+class Lazy:
+    def __iter__(self):
+        return (iter(range(start, start + 4)) for start in range(0, 16, 4))
+
+
+@pytest.mark.parametrize("workers", [0, 2, "auto"])
+@pytest.mark.parametrize("sampler", [Refills, Lazy])
+def test_batches_of_keys_that_do_not_last(sampler, workers):
+    loader = stoker.DataLoader(Calls(int), batch_sampler=sampler(), num_workers=workers)
+    assert flat(loader) == list(range(16))
+
+
+class ItsOwnIterator:
+    def __iter__(self):
+        self.left = torch.randperm(16).view(4, 4).tolist()
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        return self.left.pop()
+
+
+class CountsByDrawing:
+    def __iter__(self):
+        yield from torch.randperm(16).view(4, 4).tolist()
+
+    def __len__(self):
+        return sum(1 for _ in self)
+
+
+class RefusesToCount(CountsByDrawing):
+    def __len__(self):
+        raise RuntimeError("unknown until the epoch ends")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("sampler", [ItsOwnIterator, CountsByDrawing, RefusesToCount])
+def test_a_batch_sampler_draws_no_more_than_in_torch(sampler, workers):
+    same = {"batch_sampler": sampler(), "num_workers": workers}
+    wanted = epochs(data.DataLoader, Calls(int), 0, **same)
+    assert_same(epochs(stoker.DataLoader, Calls(int), 0, **same), wanted)
+
+
+def test_auto_keeps_a_worker_for_code_that_asks_about_it(monkeypatch):
+    monkeypatch.setattr(limits, "HANDOVER_SECONDS", 10.0)
+    dataset = Calls(lambda index: index + 0 * data.get_worker_info().id, 100)
+    assert flat(stoker.DataLoader(dataset, num_workers="auto")) == list(range(100))
+
+
+@pytest.mark.parametrize("inner", [Calls(int, 4), Stream(4)])
+def test_auto_inside_another_loaders_worker(inner):
+    dataset = Calls(lambda _: sum(flat(stoker.DataLoader(inner, 2, num_workers="auto"))), 2)
+    assert flat(stoker.DataLoader(dataset, num_workers=1)) == [6, 6]
+
+
+def test_a_dropped_stream_is_closed():
+    closed = []
+
+    class Reading(data.IterableDataset):
+        def __iter__(self):
+            try:
+                yield from range(9)
+            finally:
+                closed.append(True)
+
+    loader = stoker.DataLoader(Reading(), 2)
+    next(iter(loader))
+    assert closed

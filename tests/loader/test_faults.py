@@ -196,3 +196,15 @@ def test_skipping_lists_what_it_left_out(workers, fetch):
 def test_skipping_stops_past_its_share():
     with pytest.raises(RuntimeError, match="max_skipped"):
         list(stoker.DataLoader(Calls(lambda i: 1 / (i % 2), 200), 4, on_error="skip"))
+
+
+@pytest.mark.filterwarnings("ignore:DataLoader worker")
+def test_workers_that_never_start_fail_every_batch():
+    loader = stoker.DataLoader(
+        Calls(int, 3), num_workers=1, worker_init_fn=lambda _: os._exit(3), timeout=20
+    )
+    batches = iter(loader)
+    for _ in range(3):
+        with pytest.raises(RuntimeError, match="status 3 before its first batch"):
+            next(batches)
+    assert next(batches, None) is None

@@ -19,10 +19,10 @@ HOLDERS = ("accelerate", "accelerate.data_loader", "accelerate.accelerator", "tr
 class Adopted(loading.LoaderBase[Any]):
     """It has no `state_dict`, which accelerate would take for torchdata's."""
 
-    _options: Options
+    _stoker_options: Options
 
     def _new_iterator(self) -> Iterator[Any]:
-        return Engine.of(self, self._options).iterate(self)
+        return Engine.of(self, self._stoker_options).iterate(self)
 
 
 def keep_engines() -> None:
@@ -41,8 +41,8 @@ def _keeping(rebuild: Callable[..., Any]) -> Callable[..., Any]:
         old, new = _inner(dataloader), _inner(rebuilt)
         if issubclass(type(old), loading.LoaderBase) and type(new) is data.DataLoader:
             object.__setattr__(new, "__class__", Adopted)
-            new._options = old._options
-            vars(new)[Engine.KEPT_AS] = Engine.of(old, old._options)
+            new._stoker_options = old._stoker_options
+            vars(new)[Engine.KEPT_AS] = Engine.of(old, old._stoker_options)
         return rebuilt
 
     vars(keeping)["keeps_engine"] = True

@@ -13,14 +13,22 @@ from stoker.errors import StokerError
 from stoker.loader import accelerate
 from stoker.loader.engine import limits
 from stoker.loader.engine.auto import Auto
-from stoker.loader.engine.core import Engine
 from stoker.loader.engine.explanation import explain
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.settings import Options
 from stoker.loader.engine.work import Skipped
+from stoker.loader.swap import engine_of
 from stoker.torch_private import loading
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class _Skipped:
+    """What `on_error="skip"` left out of the latest epoch: each index, path and error."""
+
+    # Not a property, which would forbid a subclass an attribute of that name.
+    def __get__(self, loader: Any, kind: type | None = None) -> list[Skipped]:
+        return self if loader is None else engine_of(loader).skipped  # type: ignore[return-value]
 
 
 class DataLoader(loading.LoaderBase[T_co]):
@@ -36,6 +44,13 @@ class DataLoader(loading.LoaderBase[T_co]):
         on_error: "skip" leaves out the samples that raise, and lists them in `skipped`.
         max_skipped: The share of an epoch that may be skipped before the loader stops.
     """
+
+    threads: int | Literal["auto"] | None
+    cache: bool | int | float | str
+    device: torch.device | str | int | None
+    on_error: Literal["raise", "skip"]
+    max_skipped: float
+    skipped = _Skipped()
 
     def __init__(
         self,
@@ -66,8 +81,10 @@ class DataLoader(loading.LoaderBase[T_co]):
         if isinstance(num_workers, str) and num_workers != "auto":
             raise StokerError(f'num_workers={num_workers!r} is unknown: give a count, or "auto"')
         # Public, because Lightning rebuilds a loader from its public attributes.
-        self.threads, self.cache, self.device = threads, cache, device
-        self.on_error, self.max_skipped = on_error, max_skipped
+        options = Options(threads, cache, device, on_error, max_skipped)
+        for name, value in vars(options).items():
+            if not hasattr(type(self), name):  # A subclass's own meaning of a name comes first.
+                vars(self).setdefault(name, value)
         super().__init__(
             dataset,
             batch_size,
@@ -88,7 +105,7 @@ class DataLoader(loading.LoaderBase[T_co]):
             in_order=in_order,
         )
         # Kept apart, as a subclass may use such names as `device` and `cache` for its own ends.
-        self._options = Options(threads, cache, device, on_error, max_skipped)
+        self._stoker_options = options
         accelerate.keep_engines()
 
     def __class_getitem__(cls, item: Any) -> GenericAlias:
@@ -100,32 +117,23 @@ class DataLoader(loading.LoaderBase[T_co]):
         accelerate.keep_engines()
         return False
 
-    @property
-    def _engine(self) -> Engine:
-        return Engine.of(self, self._options)
-
     def _new_iterator(self) -> Iterator[Any]:
-        return self._engine.iterate(self)
-
-    @property
-    def skipped(self) -> list[Skipped]:
-        """What `on_error="skip"` left out of the latest epoch: each index, path and error."""
-        return self._engine.skipped
+        return engine_of(self).iterate(self)
 
     def explain(self) -> str:
         """Print and return how batches are made, and why any piece stayed slow."""
-        lines = explain(self._engine, self)
+        lines = explain(engine_of(self), self)
         text = "\n".join(textwrap.fill(f"- {line}", 80, subsequent_indent="  ") for line in lines)
         print(text)
         return _Printed(text)
 
     def state_dict(self) -> dict[str, Any]:
         """How far the latest epoch has got. It loads under `torch.load(weights_only=True)`."""
-        return self._engine.state()
+        return engine_of(self).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next `iter()` give the batches that were left, or the next epoch."""
-        self._engine.resuming = Position.loaded(state_dict)
+        engine_of(self).resuming = Position.loaded(state_dict)
 
 
 class _Printed(str):

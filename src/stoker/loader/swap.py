@@ -25,7 +25,7 @@ def runs_on_engine(loader: DataLoader[Any]) -> bool:
 
 
 def engine_of(loader: DataLoader[Any]) -> Engine:
-    return Engine.of(loader, vars(loader).get("_options") or Options())
+    return Engine.of(loader, vars(loader).get("_stoker_options") or Options())
 
 
 def _iterate(loader: DataLoader[Any]) -> Iterator[Any]:

@@ -20,6 +20,8 @@ class Pace:
     def __init__(self, has_threads: bool) -> None:
         """Threads overlap what blocks, for far less memory than more workers would take."""
         self.workers, self._has_threads = 1, has_threads
+        #: Such code may fail in the main process, where `get_worker_info()` is None.
+        self.uses_worker_info = False
         #: Averages, in seconds a batch.
         self._work = self._cpu = self._step = 0.0
         self._batches = self._steps = self._too_many = 0
@@ -32,8 +34,9 @@ class Pace:
 
     @property
     def only_costs(self) -> bool:
-        """Whether to make a batch takes less than to receive one."""
-        return self._batches >= limits.AUTO_EVIDENCE and self._work < limits.HANDOVER_SECONDS
+        """Whether to make a batch takes less than to receive one, and needs no worker."""
+        quick = self._batches >= limits.AUTO_EVIDENCE and self._work < limits.HANDOVER_SECONDS
+        return quick and not self.uses_worker_info
 
     def note_batch(self, receipt: Receipt) -> None:
         self._batches += 1

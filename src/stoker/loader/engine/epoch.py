@@ -17,6 +17,7 @@ from stoker.loader.engine.readers import Readers
 from stoker.loader.engine.scheduled import Paced, Scheduled
 from stoker.loader.engine.seeding import draw_base_seed, rank
 from stoker.loader.engine.skips import Skips
+from stoker.loader.engine.snapshot import Sources
 from stoker.loader.engine.work import Source
 from stoker.randomness import mixed
 from stoker.torch_private import loading
@@ -32,7 +33,7 @@ class Epoch:
         self.kitchen: Kitchen = engine.kitchen(loader)
         self.recipe, self.settings = self.kitchen.recipe, self.kitchen.settings
         self.sampler = loading.index_sampler(loader)
-        length = None if self.recipe.stream else _length(self.sampler)
+        length = None if self.recipe.stream else _length(self.sampler, self._generator)
         self.position = Position(rank=rank(), length=length, batch_size=self.recipe.batch_size)
         if before:
             self.position.base_seed = before.position.base_seed
@@ -49,7 +50,9 @@ class Epoch:
 
     def _map(self, crew: Crew | None) -> tuple[Source, Crew | None]:
         kitchen, settings = self.kitchen, self.settings
-        order = Order(self.sampler, self._generator, settings, arrays=kitchen.reads_here)
+        order = Order(
+            self.sampler, self._generator, settings, kitchen.reads_here, self.recipe.batched
+        )
         self.position, feed = resuming.open_order(order, self.position, self._engine.resuming)
         self._engine.bookmark = resuming.Bookmark(self.position, settings, order.sources, feed)
         position = self.position
@@ -91,8 +94,9 @@ class Epoch:
         return Crew(recipe, settings, self.position.base_seed, most, self._engine.arenas)
 
 
-def _length(sampler: Any) -> int | None:
-    with suppress(TypeError, NotImplementedError):
+def _length(sampler: Any, generator: Any) -> int | None:
+    """torch doesn't ask, so a `__len__` may raise anything, or count by drawing an epoch."""
+    with Sources(sampler, generator).undisturbed(), suppress(Exception):
         if isinstance(sampler, Sized):
             return len(sampler)
     return None

@@ -176,7 +176,8 @@ class OneStream:
         batch, receipt = self._fetcher.make(Job(self._number, None))
         self._number += 1
         self._ended, receipt.reader = receipt.empty, 0
-        receipt.stream_state = self._fetcher.state  # It may be costly, so it waits to be asked.
+        if self._fetcher.stateful:  # Otherwise it would only keep the stream open after a `break`.
+            receipt.stream_state = self._fetcher.state  # It may be costly, so it waits to be asked.
         return self._number - 1, loading.pin(batch) if self._pin else batch, receipt
 
     def close(self) -> None:

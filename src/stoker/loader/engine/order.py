@@ -2,9 +2,9 @@
 
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import nullcontext
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any
 
 import torch
@@ -21,13 +21,18 @@ Items = Iterator[tuple[int, Any]]
 
 class Order:
     def __init__(
-        self, sampler: Any, generator: torch.Generator | None, settings: Settings, arrays: bool
+        self,
+        sampler: Any,
+        generator: torch.Generator | None,
+        settings: Settings,
+        arrays: bool,
+        batched: bool,
     ) -> None:
         """`arrays` asks for keys as arrays of rows, where the sampler is one of torch's own."""
         self._sampler, self._generator, self._settings = sampler, generator, settings
         self.sources = Sources(sampler, generator)
         self.as_arrays = arrays and row_batches(sampler) is not None
-        self._settled = is_settled(sampler)
+        self._settled, self._batched = is_settled(sampler), batched
 
     def start(self, position: Position, borrowed: dict[str, Any] | None) -> Feed:
         """Draw a new epoch, with the global generators as in `borrowed` if that is given."""
@@ -61,7 +66,17 @@ class Order:
 
     def _keys(self) -> Iterator[Any]:
         rows = row_batches(self._sampler) if self.as_arrays else None
-        return iter(self._sampler) if rows is None else rows
+        if rows is not None:
+            return rows
+        # Only next() may be called on the sampler's iterator: iter() may start it again.
+        return map(self._kept, map(next, repeat(iter(self._sampler))))
+
+    def _kept(self, keys: Any) -> Any:
+        """Keys are used later, and more than once. A sampler may refill its list by then."""
+        if type(keys) is list:
+            return keys.copy()
+        is_lazy = self._batched and isinstance(keys, Iterable) and not isinstance(keys, Sized)
+        return list(keys) if is_lazy else keys
 
     def _noting_first(self, keys: Iterator[Any], position: Position) -> Iterator[Items]:
         position.at_first = self.sources.generators()

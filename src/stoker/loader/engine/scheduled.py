@@ -84,7 +84,12 @@ class Scheduled:
 
     def _mourn(self, worker: Worker) -> None:
         worker.jobs = {n: job for n, job in worker.jobs.items() if self._crew.wants(job)}
-        errors = self._inquest.hold(worker)
+        try:
+            errors = self._inquest.hold(worker)
+        except Exception as error:  # Jobs that nobody has would be waited for without end.
+            if not worker.jobs:
+                raise
+            errors = dict.fromkeys(worker.jobs, error.with_traceback(None))
         for serial, job in worker.jobs.items():
             if serial in errors:
                 self._arrivals.ready[serial] = None, Receipt(errors[serial])
@@ -174,3 +179,4 @@ class Paced(Scheduled):
     def _measured(self, receipt: Receipt) -> None:
         if receipt.work:
             self._pace.note_batch(receipt)
+            self._pace.uses_worker_info |= receipt.splits

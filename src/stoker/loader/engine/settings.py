@@ -1,5 +1,6 @@
 """A loader's arguments, checked and read once for each epoch."""
 
+import multiprocessing
 import operator
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -70,6 +71,10 @@ class Settings:
             raise AssertionError("timeout needs workers: set num_workers, or timeout=0")
         if workers and loader.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
+        # A daemon, such as a Pool's or another loader's worker, may have no children.
+        needs_processes = loader.worker_init_fn is not None or loader.timeout
+        if auto and multiprocessing.current_process().daemon and not needs_processes:
+            auto, workers = False, 0
         target = options.target()
         to_cuda = target is not None and target.type == "cuda"
         return cls(

@@ -61,6 +61,16 @@ class Sources:
                 link.epoch = snapshot["epoch"]
 
     @contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Undo the draws that are made in the block."""
+        before = self.generators()
+        try:
+            yield
+        finally:
+            _restore(self._shared, before["shared"])
+            _restore(self._own, before["own"])
+
+    @contextmanager
     def borrowing(self, snapshot: Snapshot) -> Iterator[None]:
         """Let the global generators go on from the snapshot for a while, and update it."""
         with preserved():

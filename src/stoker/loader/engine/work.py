@@ -93,7 +93,7 @@ class Receipt:
     #: Which reader of a stream made it, and where that reader stood afterwards.
     reader: int | None = None
     stream_state: Any = None
-    #: Whether the stream has asked which worker it runs in.
+    #: Whether the dataset has asked which worker it runs in.
     splits: bool = True
     #: Seconds that the batch would take with a core to itself, and seconds on the CPU.
     work: float = 0.0

@@ -141,8 +141,9 @@ class _Cook:
         if not self._recipe.stream:
             self._seeder.seed(job.epoch_seed, job.number)
         batch, receipt = fetcher.make(job, begun)
+        receipt.splits = loading.WatchedWorkerInfo.asked
         if isinstance(fetcher, StreamFetcher):
-            receipt.reader, receipt.splits = self._post.id, loading.WatchedWorkerInfo.asked
+            receipt.reader = self._post.id
             receipt.stream_state = _plain_or_none(fetcher.state())
         spent = clocks.read().since(start)
         receipt.cpu, receipt.work = spent.process_cpu, spent.wall - (spent.queued or 0.0)
