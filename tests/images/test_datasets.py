@@ -204,3 +204,20 @@ def test_cached_computes_each_sample_once(tmp_path):
     assert (tmp_path / "calls").read_text() == "x" * 6
     with pytest.raises(stoker.StokerError, match="would freeze"):
         stoker.cached(Calls(lambda _: torch.rand(1)))[0]
+
+
+@pytest.mark.parametrize("version", [v1, v2])
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_pipeline_edited_during_an_epoch(image_folder, version, replaces):
+    def widths(kind):
+        steps = [version.Resize((40, 40)), version.PILToTensor()]
+        dataset = datasets.ImageFolder(image_folder, version.Compose(steps))
+        batches = iter(kind(dataset, 2))
+        first = next(batches)[0].shape[-1]
+        if replaces:
+            steps[0] = version.Resize((30, 30))
+        else:
+            steps[0].size = (30, 30)
+        return first, next(batches)[0].shape[-1]
+
+    assert widths(stoker.DataLoader) == widths(data.DataLoader) == (40, 30)

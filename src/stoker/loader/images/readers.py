@@ -13,9 +13,10 @@ from stoker.loader.images.decoded import Decoded
 from stoker.loader.images.fusion import fuse_whole
 from stoker.loader.images.kernels import files, jpeg
 from stoker.loader.images.kernels.picture import INTERLEAVED, PLANAR
-from stoker.loader.images.program import Form
+from stoker.loader.images.program import Form, Unusual
 from stoker.loader.images.sources import Blobs, Files, Source, Storage
 from stoker.loader.images.steps.builder import need
+from stoker.loader.images.watch import Watch
 from stoker.loader.plan import Resources, Rows, Unscaled
 
 CHANNELS = {"RGB": 3, "L": 1}
@@ -67,8 +68,12 @@ class ImageReader:
         self._program.load()
         self._channels, self._resources = form.channels, resources
         self.draws = program.draws
+        # Threads that read ahead stand in for workers, which see no edits.
+        self._watch = Watch([] if resources.ahead else [transform])
 
     def __call__(self, rows: Rows, generator: torch.Generator) -> Any:
+        if not self._watch.is_current():
+            raise Unusual
         while True:
             state = generator.get_state() if self.draws else None
             batch = Batch(len(rows), self._channels, self._resources)

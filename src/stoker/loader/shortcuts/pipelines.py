@@ -2,15 +2,13 @@
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-
-import numpy as np
-import torch
 
 from stoker.loader.images.fusion import fuse
 from stoker.loader.images.program import Form, Program
-from stoker.loader.images.steps.builder import is_v2, translator_of
+from stoker.loader.images.steps.builder import is_v2
+from stoker.loader.images.watch import Watch
 from stoker.loader.shortcuts import single
 from stoker.loader.shortcuts.patches import Patch
 from stoker.loader.shortcuts.survey import pipeline_classes
@@ -31,17 +29,10 @@ class _Fused:
         self.steps = list(pipeline.transforms)
         self.uses = 0
         self._programs: dict[tuple[int, Form], tuple[Program | None, int, str]] = {}
-        self._live = [vars(step) for step in _known_steps(self.steps)]
-        self._copied = [{k: _copy(value) for k, value in own.items()} for own in self._live]
-        values = (value for own in self._live for value in own.values())
-        self._arrays = [(v, v.tolist()) for v in values if isinstance(v, np.ndarray | torch.Tensor)]
+        self._watch = Watch(self.steps)
 
     def is_current(self, pipeline: Any) -> bool:
-        try:
-            same = self._live == self._copied and self.steps == list(pipeline.transforms)
-        except (RuntimeError, ValueError):  # An array has been replaced by another.
-            return False
-        return same and all(array.tolist() == values for array, values in self._arrays)
+        return self._watch.is_current() and self.steps == list(pipeline.transforms)
 
     def segment(self, start: int, form: Form) -> tuple[Program | None, int, str]:
         """A program for the known steps from `start` on, their count, and why there are no more."""
@@ -52,16 +43,6 @@ class _Fused:
             usable = works and program.form.container != "array"
             self._programs[start, form] = program if usable else None, count, reason
         return self._programs[start, form]
-
-
-def _known_steps(steps: list[Any]) -> Iterator[Any]:
-    for step in filter(translator_of, steps):
-        yield step
-        yield from _known_steps(list(getattr(step, "transforms", ())))
-
-
-def _copy(value: Any) -> Any:
-    return value.copy() if isinstance(value, list | dict) else value
 
 
 _fused: "weakref.WeakKeyDictionary[Any, _Fused]" = weakref.WeakKeyDictionary()
