@@ -1,10 +1,12 @@
 """Whole loaders over image files, against torch's: cached, uncached and in the user's own code."""
 
+import gc
 import io
 import os
 import pickle
 import shutil
 import time
+import weakref
 
 import cv2
 import numpy as np
@@ -221,3 +223,19 @@ def test_a_pipeline_edited_during_an_epoch(image_folder, version, replaces):
         return first, next(batches)[0].shape[-1]
 
     assert widths(stoker.DataLoader) == widths(data.DataLoader) == (40, 30)
+
+
+@pytest.mark.parametrize("own_code", [False, True])
+def test_a_dropped_loader_frees_its_cache_at_once(image_folder, own_code):
+    folder = datasets.ImageFolder(image_folder, TRAIN)
+    dataset = data.Subset(Calls(folder.__getitem__) if own_code else folder, range(4))
+    list(stoker.DataLoader(dataset, 2))  # The compiler keeps frames when it first loads kernels.
+    gc.disable()
+    try:
+        loader = stoker.DataLoader(dataset, 2)
+        list(loader)
+        cache = weakref.ref(engine_of(loader).cache)
+        del loader
+        assert cache() is None
+    finally:
+        gc.enable()

@@ -63,6 +63,13 @@ class Proof:
         self.computed: list[Varying] = []
         self.steps = self._depth = 0
 
+    def __enter__(self) -> "Proof":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The cycle would keep a dropped loader's dataset and cache until a full collection."""
+        del self.python
+
     def _run(self, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         special = inspect.CO_GENERATOR | inspect.CO_VARKEYWORDS
         if self._depth >= MAX_CALL_DEPTH or function.__code__.co_flags & special:

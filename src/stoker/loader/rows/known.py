@@ -106,9 +106,10 @@ def _own(dataset: Any, resources: Resources) -> Known:
 
 
 def _subset(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
-    python = Proof(state, resources).python
-    at = as_index(python.subscript(python.attribute(dataset, "indices"), row_index(key)))
-    inner = _known(python.attribute(dataset, "dataset"), at.example * 0, state, resources)
+    with Proof(state, resources) as proof:
+        python = proof.python
+        at = as_index(python.subscript(python.attribute(dataset, "indices"), row_index(key)))
+        inner = _known(python.attribute(dataset, "dataset"), at.example * 0, state, resources)
     read, rows_of = inner.read, at.read
     return replace(inner, read=lambda rows, generator: read(not_negative(rows_of(rows)), generator))
 
@@ -151,7 +152,8 @@ def _proved(dataset: Any, key: Any, state: State, resources: Resources) -> Known
     name = type(dataset).__name__
     proof, collation = Proof(state, resources), Collation(resources)
     try:
-        read = collation.of(proof.python.subscript(dataset, row_index(key)))
+        with proof:
+            read = collation.of(proof.python.subscript(dataset, row_index(key)))
         read = _with_checks(read, _unused(proof.computed, collation.leaves))
     except NotKnown as reason:
         raise NotKnown(f"{name}.__getitem__ does more than index: {reason}") from reason
