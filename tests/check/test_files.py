@@ -115,8 +115,8 @@ def write_table(path, rows, style):
         "jsonl": "\n".join(map(json.dumps, records)),
         "spreadsheet": "\ufeffOur photos;;\r\n;;\r\nNo;Class;File name\r\n"
         + "".join(
-            f'{n};" '
-            f'{label.upper() if n > 20 else label}";{name.upper().replace("/", chr(92))}\r\n;;\r\n'
+            f'{n};" {str(label).upper() if n > 20 else label}";'
+            f"{name.upper().replace('/', chr(92))}\r\n;;\r\n"
             for n, (name, label) in enumerate(rows)
         ),
     }
@@ -155,3 +155,56 @@ def test_labels_that_slipped_by_a_row(tmp_path, shift):
     write_table(tmp_path / "labels.csv", rows, "csv")
     findings = stoker.check(labels=tmp_path / "labels.csv").findings
     assert [(f.kind, f.details["shift"]) for f in findings] == [("label-suspect", 1)] * shift
+
+
+def check_table(folder, name, text):
+    rng = np.random.default_rng(0)
+    for number in range(4):
+        Image.fromarray(rng.integers(256, size=(32, 32), dtype="u1")).save(folder / f"{number}.png")
+    (folder / name).write_text(text, encoding="utf-8")
+    return stoker.check(labels=folder / name)
+
+
+def test_spellings_are_joined_but_letters_keep_their_case(tmp_path):
+    rows = ["0.png,A,Café", "1.png,a,cafe\u0301", "2.png,cat,train", "3.png,\uff43at,\uff54rain"]
+    result = check_table(tmp_path, "a.csv", "\n".join(["path,label,split", *rows]))
+    assert result.class_counts == {"Café": {"A": 1, "a": 1}, "train": {"cat": 2}}
+
+
+def test_one_object_of_labels_by_path(tmp_path):
+    text = json.dumps({f"{number}.png": number % 2 for number in range(4)})
+    assert list(check_table(tmp_path, "a.json", text).class_counts.values()) == [{"0": 2, "1": 2}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("a.csv", "\n", "a.csv is empty"),
+        ("a.csv", "path,label,note\n0.png,,x\n1.png,,y", "column label of .* is empty"),
+        ("a.csv", "path,split\n0.png,train\n1.png,val", "no column of labels"),
+        ("a.csv", 'path,label\n0.png,a\n1.png,"b\n2.png,c\n', "line 3 .* never closed"),
+        ("a.csv", "path,label\n0.png,a\n1.png,seal, grey\n2.png,c", "line 3 .* has 3 cells"),
+        ("a.jsonl", '# Ours\n{"path": "0.png", "label": 1}', "not valid JSON Lines.* line 1"),
+    ],
+)
+def test_a_faulty_table_gets_its_cause(tmp_path, name, text, cause):
+    with pytest.raises(stoker.StokerError, match=cause):
+        check_table(tmp_path, name, text)
+
+
+def test_images_beside_the_splits_are_named_as_not_checked(splits):
+    assert stoker.check(splits).skipped == []
+    shutil.copytree(splits / "val", splits / "train_extra")
+    (splits / "annotations").mkdir()
+    assert stoker.check(splits).skipped == ["Images outside the splits: train_extra."]
+
+
+def test_a_missing_file_is_not_taken_for_its_namesake(splits, monkeypatch):
+    monkeypatch.chdir(splits)
+    rows = [(str(path), path.parent.name) for path in sorted(Path().glob("*/*/*"))]
+    gone = rows[0][0].replace("train", "val")
+    write_table(Path("labels.csv"), [*rows, (gone, "class0")], "csv")
+    result = stoker.check(labels="labels.csv")
+    assert [(f.kind, f.where, f.samples) for f in result.findings] == [
+        ("unreadable", "val", [[gone]])
+    ]

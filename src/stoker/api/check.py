@@ -79,10 +79,13 @@ def check(
         collection = labelled.from_table(Path(labels), root, label_column)
     elif not given:
         raise StokerError("nothing to check: give a loader, a dataset or a data path")
+    elif list(folders) == list(given) == ["train"]:
+        collection = items.in_folders(items.splits_in(folders["train"]))
+        if others := items.beside_splits(folders["train"]):
+            more = f" and {len(others) - 5:,} more" if len(others) > 5 else ""
+            data["skipped"].append(f"Images outside the splits: {', '.join(others[:5])}{more}.")
     elif len(folders) == len(given):
-        collection = items.in_folders(
-            items.splits_in(folders["train"]) if list(folders) == ["train"] else folders
-        )
+        collection = items.in_folders(folders)
     else:
         from stoker.api.check_loaders import check_loaders
 

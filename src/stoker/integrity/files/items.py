@@ -59,6 +59,17 @@ def splits_in(root: Path) -> dict[str, Path]:
     return found or {role_of(root.resolve().name) or "all": root}
 
 
+def beside_splits(root: Path) -> list[str]:
+    """The folders and files in `root` that have images, but are not among its splits."""
+    taken = list(splits_in(root).values())
+    return [
+        path.name
+        for path in sorted(root.iterdir() if root not in taken else ())
+        if path not in taken and not path.name.startswith((".", "__MACOSX"))
+        if (any(image_files(path)) if path.is_dir() else is_image_name(path.name))
+    ]
+
+
 def in_folders(splits: dict[str, Path]) -> Collection:
     collection = Collection()
     for split, folder in splits.items():

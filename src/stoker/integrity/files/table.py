@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError, require
+from stoker.integrity.files.items import is_image_name
 
 MAX_BYTES = 2 << 30
 SEPARATORS = ",;\t|"
+_JSON_START = re.compile(r"[\s\[]*\{")
 
 #: Its line number, and its cells.
 Row = tuple[int, list[str]]
@@ -25,12 +27,14 @@ def read_rows(path: Path) -> list[Row]:
         raise StokerError(f"{path} is a workbook. Save it as CSV UTF-8.")
     if suffix in (".parquet", ".pq"):
         rows = _of_records(_parquet(path))
-    elif (text := _text(path)).lstrip().startswith(("{", "[{", "[\n", "[\r")):
+    elif _JSON_START.match(text := _text(path)) or suffix in (".json", ".jsonl", ".ndjson"):
         rows = _of_records(_json(path, text))
     else:
         rows = _delimited(path, text)
     cleaned = [(line, [cell.strip() for cell in cells]) for line, cells in rows]
-    return [(line, cells) for line, cells in cleaned if any(cells)]
+    if not (filled := [(line, cells) for line, cells in cleaned if any(cells)]):
+        raise StokerError(f"{path} is empty")
+    return filled
 
 
 def _text(path: Path) -> str:
@@ -69,6 +73,9 @@ def _json(path: Path, text: str) -> list[tuple[int, Any]]:
             raise StokerError(f"line {line} of {path} is not an object with a path and a label")
         records.append((line, record))
         line, at = line + text.count("\n", start.start(), end), end
+    if len(records) == 1 and all(map(is_image_name, records[0][1])):  # {"a.jpg": "cat", ...}
+        line, labels = records[0]
+        return [(line, {"path": name, "label": label}) for name, label in labels.items()]
     return records
 
 
@@ -105,11 +112,15 @@ def _delimited(path: Path, text: str) -> list[Row]:
         ):
             return [(number, line.rsplit(None, 1)) for number, line in enumerate(lines, 1)]
         reader = csv.reader(
-            (f"{line}\n" for line in lines),
+            (f"{line}\n" for line in (*lines, "")),
             delimiter=separator,
             skipinitialspace=True,
             strict=False,
         )
-        return [(reader.line_num, cells) for cells in reader]
+        rows = [(reader.line_num, cells) for cells in reader]
     except csv.Error as error:
         raise StokerError(f"{path} can't be read as a table: {error}") from None
+    if rows[-1][1]:  # It took in the empty line that was added.
+        line = rows[-2][0] + 1 if len(rows) > 1 else 1
+        raise StokerError(f"line {line} of {path} opens a quotation mark that is never closed")
+    return rows
