@@ -3,8 +3,11 @@ import json
 import os
 import pickle
 import resource
+import shutil
 import signal
+from datetime import UTC, date, datetime
 from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -214,3 +217,79 @@ def test_formats_are_compared_and_cleaned_up(tmp_path, monkeypatch):
     assert [(r.format, r.compression) for r in result.results if r.error] == []
     assert len(result.results) == 12 and all(r.speeds["shuffled_warm"] for r in result.results)
     assert "parquet zstd" in result.summary() and not list(tmp_path.iterdir())
+
+
+class Stepped(data.Dataset):
+    def __init__(self, fetch):
+        self.fetch = fetch
+        self.augment = lambda x: x + torch.rand(3)
+        self.transform = self.tfidf = lambda x: x * 2
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.fetch(self, torch.full((3,), index))
+
+
+@pytest.mark.parametrize(
+    ("fetch", "left_out", "wanted"),
+    [
+        (lambda d, x: (d.augment(x), d.tfidf(x)), ["augment"], [1, 2]),
+        (lambda d, x: (d.augment(d.transform(x)), x), ["augment"], [2, 1]),
+        (lambda d, x: (d.transform(d.augment(x)),), ["augment", "transform"], [1]),
+    ],
+)
+def test_only_random_steps_and_later_ones_are_left_out(tmp_path, fetch, left_out, wanted):
+    assert stoker.pack(Stepped(fetch), tmp_path).left_out == left_out
+    assert [field[0] for field in stoker.PackedDataset(tmp_path)[1]] == wanted
+
+
+def test_work_after_a_random_step_is_not_moved_before_it(tmp_path):
+    with pytest.raises(stoker.StokerError, match="before its first random step"):
+        stoker.pack(Stepped(lambda d, x: d.augment(x) - 5), tmp_path)
+
+
+def test_a_loader_packs_only_the_rows_of_its_sampler(tmp_path):
+    stoker.pack(data.DataLoader(Calls(int), 2, sampler=data.SubsetRandomSampler([5, 1])), tmp_path)
+    assert list(stoker.PackedDataset(tmp_path)) == [1, 5]
+
+
+def test_splits_that_are_not_packed_are_named(image_folder, tmp_path):
+    for split in ("train", "val"):
+        shutil.copytree(image_folder, tmp_path / "data" / split)
+    result = stoker.pack(tmp_path / "data", tmp_path / "a")
+    assert result.source == f"{tmp_path}/data/train (not {tmp_path}/data/val)"
+
+
+def test_max_side_is_not_ignored(tmp_path):
+    with pytest.raises(stoker.StokerError, match="hold none"):
+        stoker.pack(Calls(regular), tmp_path, max_side=8)
+
+
+def test_dates_and_paths_are_packed(tmp_path):
+    rows = [(date(2020, 1, n), datetime(2020, 1, n, tzinfo=UTC), Path(f"a/{n}")) for n in (1, 2)]
+    assert list(stoker.PackedDataset(stoker.pack(rows, tmp_path))) == rows
+
+
+def test_a_bad_image_is_named_by_its_row(image_folder, tmp_path):
+    shutil.copytree(image_folder, tmp_path / "data")
+    (tmp_path / "data" / "class0" / "0.jpg").write_text("<html>")
+    with pytest.raises(stoker.StokerError, match="image in row 0"):
+        stoker.PackedDataset(stoker.pack(tmp_path / "data", tmp_path / "a"))[0]
+
+
+@pytest.mark.filterwarnings("error:metadata on a dtype")
+def test_what_other_writers_add_is_passed_over(tmp_path):
+    pq.write_table(pa.table({"y": [1], "__index_level_0__": [7]}), tmp_path / "a.parquet")
+    assert stoker.PackedDataset(tmp_path / "a.parquet")[0] == {"y": 1}
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["name"] = np.array([b"ab", b"c"])
+    assert stoker.PackedDataset(tmp_path / "a.h5")[1] == {"name": b"c"}
+
+
+def test_formats_are_compared_if_the_transform_takes_one_field(tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.storage.comparing.READ_SECONDS", 0.02)
+    monkeypatch.setattr("stoker.storage.comparing.candidates", lambda: [("npy", None)])
+    result = stoker.compare_formats(Stepped(lambda d, x: (d.augment(x), 0)), tmp_path)
+    assert [r.error for r in result.results] == [None, None]

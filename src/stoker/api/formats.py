@@ -17,11 +17,13 @@ from stoker.errors import StokerError
 from stoker.isolate import isolated
 from stoker.loader import planner
 from stoker.loader.plan import Resources
+from stoker.loader.transforming import transformed
 from stoker.progress import progress
 from stoker.randomness import preserved
 from stoker.splits import with_usual_recipe
 from stoker.storage import comparing
 from stoker.storage.comparing import Measured
+from stoker.storage.writing import steps
 from stoker.storage.writing.source import source_of
 
 #: Formats within this share of the fastest are as good, and win if they are clearly smaller.
@@ -61,6 +63,11 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             timed, default_collate, True, Resources()
         )  # Loads the kernels once for all trials.
     transform = source.transform or (None if timed is given else timed.transform)
+    if source.left_out:
+        plain = steps.rebuilt(given, partial(steps.without, source.left_out, steps.unchanged))
+        # Where a pack can't be given the same steps, neither side is timed with them.
+        if len(source.left_out) > 1 or not isolated(partial(_applies, transform, plain)):
+            timed, transform = plain, None
     write, choices = (
         partial(comparing.write_sample, source, samples, rows),
         list(comparing.candidates()),
@@ -97,6 +104,14 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             "command": _command(best, target) if converts else None,
         }
     )
+
+
+def _applies(transform: Any, dataset: Any) -> bool:
+    try:
+        transformed(dataset[0], transform)
+    except Exception:  # The user's code may raise anything.
+        return False
+    return True
 
 
 def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:

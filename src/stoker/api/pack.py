@@ -5,9 +5,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from torch.utils.data import Dataset, Subset, SubsetRandomSampler
+
 from stoker.anatomy import walk
 from stoker.api.result import Result
-from stoker.api.target import Target, sources_in
+from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import codec_for
@@ -75,13 +79,31 @@ def pack(
 
 
 def dataset_in(given: Any) -> tuple[str, Any]:
-    """Its name, and the dataset. Of several splits, it is the one for training."""
-    if isinstance(given, list | tuple) and not any(hasattr(part, "dataset") for part in given[:1]):
+    """Its name, and the dataset. Of several splits, it is the one for training, and says so."""
+    if isinstance(given, list | tuple) and not any(
+        isinstance(part, Dataset) or hasattr(part, "dataset") for part in given[:1]
+    ):
         return "the list", given
+    if type(given).__name__ == "DataFrame":
+        raise StokerError("a DataFrame is not a dataset. Save it as Parquet, and give that path.")
     sources = (
         given.sources if isinstance(given, Target) else sources_in(given, type(given).__name__)
     )
     if not sources:
         raise StokerError(f"a {type(given).__name__} is not a dataset, a loader or a data path")
     source = next((source for source in sources if source.role == "train"), sources[0])
-    return source.name, source.dataset
+    others = " or ".join(dict.fromkeys(s.name for s in sources if s.name != source.name))
+    return f"{source.name} (not {others})" if others else source.name, _served(source)
+
+
+def _served(source: Source) -> Any:
+    """A sampler that lists indices is how a split is often made: the rest is not its data."""
+    batches = getattr(source.loader, "batch_sampler", None)
+    sampler = getattr(batches, "sampler", getattr(source.loader, "sampler", None))
+    listed = sampler.indices if isinstance(sampler, SubsetRandomSampler) else sampler
+    if not isinstance(listed, list | tuple | range | np.ndarray | torch.Tensor):
+        return source.dataset
+    indices = np.asarray(listed)
+    if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "iu"):
+        return source.dataset
+    return Subset(source.dataset, np.unique(indices).tolist())

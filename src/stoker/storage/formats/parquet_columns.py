@@ -111,7 +111,9 @@ def open_file(path: Path, columns: list[str] | None) -> Contents:
         pieces[leaf.column] = Piece(str(path), "decoded", bounds, opener)
         return leaf
 
-    names = base.chosen(path, groups.schema.names, columns)
+    # pandas stores the index of a shuffled or filtered frame, which is none of its columns.
+    own = [name for name in groups.schema.names if not name.startswith("__index_level_")]
+    names = base.chosen(path, groups.schema.names, columns or own)
     children = [node([name], groups.schema.field(name).type) for name in names]
     return Contents(int(bounds[-1]), Branch(["dict", *names], children), pieces)
 

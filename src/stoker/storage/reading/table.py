@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.errors import StokerError
 from stoker.loader.cache import Cache
 from stoker.storage.blocks import Spec
 from stoker.storage.formats.base import Contents, Piece
@@ -47,7 +48,13 @@ class Table:
                 shape = self.columns[node.shape_spec].row(row).view(np.int64).tolist()
             return number_of(node, data.view(node.spec.dtype).reshape(shape))
         if node.type == "image":
-            return images.decode(data.tobytes(), node.mode)
+            try:
+                return images.decode(data.tobytes(), node.mode)
+            except (OSError, SyntaxError) as error:
+                raise StokerError(
+                    f"the image in row {row} was packed from a file that can't be decoded "
+                    f"({error}). `stoker check` on the source folder lists such files."
+                ) from error
         return _DECODERS[node.type](data.tobytes())
 
     def values(self, node: Node, rows: np.ndarray) -> list[Any]:

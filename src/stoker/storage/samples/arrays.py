@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.lib.format import descr_to_dtype, drop_metadata, dtype_to_descr
 
 from stoker.storage.blocks import raw
 
@@ -53,7 +53,7 @@ def from_numpy(value: np.ndarray | np.generic) -> Numbers:
 
 
 def dtype_name(dtype: np.dtype) -> str:
-    return _NAMES.get(dtype) or repr(dtype_to_descr(dtype))
+    return _NAMES.get(dtype) or repr(dtype_to_descr(drop_metadata(dtype)))
 
 
 def is_plain(dtype: str) -> bool:

@@ -7,7 +7,9 @@ that a header names, and calls no code of the user's.
 import sys
 from collections import OrderedDict, namedtuple
 from collections.abc import Sequence
+from datetime import date, datetime, time
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from stoker.errors import require
 
 Header = list[Any]
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
+_TIMES: dict[str, Any] = {"date": date, "time": time, "datetime": datetime}
 _TV_TENSORS = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 _TV_ATTRIBUTES = ("format", "canvas_size", "clamping_mode")
 
@@ -44,6 +47,10 @@ def split(value: Any) -> tuple[Header, Sequence[Any]] | None:
         return ["tv_tensor", kind.__name__, *own], [value.as_subclass(torch.Tensor), *children]
     elif kind is complex:
         return ["complex"], [value.real, value.imag]
+    elif kind in _TIMES.values():
+        return [kind.__name__], [value.isoformat()]
+    elif isinstance(value, Path):
+        return ["path"], [str(value)]
     return None
 
 
@@ -64,6 +71,10 @@ def join(header: Header, children: Sequence[Any]) -> Any:
             return kind(children[0], **dict(zip(keys, children[1:], strict=True)))
         case ["complex"]:
             return complex(*children)
+        case [name] if name in _TIMES:
+            return _TIMES[name].fromisoformat(*children)
+        case ["path"]:
+            return Path(*children)
     raise ValueError(f"unknown container {header!r}")
 
 

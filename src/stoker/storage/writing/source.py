@@ -3,10 +3,11 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-from torch.utils.data import ConcatDataset, IterableDataset, Subset
+from torch.utils.data import IterableDataset
 
 from stoker import handles
 from stoker.anatomy import attributes
@@ -17,9 +18,8 @@ from stoker.storage import sizes
 from stoker.storage.samples import images
 from stoker.storage.samples.columns import to_columns
 from stoker.storage.samples.frozen import Freezer, digest
-from stoker.storage.samples.structure import Node
-
-_STEP_WORDS = ("transform", "augment", "aug", "tf", "pipeline", "preprocess")
+from stoker.storage.samples.structure import Leaf, Node, is_image
+from stoker.storage.writing import steps
 
 
 @dataclass
@@ -57,17 +57,37 @@ class Source:
 def source_of(dataset: Any, max_side: int | None) -> Source:
     if not isinstance(dataset, IterableDataset) and not len(dataset):
         raise StokerError("the dataset is empty, so there is nothing to pack")
-    source = Source(_rebuilt(dataset, _undecoded), max_side)
+    source = Source(steps.rebuilt(dataset, _undecoded), max_side)
     if not _probe(source):
-        source.dataset = _rebuilt(dataset, lambda leaf: _undecoded(_without_steps(leaf, source)))
-        if not source.left_out or not _probe(source):
-            raise StokerError(
-                f"{type(dataset).__name__} gives other samples each time, "
-                "and a pack would freeze one "
-                "draw. Pack it without its random steps, "
-                "and give those to PackedDataset(transform=)."
-            )
+        source = _before_random_steps(dataset, max_side)
+    if max_side and source.like and not _may_hold_images(source.like):
+        raise StokerError(
+            "max_side shrinks Pillow images, and these samples hold none. "
+            "Omit it, or pack the dataset without the transform that makes tensors of them."
+        )
     return source
+
+
+def _may_hold_images(node: Node) -> bool:
+    if isinstance(node, Leaf):
+        return node.type in ("image", "json")
+    return is_image(node) or any(map(_may_hold_images, node.children))
+
+
+def _before_random_steps(dataset: Any, max_side: int | None) -> Source:
+    """Leaves out the fewest steps that make the samples fixed, with no work done after them."""
+    found = steps.named_in(dataset)
+    for names in steps.choices(list(found)):
+        plain = steps.rebuilt(dataset, partial(steps.without, names, steps.unchanged))
+        source = Source(steps.rebuilt(plain, _undecoded), max_side)
+        source.left_out, source.transform = list(names), found[names[0]]
+        if steps.come_last(dataset, names) and _probe(source):
+            return source
+    raise StokerError(
+        f"{type(dataset).__name__} gives other samples each time, and a pack would freeze one "
+        "draw. Pack a dataset that stops before its first random step, "
+        "and give the rest to PackedDataset(transform=)."
+    )
 
 
 def _probe(source: Source) -> bool:
@@ -113,15 +133,6 @@ def _some(source: Source) -> list[tuple[Any, int]]:
     return found
 
 
-def _rebuilt(dataset: Any, change: Callable[[Any], Any]) -> Any:
-    """The same Subsets and ConcatDatasets around changed datasets."""
-    if type(dataset) is Subset:
-        return Subset(_rebuilt(dataset.dataset, change), dataset.indices)
-    if type(dataset) is ConcatDataset:
-        return ConcatDataset([_rebuilt(part, change) for part in dataset.datasets])
-    return change(dataset)
-
-
 def _undecoded(leaf: Any) -> Any:
     """A plain ImageFolder's files need no decoding to be packed."""
     own = attributes(leaf)
@@ -129,29 +140,10 @@ def _undecoded(leaf: Any) -> Any:
         f"{type(leaf).__module__}.{type(leaf).__name__}"
         == "torchvision.datasets.folder.ImageFolder"
     )
-    if not is_plain or own["transform"] not in (None, _unchanged):
+    if not is_plain or own["transform"] not in (None, steps.unchanged):
         return leaf
     if getattr(own["loader"], "__name__", "") not in ("default_loader", "pil_loader"):
         return leaf
     twin = copy.copy(leaf)
     twin.loader = images.read_rgb
     return twin
-
-
-def _without_steps(leaf: Any, source: Source) -> Any:
-    twin = copy.copy(leaf)
-    for name, value in attributes(leaf).items():
-        is_step = callable(value) and any(word in name.lower() for word in _STEP_WORDS)
-        # torchvision keeps a second reference, which holds the target's transform too.
-        is_alias = type(value).__name__ == "StandardTransform"
-        if is_alias:
-            setattr(twin, name, type(value)(None, value.target_transform))
-        elif is_step and not name.startswith(("target", "label")):
-            setattr(twin, name, _unchanged)
-            source.left_out += [name] * (name not in source.left_out)
-            source.transform = source.transform or value
-    return twin
-
-
-def _unchanged(*values: Any, **named: Any) -> Any:
-    return named or (values[0] if len(values) == 1 else values)
