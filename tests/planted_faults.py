@@ -186,7 +186,7 @@ def scaled_twice(sound, folder):
 
 @fault("bad-values")
 def never_scaled(sound, folder):
-    return train(Pictures(lambda image: image * (1 if sound else 255)))
+    return train(Pictures(lambda image: image * 255 - 117 * sound))
 
 
 @fault("bad-values")

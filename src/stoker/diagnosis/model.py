@@ -38,7 +38,7 @@ class Costs:
         return max(loop, supply, on_cpu / self.cores) + self.startup
 
     def without(self, cpu: float, blocked: float) -> "Costs":
-        """To take a batch, the loop needs a word from its worker, which is slower while it works."""
+        """Receiving a batch takes a word from its worker, which is slower while that works."""
         left = max(0.0, self.cpu - cpu)
         delay = max(0.0, self.receiving - IDLE_RECEIVING_SECONDS) * (1 - left / (self.cpu or 1))
         blocked = max(0.0, self.blocked - blocked)

@@ -140,6 +140,8 @@ def classify(
 
 def _transform(stack: Stack, source: Callable[[Frame], str]) -> tuple[str, Frame | None] | None:
     frames = [frame for frame in stack if not _PLUMBING.match(_library(frame))]
+    # A wrapper around a pipeline is not the step that takes the time.
+    frames = frames[max((n for n, f in enumerate(frames[:-1]) if f.is_pipeline), default=0) :]
     for caller, frame in pairwise(frames):
         if frame.is_pipeline or frame.owner == "Lambda" or frame.function.endswith("comp>"):
             continue

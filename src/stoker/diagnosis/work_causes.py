@@ -167,7 +167,7 @@ def _outliers(loop: Loop, severity: Severity) -> Finding | None:
     # Below a scheduler's time slice, a sample may only have been unlucky.
     start = max(median + limits.OUTLIER_DOUBLINGS + 1, (16_000).bit_length() + 1)
     few, slow = sum(counts[start:]), sum(seconds[start:])
-    share = slow / sum(seconds)
+    share = slow / max(sum(seconds), loop.work.totals.wall)  # Quick samples are not all timed.
     if few > limits.OUTLIER_COUNT_SHARE * total or share < limits.OUTLIER_TIME_SHARE:
         return None
     costs, held = loop.costs, loop.overheads["held_up"]

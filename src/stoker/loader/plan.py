@@ -31,8 +31,8 @@ class Resources:
     cache: "Cache | None" = None
     #: Whether images may stay uint8, as `Unscaled`, to be finished on the device.
     finish_on_device: bool = False
-    #: Whether several batches are read at once, which keeps threads busy for less overhead.
-    ahead: bool = False
+    #: Batches that are read at once, which keeps threads busy for less overhead than spreading.
+    ahead: int = 0
 
 
 class Reader(Protocol):

@@ -40,6 +40,7 @@ class _Seen:
     #: For each picture: its key, the spread within a channel, and its largest magnitude.
     pictures: list[tuple[Any, float, float]] = field(default_factory=list)
     floats: bool = False
+    has_negatives: bool = False
 
 
 def check_values(split: Split, notes: Notes, keys: list[Any]) -> Sweep:
@@ -102,6 +103,7 @@ def _look(key: Any, fields: Fields, seen: _Seen) -> None:
         low, high = (np.float64(end(image, axis=(1, 2))) for end in (np.min, np.max))
         seen.pictures.append((key, float(np.max(high - low)), float(np.max([high, -low]))))
         seen.floats = image.dtype.kind == "f"
+        seen.has_negatives |= bool(np.min(low) < -limits.UNSCALED_PIXEL)
 
 
 def label_in(fields: Fields) -> int | None:
@@ -192,7 +194,7 @@ def _report_pictures(split: Split, notes: Notes, seen: _Seen) -> None:
         proof = f"No image spans more than {spread:.2g}, so the pixels were divided by 255 twice."
         fix = "ToTensor, and ToDtype(scale=True), divide by 255 already."
         notes.report("bad-values", "error", split.place(), proof, fix)
-    elif peak > limits.UNSCALED_PIXEL:
+    elif peak > limits.UNSCALED_PIXEL and not seen.has_negatives:  # Caffe's way subtracts a mean.
         proof = f"Float pixels reach {peak:,.0f}, so they were never divided by 255."
         fix = (
             "Scale to 0..1 before Normalize, unless the model does it. ToTensor scales only uint8."

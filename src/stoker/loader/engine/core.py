@@ -73,14 +73,16 @@ class Engine:
             observer=hooks.current.get(),
         )
         cores = min(machine.own_cores(), limits.KNOWN_CODE_CORES)
+        threads = max(cores, settings.workers, recipe.reading_threads)
+        ahead = max(2, min(threads, limits.KNOWN_CODE_CORES) // limits.THREADS_A_READ)
         resources = Resources(
             allocate=buffers.pinned if settings.pin else self._buffers.allocate,
-            threads=max(cores, settings.workers, recipe.reading_threads),
+            threads=threads,
             cache=self.cache,
             finish_on_device=settings.to_cuda,
-            ahead=settings.workers > 0,
+            ahead=ahead if settings.workers else 0,
         )
-        return Kitchen(recipe, settings, recipe.plan(resources), resources.allocate)
+        return Kitchen(recipe, settings, resources)
 
     def state(self) -> dict[str, Any]:
         if self.resuming is None and self.bookmark:

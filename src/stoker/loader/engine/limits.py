@@ -23,8 +23,8 @@ ARENA_BYTES = 16 * GB
 DEEP_BYTES, DEEP_MEMORY_SHARE, DEEP_BATCHES_PER_WORKER = 512 * MB, 0.1, 32
 #: How far "auto" reads the sampler ahead. It is fixed so that the worker count can't show.
 AUTO_LOOKAHEAD = 64
-#: Batches of known code that are read at once in the background.
-READS_IN_FLIGHT = 2
+#: Known code reads a batch in the background for each of this many threads, and at least two.
+THREADS_A_READ = 2
 #: A quicker read of known code is not worth handing to a thread.
 INLINE_READ_SECONDS = 300e-6
 

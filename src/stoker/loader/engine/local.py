@@ -17,7 +17,7 @@ from stoker.loader.engine.seeding import Seeder, batch_seed
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.stream import StreamFetcher
 from stoker.loader.engine.work import Delivery, Job, Recipe
-from stoker.loader.plan import Allocate, Plan
+from stoker.loader.plan import Resources
 from stoker.loader.rows.sampling import as_rows
 from stoker.randomness import preserved
 from stoker.torch_private import loading
@@ -26,8 +26,9 @@ from stoker.torch_private import loading
 class Kitchen:
     """Runs the user's code in the calling thread."""
 
-    def __init__(self, recipe: Recipe, settings: Settings, plan: Plan, allocate: Allocate) -> None:
-        self.recipe, self.settings, self.plan, self.allocate = recipe, settings, plan, allocate
+    def __init__(self, recipe: Recipe, settings: Settings, resources: Resources) -> None:
+        self.recipe, self.settings, self.plan = recipe, settings, recipe.plan(resources)
+        self.allocate, self.ahead = resources.allocate, resources.ahead
 
     @property
     def needs_processes(self) -> bool:
@@ -100,8 +101,8 @@ class KnownCode:
         self._feed, self._kitchen, self._epoch_seed = feed, kitchen, epoch_seed
         self._as_arrays, self._pin = as_arrays, kitchen.settings.pin
         self._read = kitchen.wrap("batch", kitchen.plan.read)
-        self._ahead = kitchen.settings.workers > 0
-        self._seeded = self._ahead and getattr(kitchen.plan.read, "draws", True)
+        self._ahead = kitchen.ahead
+        self._seeded = self._ahead > 0 and getattr(kitchen.plan.read, "draws", True)
         self._generator = torch.Generator() if self._seeded else torch.default_generator
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
         self._pool: ThreadPoolExecutor | None = None
@@ -132,9 +133,9 @@ class KnownCode:
 
     def _launch(self) -> None:
         while self._ahead and self._seconds > limits.INLINE_READ_SECONDS:
-            if len(self._flight) >= limits.READS_IN_FLIGHT or not (item := self._feed.take()):
+            if len(self._flight) >= self._ahead or not (item := self._feed.take()):
                 return
-            self._pool = self._pool or background(limits.READS_IN_FLIGHT, self._pin)
+            self._pool = self._pool or background(self._ahead, self._pin)
             self._flight.append(
                 (*item, self._pool.submit(self._try_read, *item, torch.Generator()))
             )

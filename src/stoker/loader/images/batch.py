@@ -28,7 +28,9 @@ class Batch:
         self.jobs: Jobs = np.zeros(count, JOB)
         self.jobs["channels"] = channels
         self._mode = "RGB" if channels == 3 else "L"
-        self._threads, self._allocate = resources.threads, resources.allocate
+        # Twice a fair share, so that the last batches of an epoch don't leave cores idle.
+        self._threads = 2 * resources.threads // max(2, resources.ahead)
+        self._allocate = resources.allocate
         self._bytes_a_thread = BYTES_A_THREAD * (AHEAD_FACTOR if resources.ahead else 1)
         #: What the jobs' addresses point into, by address.
         self._memory: dict[int, NDArray[np.uint8]] = {}
