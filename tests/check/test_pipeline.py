@@ -30,3 +30,12 @@ def test_the_dataset_and_random_state_stay_as_they_were(tmp_path):
 def test_stokers_loader_is_not_blamed_for_what_it_mends(tmp_path):
     dataset = FAULTS["held_generator"][1](False, tmp_path)["train"].dataset
     assert raised(stoker.check(stoker.DataLoader(dataset, 8, True, num_workers=2))) == []
+
+
+def test_an_endless_stream_that_draws_at_random_is_sound():
+    class Endless(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            while True:
+                yield from torch.randperm(2000).tolist()
+
+    assert raised(stoker.check(torch.utils.data.DataLoader(Endless(), 64, num_workers=2))) == []

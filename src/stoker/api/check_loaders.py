@@ -43,6 +43,9 @@ def check_loaders(
     )
     distinct = distinct[::-1] or checked.served[:1]
     scanned = [each for each in distinct if add_served(collection, each)]
+    for each in distinct:
+        if each.sweep.has_pictures and not any(each is other for other in scanned):
+            checked.notes.skip(each.split, "near copies, as it lists no image files or arrays")
     check_overlap(distinct, checked.notes, scanned)
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]

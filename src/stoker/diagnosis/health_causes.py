@@ -87,6 +87,9 @@ def _leak(loop: Loop) -> Finding | None:
     kept, watched = loop.facts.get("kept", (0, 0))
     held = loop.a_batch("returned_bytes") * loop.batches * kept / (watched or 1)
     grown = _grown(loop, loop.facts.get("containers_now", {})) if rise > limits.LEAK_BYTES else None
+    # Batches that are the dataset's own tensors stay alive too, at no cost.
+    resident = [sample["rss"] for sample in (loop.record["health"] or {}).get("samples", ())]
+    are_new = loop.workers or (resident and resident[-1] - resident[0] > held / 4)
     who, rate = "The training process", rise / seconds
     for batches, growth, _, lengths in loop.work.growth:
         in_worker = _grown(loop, lengths)
@@ -102,7 +105,7 @@ def _leak(loop: Loop) -> Finding | None:
         fix = (
             "Keep no samples in the dataset. stoker.cached shares one bounded cache among workers."
         )
-    elif watched >= 6 and kept >= 0.6 * watched and held > limits.LEAK_BYTES:
+    elif watched >= 6 and kept >= 0.6 * watched and held > limits.LEAK_BYTES and are_new:
         where, rate = loop.facts["loop"], held / (loop.wait + loop.step)
         seen = (
             f"The loop still holds {kept} of {watched} old batches that were watched: "

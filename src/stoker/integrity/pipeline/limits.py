@@ -15,6 +15,8 @@ WHOLE_ARRAY_BYTES = 16_000_000
 #: Stored arrays are searched for NaN up to this size.
 SEARCHED_ARRAY_BYTES = 400_000_000
 MAX_STREAM_WORKERS = 8
+#: Samples that are compared, of a stream that did not end in time.
+STREAM_START = 256
 DEFAULT_RANKS = 2
 
 #: Smaller samples may be equal by chance.

@@ -74,7 +74,7 @@ def _of_stream(split: Split, notes: Notes, world: int) -> list[int]:
     for rank in range(world):
         _become(split, rank, world)
         passes.append(read_stream(split, workers_of(split)))
-    if overlap(passes[0].all, passes[1].all) > 0.8:
+    if overlap(*(each.part(each.all) for each in passes[:2])) > 0.8:
         # A stream may be given its own files when it is built, which the check can't play again.
         chosen_early = any(
             "rank" in s.value.lower() for s in split.program.calls(type(split.dataset).__name__)

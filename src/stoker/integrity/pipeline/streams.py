@@ -26,6 +26,10 @@ class Pass:
     def total(self) -> int:
         return sum(map(len, self.samples.values()))
 
+    def part(self, samples: list[dict[str, int]]) -> list[dict[str, int]]:
+        """What to compare. Endless streams come round to the same data in time, and rightly so."""
+        return samples if self.complete else samples[: limits.STREAM_START]
+
     @property
     def all(self) -> list[dict[str, int]]:
         return [sample for samples in self.samples.values() for sample in samples]
@@ -79,7 +83,7 @@ def check_stream(split: Split, notes: Notes) -> None:
     many = read_stream(split, workers)
     one = read_stream(split, 1)
     whole = many.complete and one.complete
-    first, second = many.samples[0], many.samples[1]
+    first, second = many.part(many.samples[0]), many.part(many.samples[1])
     # Workers that each make up samples of their own give more of them, and that is no fault.
     if overlap(first, second) > 0.8 or (
         whole and many.total >= 2 * one.total and not _are_distinct(many)

@@ -16,9 +16,7 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     if data["resumed_rows"]:
         yield Paragraph(f"An earlier run had written {data['resumed_rows']:,} of them.")
     if data["left_out"]:
-        yield Paragraph(
-            f"The dataset's {' and '.join(data['left_out'])} is random, so it was left out."
-        )
+        yield Paragraph(f"Left out, so as to freeze no random draw: {', '.join(data['left_out'])}.")
     yield Code(
         f"stoker.PackedDataset({data['path']!r}{', transform=...' * bool(data['left_out'])})"
     )

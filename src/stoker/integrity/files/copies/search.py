@@ -1,5 +1,6 @@
 """From sketches to groups of copies: propose pairs, lay them over each other, and judge."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -15,9 +16,9 @@ GLANCE, LOOK, CLOSE_LOOK = (12, 2, 0.6), (24, 3, 0.8), (56, 3, 0.7)
 CLOSE_SIDE = 96
 #: With less contrast than this, in levels, an image is plain and has no likeness.
 PLAIN_SPREAD = 2.0
-#: More images than this that resemble each other are look-alikes. Among them, a copy must be this
-#: many times nearer than is usual.
-CROWD, MARGIN = 12, 9.0
+#: Images that resemble each other are look-alikes if they are more than this, or if they match more
+#: loosely than this. Among them, a copy must be this many times nearer than any other.
+CROWD, LOOSE, MARGIN = 12, 0.87, 6.0
 CHUNK = 512
 
 #: Gives some images in grey, `CLOSE_SIDE` pixels a side.
@@ -101,10 +102,26 @@ def _stands_out(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
     circle = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
     stands_out = np.ones(len(pairs), bool)
     names, sizes = np.unique(list(roots.values()), return_counts=True)
-    for crowd in names[sizes > CROWD].tolist():
-        inside = circle == crowd
-        stands_out[inside] = (1 - scores[inside]) * MARGIN < np.median(1 - scores[inside & alike])
+    for name, size in zip(names[sizes > 3].tolist(), sizes[sizes > 3].tolist(), strict=True):
+        inside = np.flatnonzero(circle == name)
+        usual = np.median(scores[inside[alike[inside]]])
+        if size > CROWD or usual < LOOSE:
+            rivals = _rival_scores(pairs[inside], scores[inside])
+            stands_out[inside] = (1 - scores[inside]) * MARGIN < 1 - np.maximum(rivals, usual)
     return stands_out
+
+
+def _rival_scores(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each pair, the best score that either of its images has with a third."""
+    ends = list(zip(pairs["source"].tolist(), pairs["copy"].tolist(), strict=True))
+    best: dict[int, list[int]] = defaultdict(list)
+    for number in np.argsort(-scores).tolist():
+        for image in ends[number]:
+            best[image] += [number] * (len(best[image]) < 2)
+    rivals = (
+        [n for image in both for n in best[image] if n != own] for own, both in enumerate(ends)
+    )
+    return np.array([scores[numbers].max(initial=0) for numbers in rivals])
 
 
 def components(firsts: Sequence[int], seconds: Sequence[int]) -> dict[int, int]:
