@@ -8,7 +8,7 @@ demo: $(VENV)/.vision
 	$(BIN)/stoker demo
 
 test: lint
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -44,7 +44,7 @@ def seconds_of(*words):
 def main():
     images = ImageFolder(photos(), workloads.TRAIN)
     twice = [*range(len(images))] * 3
-    pairs = plain_and_profiled(DataLoader(images, 32, sampler=twice, num_workers=2), 12)
+    pairs = plain_and_profiled(DataLoader(images, 32, sampler=twice, num_workers=2), 24)
     costs = [100 * (b / a - 1) for a, b in pairs]
     error = f"±{statistics.stdev(costs) / len(costs) ** 0.5:.1f}%"
     report(

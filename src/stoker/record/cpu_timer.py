@@ -6,6 +6,7 @@ signal, though: that would cut the user's reads short, and a FUSE mount cancels 
 """
 
 import ctypes
+import random
 import signal
 import sys
 import threading
@@ -16,11 +17,12 @@ from types import FrameType
 #: Linux's id for the calling thread's user and system time. It advances by whole scheduler ticks,
 #: as the timer does, so a long C call that delays the handler still gets its exact count of ticks.
 TICK_CLOCK = -4
-INTERVAL_NS = 3_500_000
+#: A sample costs about 60 µs, so they thin out once there are this many.
+FIRST_INTERVAL_NS, LATER_INTERVAL_NS, SAMPLES_TO_THIN = 3_500_000, 19_000_000, 60
 SIGEV_THREAD_ID = 4
 
 _Times = ctypes.c_long * 4
-_ARMED, _DISARMED = _Times(0, INTERVAL_NS, 0, 1), _Times()
+_DISARMED = _Times()
 
 
 class _Event(ctypes.Structure):
@@ -41,7 +43,8 @@ class CpuTimer:
     def __init__(self, sample: Callable[[FrameType, float], None]) -> None:
         self._sample = sample
         self._last: float | None = None
-        self._id = ctypes.c_void_p()
+        self._id, self._samples = ctypes.c_void_p(), 0
+        self._phase = random.Random(0)
         # PyDLL keeps the GIL: these calls take a microsecond, and winning it back can take 5 ms.
         libc = ctypes.PyDLL(None)
         self._library = libc if hasattr(libc, "timer_create") else ctypes.PyDLL("librt.so.1")
@@ -65,7 +68,12 @@ class CpuTimer:
 
     def arm(self) -> None:
         self._last = time.clock_gettime(TICK_CLOCK)
-        self._library.timer_settime(self._id, 0, _ARMED, None)
+        interval, first = FIRST_INTERVAL_NS, 1
+        if self._samples >= SAMPLES_TO_THIN:
+            # A random start, as if the timer had been running, so that all of a batch is seen.
+            interval, first = LATER_INTERVAL_NS, self._phase.randrange(1, LATER_INTERVAL_NS)
+            self._last -= (interval - first) / 1e9
+        self._library.timer_settime(self._id, 0, _Times(0, interval, 0, first), None)
 
     def disarm(self) -> None:
         self._library.timer_settime(self._id, 0, _DISARMED, None)
@@ -75,4 +83,5 @@ class CpuTimer:
         last = self._last
         if last is not None and frame is not None:
             self._last = now = time.clock_gettime(TICK_CLOCK)
+            self._samples += 1
             self._sample(frame, now - last)

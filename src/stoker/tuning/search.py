@@ -10,7 +10,7 @@ from stoker.diagnosis.model import Costs, handover_seconds
 from stoker.tuning.safety import Allowed
 from stoker.tuning.trial import Effort, Trial
 
-TRIAL_SECONDS = 0.6
+TRIAL_SECONDS = 0.5
 MOST_WORKERS, MOST_CLIMBS = 64, 3
 #: A cheaper setting wins if it is no more than this much slower.
 TOLERANCE = 0.03
