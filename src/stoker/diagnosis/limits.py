@@ -9,6 +9,8 @@ SHARE_OF_RUN, LEAST_WAIT_SECONDS = 0.1, 0.1
 #: A stage is a cause from this share of a batch's time. A smaller one is not worth a change.
 STAGE_SHARE = 0.25
 LEAST_GAIN = 1.1
+#: Workers that make a batch in this share of a step hide their work, whatever else is waited for.
+HIDDEN = 0.5
 #: More workers come first if they bring this share of what any other fix would.
 WORKERS_SUFFICE = 0.85
 MOST_WORKERS = 64

@@ -31,6 +31,11 @@ def causes(loop: Loop) -> Iterator[Finding]:
     if outliers := _outliers(loop, severity):
         yield outliers
         return
+    if (
+        costs.workers
+        and costs.making / min(costs.workers, costs.cores) < limits.HIDDEN * costs.step
+    ):
+        return
     own_collate = loop.facts.get("collate") and loop.stages[0].kind == "collate"
     if costs.making / loop.rows < limits.TINY_SAMPLE_SECONDS and loop.rows >= 4 and not own_collate:
         if loop.is_torchs and loop.gain(costs.without(costs.cpu, 0)) >= limits.LEAST_GAIN:

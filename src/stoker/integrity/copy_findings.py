@@ -61,9 +61,7 @@ def _finding(
         return []
     near = [similarity for _, similarity in groups if similarity < 1]
     how = (
-        f" {len(near):,} are not exact copies, with a similarity from {min(near):.2f}."
-        if near
-        else ""
+        f" Not exact copies: {len(near):,}, with a similarity from {min(near):.2f}." if near else ""
     )
     splits = dict.fromkeys(member.split for members, _ in groups for member in members)
     details = {
