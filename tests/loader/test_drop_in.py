@@ -170,7 +170,8 @@ def test_no_workers_reseeds_nothing():
     assert_same(run(stoker.DataLoader), run(data.DataLoader))
 
 
-def test_auto_does_without_workers_that_only_cost(no_old_workers):
+def test_auto_does_without_workers_that_only_cost(no_old_workers, monkeypatch):
+    monkeypatch.setattr("stoker.loader.engine.limits.HANDOVER_SECONDS", 1.0)
     loader = stoker.DataLoader(Calls(int, 3000), 2, num_workers="auto")
     batches = iter(loader)
     assert flat(itertools.islice(batches, 1400)) == list(range(2800))
