@@ -11,7 +11,7 @@ from stoker.findings import SEVERITIES, Finding
 
 Record = Mapping[str, Any]
 #: These explain why the others look slow, so they go before them.
-_ROOT_CAUSES = ("rank-straggler", "cpu-contention")
+_ROOT_CAUSES = ("rank-straggler", "cpu-contention", "per-sample-overhead")
 _BOUNDS = {"slow-read": "io", "slow-transfer": "transfer", "slow-startup": "startup"}
 
 
