@@ -1,11 +1,13 @@
 """What the profiler costs, how true it is, and how long things take to start."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
@@ -39,6 +41,28 @@ def seconds_of(*words):
     start = time.perf_counter()
     subprocess.run([sys.executable, *words], check=True, capture_output=True)
     return time.perf_counter() - start
+
+
+def page_seconds():
+    """Until every chart of a million batches is drawn, in a browser that has finished starting."""
+    from playwright.sync_api import sync_playwright
+
+    with stoker.profile(quiet=True) as result:
+        for _ in stoker.watch(range(1_000_000)):
+            pass
+    times = []
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        result.save(path := Path(folder, "run.html"))
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(3):
+            page = browser.new_page()
+            time.sleep(1)
+            start = time.perf_counter()
+            page.goto(path.as_uri())
+            page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            times.append(time.perf_counter() - start)
+            page.close()
+    return statistics.median(times)
 
 
 def main():
@@ -76,6 +100,7 @@ def main():
         at_most=0.3,
         unit=" s",
     )
+    report("To open the page of a million batches", page_seconds(), at_most=2, unit=" s")
     with tempfile.TemporaryDirectory() as folder:
         env = os.environ | {"NUMBA_CACHE_DIR": folder}
         for name, limit in (("the first run ever", 5), ("later runs", 1)):

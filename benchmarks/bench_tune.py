@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 import stoker
-from benchmarks.common import epoch_seconds, report
+from benchmarks.common import epoch_seconds, report, wanted
 from benchmarks.planted import Made, burn, small
 from stoker import machine
 
@@ -61,6 +61,8 @@ def seconds(dataset, epochs, **settings):
 def main():
     times = {}
     for name, (dataset, fixed) in WORK.items():
+        if not wanted(name):
+            continue
         start = time.perf_counter()
         chosen = stoker.tune(DataLoader(dataset, 8, **fixed), step=STEP).best
         times[name] = time.perf_counter() - start
@@ -77,6 +79,8 @@ def main():
             detail=detail,
         )
     report("The longest time to tune", max(times.values()), at_most=10, unit=" s")
+    if "blocking" not in times:
+        return
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "workload.py").write_text(WORKLOAD)
         command = [

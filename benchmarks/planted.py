@@ -160,6 +160,12 @@ def new_iterator_each_step(fixed):
         time.sleep(0.02)
 
 
+@case("slow-startup")
+def a_loader_for_each_client(fixed):
+    for client in range(30):
+        train(DataLoader(Made(small, 130 + client), 32, num_workers=0 if fixed else 2), 0.005)
+
+
 @case("slow-outliers")
 def outliers(fixed):
     def fetch(index):
@@ -192,6 +198,32 @@ def one_core_for_all(fixed):
 
     dataset = Made(lambda index: burn(0.004) or small(index), 400)
     train(DataLoader(dataset, 8, num_workers=2, worker_init_fn=tie))
+
+
+@case("cpu-contention")
+def threads_in_each_worker(fixed):
+    def fetch(index):
+        values = torch.full((300, 300), float(index))
+        for _ in range(30):
+            values = (values * 1.01).sin()
+        return values[0].clone()
+
+    def use_threads(_):
+        torch.set_num_threads(1 if fixed else 4 * len(os.sched_getaffinity(0)))
+
+    train(DataLoader(Made(fetch, 320), 8, num_workers=2, worker_init_fn=use_threads), 0.025)
+
+
+@case("slow-read", "download")
+def reading_behind_a_helper(fixed):
+    def download(index):
+        time.sleep(0 if fixed else 0.002 + index % 7 * 0.002)
+        return small(index)
+
+    def load_and_augment(index):
+        return download(index)
+
+    train(DataLoader(Made(lambda index: load_and_augment(index), 400), 8, num_workers=2), 0.015)
 
 
 @case("slow-transform", "Smudge", sound=False)

@@ -84,6 +84,48 @@ def test_a_signal_still_leaves_a_report(tmp_path, number):
     assert stoker(tmp_path, "report", "out.json").returncode == 0
 
 
+def test_the_wait_is_shown_while_it_runs(tmp_path):
+    command = [*STOKER, "run", "--live", script(tmp_path, ENDLESS)]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        line = next(line for line in process.stderr if line.startswith("stoker:"))
+        is_running = process.poll() is None
+        process.kill()
+    assert is_running and "train.py:4 has waited" in line and "stalls in" in line
+
+
+def test_a_slow_start_gives_the_size_of_the_pickled_dataset(tmp_path):
+    text = """
+    def wake(_):
+        time.sleep(2)
+
+    if __name__ == "__main__":
+        rows = [bytes([n]) * 10**6 for n in range(20)]
+        list(DataLoader(rows, num_workers=1, worker_init_fn=wake, multiprocessing_context="spawn"))
+    """
+    _, data = measured(tmp_path, "run", script(tmp_path, text))
+    (start,) = (finding for finding in data["findings"] if finding["kind"] == "slow-startup")
+    assert "a pickle of 20 MB" in start["evidence"] and "in tensors" in start["fix"]
+
+
+def test_threads_that_fight_for_a_workers_core_are_named(tmp_path):
+    text = """
+    import cv2, numpy as np
+
+    def crowd(_):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        cv2.setNumThreads(8)
+
+    def smooth(_):
+        end = time.monotonic() + 0.05
+        while time.monotonic() < end:
+            cv2.bilateralFilter(np.zeros((1000, 1000, 3), "u1"), 9, 50, 50)
+
+    list(DataLoader(range(12), num_workers=1, worker_init_fn=crowd, collate_fn=smooth))
+    """
+    _, data = measured(tmp_path, "run", script(tmp_path, text))
+    assert kinds(data)[0] == "cpu-contention" and "OpenCV" in data["findings"][0]["evidence"]
+
+
 def test_it_stops_early_when_asked(tmp_path):
     done, data = measured(tmp_path, "run", "--batches", 7, script(tmp_path, ENDLESS))
     assert done.returncode == 0 and data["loaders"][0]["batches"] == 7

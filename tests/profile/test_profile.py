@@ -40,6 +40,20 @@ def test_zipped_loaders_share_their_step():
     assert [each.step.median >= 0.02 for each in result.loaders] == [True, True]
 
 
+def test_times_can_be_read_while_it_runs():
+    with stoker.profile(quiet=True) as result:
+        seen = [result.data_times for _ in data.DataLoader(range(5))]
+    assert [len(times) for times in seen] == [1, 2, 3, 4, 5]
+    assert seen[-1][:4] == result.data_times[:4]
+
+
+def test_many_loaders_from_one_line_stay_few():
+    with stoker.profile(quiet=True) as result:
+        for length in range(1, 101):
+            list(data.DataLoader(range(length), 100))
+    assert len(result.loaders) == 8 and sum(each.batches for each in result.loaders) == 100
+
+
 def test_torch_is_left_as_it_was():
     def hooked():
         return data.DataLoader.__iter__, type(iter(data.DataLoader([1]))).__next__

@@ -81,7 +81,22 @@ def test_what_the_first_release_saved_still_opens():
         ]
 
 
-@pytest.mark.parametrize(("text", "message"), [('{"schema": 99}', "newer"), ('{"sch', "damaged")])
+def test_what_the_first_release_recorded_still_opens():
+    result = stoker.load(FIXTURES / "records-1")
+    assert len(result.data_times) == 12 and result.findings[0].kind == "slow-read"
+
+
+def test_a_file_past_the_limit_is_not_read(tmp_path):
+    with (tmp_path / "a.json").open("wb") as file:
+        file.write(b"{")
+        file.truncate(3 * 10**9)
+    with pytest.raises(stoker.StokerError, match=r"up to 2\.0 GB"):
+        stoker.load(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [('{"schema": 99}', "newer"), ('{"sch', "damaged"), ("PK", "no JSON")]
+)
 def test_a_result_that_cannot_be_opened(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(stoker.StokerError, match=message):

@@ -38,6 +38,28 @@ def test_a_held_generator_is_not_copied_into_workers():
     )
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"num_workers": range(10**12)},
+        {"num_workers": [100_000]},
+        {"n_batches": 10**12},
+        {"grid": {name: range(1000) for name in "abcd"}},
+    ],
+)
+def test_work_past_the_limits_is_refused(arguments):
+    with pytest.raises(stoker.StokerError, match="from|give 1 to"):
+        stoker.bench(DataLoader(range(9)), **arguments)
+
+
+def test_slow_batches_are_timed_for_one_round(monkeypatch):
+    monkeypatch.setattr("stoker.tuning.trial.LONG_SECONDS", 0.1)
+    monkeypatch.setattr("stoker.api.bench.USUAL_SECONDS", 0.1)
+    trials = stoker.bench(DataLoader(Calls(slowly(0.2), 999)), [0, 2]).trials
+    assert [trial.batches for trial in trials] == [1, 2]
+    assert trials[1].mean_batch_time > 0.05
+
+
 def test_a_crash_costs_one_trial():
     dataset = Calls(lambda index: (get_worker_info() and os._exit(1)) or index, 99)
     result = stoker.bench(DataLoader(dataset), [0, 1], 5)

@@ -1,8 +1,9 @@
 """`stoker.bench`."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from numbers import Integral
 from typing import Any
 
@@ -13,7 +14,9 @@ from stoker.errors import StokerError
 from stoker.progress import progress
 from stoker.tuning.trial import Effort, run_trial
 
-MAX_TRIALS = 1000
+MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
+#: With no `n_batches`, a trial ends at whichever of these comes first.
+USUAL_BATCHES, USUAL_SECONDS = 100, 10.0
 
 
 class BenchResult(Result):
@@ -23,7 +26,7 @@ class BenchResult(Result):
 def bench(
     loader_or_factory: Any,
     num_workers: int | Iterable[int] | None = None,
-    n_batches: int = 100,
+    n_batches: int | None = None,
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     **keywords: Any,
@@ -34,28 +37,27 @@ def bench(
         loader_or_factory: A loader, a dataset, or a function that is called with `num_workers=`
             and returns a loader or an object with `.train`.
         num_workers: The counts to try. By default 0, then doubling up to the number of cores.
-        n_batches: How many to time, after start-up. Short epochs are repeated.
+        n_batches: How many to time, after start-up. Short epochs are repeated. By default 100,
+            or as many as fit in 10 seconds.
         grid: More arguments to vary, such as `{"batch_size": [32, 64]}`.
         **keywords: Passed to the factory, or set on the loader.
     """
-    if num_workers is None:
-        cores = machine.own_cores()
-        num_workers = sorted({0, cores, *(2**n for n in range(cores.bit_length()))})
-    counts = [num_workers] if isinstance(num_workers, Integral | str) else list(num_workers)  # type: ignore[arg-type]
-    if not counts or not all(
-        n == "auto" or (isinstance(n, Integral) and int(n) >= 0) for n in counts
-    ):
-        raise StokerError(f"num_workers={num_workers!r} is not a list of counts, such as [0, 2]")
-    if not isinstance(n_batches, Integral) or n_batches < 1:
-        raise StokerError(f"n_batches={n_batches!r} is not a whole number above 0")
-    axes = {"num_workers": counts, **(grid or {})}
-    settings = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
-    if not 0 < len(settings) <= MAX_TRIALS:
-        raise StokerError(f"the grid has {len(settings):,} settings; give 1 to {MAX_TRIALS:,}")
+    axes = {"num_workers": _counts(num_workers), **(grid or {})}
+    if not 0 < (count := math.prod(map(len, axes.values()))) <= MAX_TRIALS:
+        raise StokerError(f"the grid has {count:,} settings; give 1 to {MAX_TRIALS:,}")
+    if n_batches is None:
+        effort = Effort(USUAL_BATCHES, USUAL_SECONDS)
+    elif isinstance(n_batches, Integral) and 1 <= n_batches <= MAX_BATCHES:
+        effort = Effort(n_batches)
+    else:
+        raise StokerError(
+            f"n_batches={n_batches!r} is not a whole number from 1 to {MAX_BATCHES:,}"
+        )
     subject, trials = Subject.of(loader_or_factory, keywords), []
-    with progress("Timing", len(settings)) as advance:
-        for each in settings:
-            trials.append(run_trial(partial(subject.make, each), each, Effort(batches=n_batches)))
+    with progress("Timing", count) as advance:
+        for values in product(*axes.values()):
+            each = dict(zip(axes, values, strict=True))
+            trials.append(run_trial(partial(subject.make, each), each, effort))
             advance(1)
     timed = [trial for trial in trials if trial.error is None]
     if not timed:
@@ -69,3 +71,15 @@ def bench(
             "trials": trials,
         }
     )
+
+
+def _counts(given: Any) -> list[Any]:
+    if given is None:
+        cores = min(machine.own_cores(), MAX_WORKERS)
+        return sorted({0, cores, *(2**n for n in range(cores.bit_length()))})
+    is_list = isinstance(given, Iterable) and not isinstance(given, str)
+    counts = list(islice(given, MAX_TRIALS + 1)) if is_list else [given]
+    for count in counts:
+        if count != "auto" and not (isinstance(count, Integral) and 0 <= int(count) <= MAX_WORKERS):
+            raise StokerError(f'num_workers={count!r} is not "auto" or from 0 to {MAX_WORKERS}')
+    return counts

@@ -1,9 +1,13 @@
 """An ordinary training loop: profiled on torch's loader, and then run on stoker's."""
 
+import math
+import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import islice, zip_longest
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,13 +21,15 @@ from stoker.api.result import Result
 from stoker.errors import StokerError, require
 from stoker.loader.dataloader import DataLoader
 from stoker.loader.keys import SETTLE_SECONDS
-from stoker.splits import usual_recipe
+from stoker.splits import class_folders, usual_recipe
 
 IMAGES_A_CORE, MOST_IMAGES, BATCH_SIZE, EPOCHS = 256, 2048, 32, 4
+#: Of files that are larger than this on average, fewer are used.
+BYTES_AN_IMAGE = 250_000
 
 
 def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
-    vision = require("torchvision", "vision")
+    require("torchvision", "vision")
     count = min(IMAGES_A_CORE * machine.own_cores(), MOST_IMAGES)
     with ExitStack() as stack:
         if folder is None:
@@ -31,9 +37,13 @@ def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="stoker-demo-"))
             write_images(folder, count)
             time.sleep(SETTLE_SECONDS)
-        dataset, classes = _dataset(vision, folder, count)
+        dataset = _dataset(Path(folder), count)
+        classes = len(dataset.classes)
         workers = min(machine.own_cores(), 8)
-        print(f"Training for {EPOCHS} epochs on torch's DataLoader.\n", flush=True)
+        print(
+            f"Training for {EPOCHS} epochs of {len(dataset):,} images on torch's DataLoader.\n",
+            flush=True,
+        )
         with profile(quiet=True) as result:
             slow = _train(data.DataLoader(dataset, BATCH_SIZE, True, num_workers=workers), classes)
         deliver(result)
@@ -47,15 +57,37 @@ def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
     print(f"  {'speed-up':<16}{fast[0] / slow[0]:>11.1f}x{fast[1] / slow[1]:>13.1f}x")
 
 
-def _dataset(vision: Any, folder: str, count: int) -> tuple[Any, int]:
-    try:
-        images = vision.datasets.ImageFolder(folder, usual_recipe())
-    except FileNotFoundError as error:
-        raise StokerError(
-            f"{folder} is not a folder of class folders with images: {error}"
-        ) from None
-    chosen = torch.randperm(len(images), generator=torch.Generator().manual_seed(0))[:count]
-    return data.Subset(images, chosen.tolist()), len(images.classes)
+def _dataset(folder: Path, count: int) -> Any:
+    """An ImageFolder of a few images from each class, found without listing all the others."""
+    datasets = require("torchvision.datasets", "vision")
+    classes = class_folders(folder)[:count] if folder.is_dir() else []
+    each, suffixes = math.ceil(2 * count / (len(classes) or 1)), datasets.folder.IMG_EXTENSIONS
+    found = [list(islice(_images(folder / name, suffixes), each)) for name in classes]
+    samples: list[tuple[str, int]] = []
+    room = count * BYTES_AN_IMAGE
+    for row in zip_longest(*found):
+        for label, path in enumerate(row):
+            if path and len(samples) < count and (room > 0 or len(samples) < BATCH_SIZE):
+                samples.append((path, label))
+                room -= os.path.getsize(path)
+    if not samples:
+        raise StokerError(f"{folder} is not a folder of class folders with images")
+    # Set on the instance, so that the result is a plain ImageFolder, which the loader knows.
+    images = datasets.ImageFolder.__new__(datasets.ImageFolder)
+    images.find_classes = lambda _: (classes, {name: n for n, name in enumerate(classes)})
+    images.make_dataset = lambda *_, **__: samples
+    images.__init__(str(folder), usual_recipe())
+    del images.find_classes, images.make_dataset
+    return images
+
+
+def _images(folder: Path, suffixes: tuple[str, ...]) -> Iterator[str]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir():
+                yield from _images(Path(entry), suffixes)
+            elif entry.name.lower().endswith(suffixes):
+                yield entry.path
 
 
 def _train(loader: Any, classes: int) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """`stoker.load`."""
 
 import os
+from itertools import chain
 from pathlib import Path
 
 from stoker.api.result import Result
@@ -17,17 +18,18 @@ def load(path: str | os.PathLike[str]) -> Result:
     path = Path(path)
     if not path.exists():
         raise StokerError(f"{path} does not exist")
-    contents = [saved.read(file) for file in (files.records_in(path) if path.is_dir() else [path])]
-    if not contents:
+    paths = files.records_in(path) if path.is_dir() else [path]
+    if not paths:
         raise StokerError(f"{path} holds no records. `stoker run --record FOLDER` writes them.")
-    kind = contents[0].get("kind")
+    first = saved.read(paths[0])
+    kind = first.get("kind")
     if kind != files.KIND and kind not in KINDS:
         raise StokerError(f"{path} is not a stoker result: its kind is {kind!r}")
     try:
         if kind == files.KIND:
-            result: Result = RunResult.of(contents)
+            result: Result = RunResult.of(chain([first], map(saved.read, paths[1:])))
         else:
-            result = (RunResult if kind == "run" else Result)(contents[0])
+            result = (RunResult if kind == "run" else Result).of_saved(first)
         result.summary()
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise StokerError(f"{path} is damaged: it fails with {error!r}") from error

@@ -81,7 +81,7 @@ class _Pause:
         DataLoader.__init__ = recording  # type: ignore[method-assign, assignment]
         # A script that trains without a loader must not get as far as a checkpoint either.
         register_optimizer_step_pre_hook(lambda *_: None if self.stopped else self.stop())
-        torch.multiprocessing.spawn = torch.multiprocessing.start_processes = self._spawn  # type: ignore[assignment]
+        torch.multiprocessing.spawn = torch.multiprocessing.start_processes = self._spawn
 
     def _spawn(
         self, fn: Callable[..., Any], args: Any = (), nprocs: int = 1, *_: Any, **__: Any
@@ -122,7 +122,7 @@ class _Pause:
                 return iterate(loader)
             self.stop(loader)
 
-        kind.__iter__ = pausing  # type: ignore[method-assign, assignment]
+        kind.__iter__ = pausing  # type: ignore[method-assign]
 
     def stop(self, iterated: DataLoader | None = None) -> NoReturn:
         self.stopped = True

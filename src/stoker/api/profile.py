@@ -15,6 +15,7 @@ from stoker.record.frames import calling_place
 from stoker.record.options import STALL_THRESHOLD, Options
 from stoker.record.recorder import Recorder
 from stoker.record.safety import harmless
+from stoker.record.tape import Tape
 from stoker.report.saved import Fields
 
 T = TypeVar("T")
@@ -57,8 +58,7 @@ class Profile(RunResult):
         if (record := self._recorder.close()) is None:
             return
         if (outer := hooks.current()) and record["loaders"]:
-            outer.begin()
-            outer.adopted += record["loaders"]
+            outer.adopt(record["loaders"])
         self._final = self._stamped(diagnose([record]))
         if not self._quiet:
             self.show(sys.stderr)
@@ -68,11 +68,19 @@ class Profile(RunResult):
         return self._final or self._stamped(diagnose([self._recorder.record()]))
 
     def counters(self) -> Counters:
-        tapes = [track.tape for track in self._recorder.tracks if track.tape.batches]
-        tape = max(tapes, key=lambda tape: tape.waited, default=None)
+        tape = self._main_tape()
         return (
             Counters(tape.batches, tape.stalls, tape.waited, tape.stepped) if tape else Counters()
         )
+
+    def _main_tape(self) -> Tape | None:
+        tapes = [track.tape for track in self._recorder.tracks if track.tape.batches]
+        return max(tapes, key=lambda tape: (not tape.is_aside, tape.waited), default=None)
+
+    def _times(self, part: str) -> list[float]:
+        if self._final is None and (tape := self._main_tape()):
+            return tape.series.times(part, tape.last_step())
+        return super()._times(part)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("data_wait_fraction", "n_stalls", "stall_pct") and self._final is None:

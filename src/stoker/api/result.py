@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import IO, Any, ClassVar
+from typing import IO, Any, ClassVar, Self
 
 from stoker.report import saved, terminal
 from stoker.report.blocks import Block, blocks_of
@@ -17,6 +17,13 @@ class Result:
     def __init__(self, data: Any) -> None:
         """Take a dataclass or a mapping."""
         self.data = self._stamped(data)
+
+    @classmethod
+    def of_saved(cls, data: saved.Fields) -> Self:
+        """What was read from a file is plain already, and may be too large to copy."""
+        result = cls({})
+        result.data = data
+        return result
 
     def _stamped(self, data: Any) -> saved.Fields:
         return saved.Fields({"schema": saved.SCHEMA, "kind": self.kind} | saved.plain(data))

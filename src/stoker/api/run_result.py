@@ -1,7 +1,7 @@
 """The result of a profiled run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ class RunResult(Result):
     kind = "run"
 
     @classmethod
-    def of(cls, records: Sequence[Mapping[str, Any]]) -> "RunResult":
+    def of(cls, records: Iterable[Mapping[str, Any]]) -> "RunResult":
         return cls(diagnose(records))
 
     @property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -20,7 +21,9 @@ from stoker.tuning.safety import allowed_for
 from stoker.tuning.search import Search, Settings
 from stoker.tuning.trial import Effort, Trial, run_trial
 
-USUAL_TRIALS = 7
+USUAL_TRIALS, MAX_BATCH_SIZES = 7, 100
+#: "auto" adds workers as its first batches come in.
+WARM_UP_BATCHES = 2
 
 
 class TuneResult(Result):
@@ -40,6 +43,10 @@ def tune(
     """
     if step is not None and not (isinstance(step, int | float) and 0 <= step < math.inf):
         raise StokerError(f"step={step!r} is not a number of seconds")
+    if len(batch_sizes) > MAX_BATCH_SIZES:
+        raise StokerError(
+            f"there are {len(batch_sizes):,} batch sizes; give up to {MAX_BATCH_SIZES}"
+        )
     given = Subject.of(loader, keywords)
     own = given.built()
     if not isinstance(own, data.DataLoader):
@@ -56,9 +63,7 @@ def tune(
             return rebuild(subject.make({"num_workers": 1}), DataLoader, **settings)
 
         scale = settings.get("batch_size", 0) / (own.batch_size or 1) or 1
-        return run_trial(
-            make, settings, Effort(None, effort.seconds, effort.step * scale, effort.patience)
-        )
+        return run_trial(make, settings, replace(effort, step=effort.step * scale))
 
     with progress("Tuning", USUAL_TRIALS + len(batch_sizes)) as advance:
         search = Search(measure, allowed, float(step or 0), _length(own), advance)
@@ -67,9 +72,7 @@ def tune(
             raise StokerError(f"{given.name} fails even with no workers: {alone.error}")
         winner = search.best(alone)
         before = _current(own)
-        # The winner was picked for a good result, so its gain comes from a new trial.
-        baseline = search.run(before) if own.num_workers else alone
-        confirmed = baseline if winner.settings == before else search.run(winner.settings)
+        baseline, confirmed = search.confirm(winner, alone, before)
         if search.period(confirmed) > search.period(baseline) and _is_allowed(before, search):
             confirmed = baseline
         best = dict(confirmed.settings)
@@ -78,7 +81,9 @@ def tune(
         if batch_sizes:
             sized = [search.run(best | {"batch_size": size}) for size in batch_sizes]
             best = max(sized, key=lambda trial: trial.samples_per_second or 0).settings
-        ours = search.run({"num_workers": "auto"})
+        ours = search.run({"num_workers": "auto"}, WARM_UP_BATCHES * search.period(alone))
+    if best.items() >= before.items():
+        baseline = confirmed
     gain = search.period(baseline) / search.period(confirmed) if not baseline.error else None
     spreads = [trial.spread for trial in (baseline, confirmed)]
     return TuneResult(
@@ -93,7 +98,7 @@ def tune(
             "stoker_speedup": None
             if ours.error or not gain
             else search.period(baseline) / (ours.mean_batch_time or 1),
-            "chosen": search.trials.index(confirmed),
+            "chosen": search.trials.index(confirmed if confirmed in search.trials else winner),
             "trials": search.trials,
             "notes": allowed.reasons,
         }

@@ -12,14 +12,8 @@ from stoker.cli.target import add_target
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--workers", "--num-workers", type=numbers.counts, metavar="N,N", help="the counts to try")
-    add(
-        "--batches",
-        "--n-batches",
-        type=numbers.count,
-        default=100,
-        metavar="N",
-        help="how many to time",
-    )
+    help = "how many to time; by default 100, or as many as fit in 10 seconds"
+    add("--batches", "--n-batches", type=numbers.count, metavar="N", help=help)
     help = "another argument to vary, such as batch_size=32,64; it may be repeated"
     add("--grid", type=_axis, action="append", default=[], metavar="NAME=A,B", help=help)
     add_outputs(parser)

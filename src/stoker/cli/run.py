@@ -73,7 +73,7 @@ class _Job:
         from stoker.report import saved
 
         paths = [path for path in records_in(self._folder) if path not in self._older]
-        return RunResult.of([saved.read(path) for path in paths])
+        return RunResult.of(map(saved.read, paths))
 
     def refresh(self) -> None:
         """So that --json has a result even if this process is killed."""

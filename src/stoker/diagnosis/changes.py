@@ -68,13 +68,10 @@ def _of_loader(before: Data, after: Data) -> dict[str, Any]:
 
 def _seconds(loader: Data, rows: int) -> tuple[float, float | None]:
     """For a batch or a sample, with its standard error."""
-    times = [
-        sum(pair) / rows
-        for pair in zip(loader["wait"]["times"], loader["step"]["times"], strict=True)
-    ]
+    waits, steps = loader["wait"]["times"], loader["step"]["times"]
     mean = (loader["wait"]["mean"] + loader["step"]["mean"]) / rows
-    if len(times) < STRETCHES:
+    if len(waits) < STRETCHES:
         return mean, None
-    ends = [len(times) * stretch // STRETCHES for stretch in range(STRETCHES + 1)]
-    means = [statistics.fmean(times[start:end]) for start, end in pairwise(ends)]
+    ends = [len(waits) * stretch // STRETCHES for stretch in range(STRETCHES + 1)]
+    means = [(sum(waits[a:b]) + sum(steps[a:b])) / (b - a) / rows for a, b in pairwise(ends)]
     return mean, statistics.stdev(means) / math.sqrt(STRETCHES)

@@ -99,14 +99,15 @@ def _leak(loop: Loop) -> Finding | None:
             who, rise, grown = "A worker", growth, in_worker or ("the dataset", 0)
             rate = growth / batches * loop.batches / (loop.wait + loop.step)
     if grown:
-        where = f"{loop.facts['dataset']} {grown[0]}"
+        place, source = loop.work.adding_lines.get(grown[0]) or (loop.facts.get("dataset"), None)
+        where = f"{place or loop.name} {grown[0]}"
         seen = f"{who} grew by {units.size(rise)}"
         seen += f", and {grown[0]} by {grown[1]:,} items." if grown[1] else "."
         fix = (
             "Keep no samples in the dataset. stoker.cached shares one bounded cache among workers."
         )
     elif watched >= 6 and kept >= 0.6 * watched and held > limits.LEAK_BYTES and are_new:
-        where, rate = loop.facts["loop"], held / (loop.wait + loop.step)
+        (where, source), rate = _keeping_line(loop), held / (loop.wait + loop.step)
         seen = (
             f"The loop still holds {kept} of {watched} old batches that were watched: "
             f"about {units.size(held)}."
@@ -116,13 +117,20 @@ def _leak(loop: Loop) -> Finding | None:
             "loop again instead."
         )
     elif rise > 10 * limits.LEAK_BYTES and seconds > 10 and loop.is_torchs:
-        where, seen = loop.facts["loop"], f"{who} grew steadily, by {units.size(rise)}."
+        (where, source), seen = _keeping_line(loop), f"{who} grew steadily, by {units.size(rise)}."
         fix = "Look for a list or a sum that keeps tensors from each step."
     else:
         return None
     left = loop.record["health"]["available"] / rate
     seen += f" At this rate memory runs out in {units.duration(left)}."
-    return loop.finding("memory-leak", "warning", where, seen, fix, details={"seconds_left": left})
+    details = {"seconds_left": left, "source": source}
+    return loop.finding("memory-leak", "warning", where, seen, fix, details=details)
+
+
+def _keeping_line(loop: Loop) -> tuple[str, str | None]:
+    """The place and source of the loop's line that adds to a list or a sum, or else the loop."""
+    place, source = loop.facts.get("loop_keeps") or (loop.facts["loop"], None)
+    return place, source
 
 
 def _copy_on_write(loop: Loop) -> Finding | None:
@@ -167,7 +175,7 @@ def _descriptors(loop: Loop) -> Finding | None:
     return loop.finding(
         "descriptor-leak",
         "warning",
-        loop.facts["loop"],
+        _keeping_line(loop)[0] if loop.workers else loop.facts["loop"],
         f"Open descriptors rose steadily to {now:,}. The limit of {limit:,} is {left} away.",
         fix if loop.workers else "Close the files that each sample or step opens.",
     )

@@ -23,6 +23,7 @@ READ_AMPLIFICATION = 8
 QUEUED_SHARE = 0.3
 #: A single start is worth a finding from this long.
 SLOW_START_SECONDS = 2.0
+LARGE_PICKLE_BYTES = 16 * MB
 LEAK_BYTES, COPIED_BYTES = 48 * MB, 32 * MB
 LEAKED_DESCRIPTORS = 100
 #: A hang that ended by itself is reported from this long.

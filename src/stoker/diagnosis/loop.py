@@ -24,6 +24,17 @@ class Loop:
         self.fraction = self.wait / (self.wait + self.step) if series else 0.0
         self.is_torchs = self.facts.get("engine") == "torch"
 
+    def drop_detail(self) -> None:
+        """Free each batch's times and the stacks, in the record too. All totals stay."""
+        for part in ("wait", "step") if self.batches else ():
+            self.loader["series"][part].update(times=[], peaks=None)
+        self.loader["work"].update(stacks=[], frames=[])
+        self.work.stacks = {}
+
+    def span(self, start: float, seconds: float) -> list[float]:
+        """From the beginning of the record, to a tenth of a microsecond."""
+        return [round(start - self.record["began"], 7), round(seconds, 7)]
+
     @cached_property
     def stages(self) -> list[Stage]:
         return stages_of(self.work, self.loader["sources"])
@@ -54,40 +65,56 @@ class Loop:
     @cached_property
     def first_work(self) -> float:
         """The part of the waits for first batches that went into making them."""
-        return min(
-            self.overheads["first_batch"], self.overheads["first_batches"] * sum(cost(self.work))
-        )
+        totals, usual = self.work.totals, sum(cost(self.work))
+        each = min(usual, totals.first_wall / totals.first_batches) if totals.first_batches else 0
+        return min(self.overheads["first_batch"], self.overheads["first_batches"] * each)
 
     @cached_property
     def costs(self) -> Costs:
         batches, totals, overheads = self.batches or 1, self.work.totals, self.overheads
         cpu, blocked = cost(self.work)
-        step, load = self.step / batches, self.loader["process_load"] or 0.0
-        loading = (
-            overheads["receiving"] + overheads["sampler"] + (0 if self.workers else cpu * batches)
-        )
-        starting = (
-            overheads["first_batch"]
-            - self.first_work
-            - overheads["sampler"] * (overheads["sampler"] < overheads["first_batch"])
-        )
-        cores = self.record["cores"] / self.record["local_ranks"]
+        sending = totals.send_cpu / (totals.sent or 1)
+        helping = max(0.0, cpu * totals.helper_cpu / (totals.cpu or 1) - sending)
+        cores = self.cores
         if self.workers and self.work.affinity:
             cores = min(cores, len(self.work.affinity))
         return Costs(
             cpu=cpu,
             blocked=blocked,
-            sending=totals.send_cpu / (totals.sent or 1),
+            sending=sending,
+            helping=helping if self.workers else 0.0,
             receiving=overheads["receiving"] / batches,
             sampler=overheads["sampler"] / batches,
-            startup=(max(0.0, starting) + overheads["shutdown"]) / batches,
-            step=step,
-            step_cpu=min(
-                max(0.0, load * (self.wait + self.step) - loading) / batches, step * cores
-            ),
+            startup=self._starting / batches,
+            step=self.step / batches,
+            step_cpu=self._step_cpu(cpu + helping),
+            firsts=overheads["first_batches"] / batches,
             workers=self.workers,
             cores=cores,
         )
+
+    @property
+    def cores(self) -> float:
+        """This rank's share."""
+        return self.record["cores"] / self.record["local_ranks"]
+
+    @property
+    def _starting(self) -> float:
+        """Seconds that went into starting and stopping, in all."""
+        first, sampler = self.overheads["first_batch"], self.overheads["sampler"]
+        share = self.overheads["first_batches"] / (self.batches or 1)
+        if sampler >= first:  # It works for each batch, and not once before the first.
+            sampler *= min(
+                1.0, share * (self.workers * (self.facts.get("prefetch_factor") or 0) + 1)
+            )
+        others = self.first_work + sampler + self.overheads["receiving"] * share
+        return max(0.0, first - others) + self.overheads["shutdown"]
+
+    def _step_cpu(self, making: float) -> float:
+        batches, overheads = self.batches or 1, self.overheads
+        used = (self.loader["process_load"] or 0.0) * (self.wait + self.step) - overheads["sampler"]
+        most = self.step * self.cores + overheads["receiving"]
+        return max(0.0, min(used - (0 if self.workers else making * batches), most)) / batches
 
     @property
     def steady_fraction(self) -> float:
@@ -106,18 +133,42 @@ class Loop:
         left = (after.period - now.step) / max(now.period - now.step, 1e-9)
         return max(1.0, measured / max(now.step + left * (measured - now.step), 1e-9))
 
+    def whole_gain(self, after: Costs) -> float:
+        """For a cause of what the model misses: a queue that is held up, or batches being freed."""
+        return max(1.0, (self.wait + self.step) / self.batches / after.period)
+
     def severity(self, fraction: float) -> Severity | None:
         """For a cause that makes the loop wait for this share of its time."""
-        all_loops = [other["series"] for other in self.record["loaders"] if other["series"]]
-        run = sum(series["wait"]["total"] + series["step"]["total"] for series in all_loops)
-        lost = fraction * (self.wait + self.step)
+        lost = fraction * self._seconds_here
         if fraction <= limits.NOTABLE or lost < limits.LEAST_WAIT_SECONDS:
             return None
-        matters = lost >= limits.SHARE_OF_RUN * run and self.fraction > limits.SIGNIFICANT
+        matters = (
+            lost >= limits.SHARE_OF_RUN * self._seconds_of_run
+            and self.fraction > limits.SIGNIFICANT
+        )
         return "warning" if matters and fraction > limits.SIGNIFICANT else "note"
+
+    @cached_property
+    def _seconds_of_run(self) -> float:
+        return sum(map(_seconds, self.record["loaders"]))
+
+    @cached_property
+    def _seconds_here(self) -> float:
+        """With the loaders that the same line built for the same loop, as for each client."""
+        here = _origin(self.loader)
+        return sum(_seconds(each) for each in self.record["loaders"] if _origin(each) == here)
 
     def finding(
         self, kind: str, severity: Severity, where: str, evidence: str, fix: str, **more: Any
     ) -> Finding:
         details = {"loader": self.name, "rank": self.record["rank"]} | more.pop("details", {})
         return Finding(kind, severity, where, evidence, fix, details=details, **more)
+
+
+def _seconds(loader: Mapping[str, Any]) -> float:
+    series = loader["series"]
+    return series["wait"]["total"] + series["step"]["total"] if series else 0.0
+
+
+def _origin(loader: Mapping[str, Any]) -> tuple[str, str | None]:
+    return loader["name"].partition(" (")[0], loader["facts"].get("loop")

@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 
 #: What torch's loader takes to receive a small batch from an idle worker, and to start workers.
 IDLE_RECEIVING_SECONDS, START_SECONDS = 1e-3, 0.1
+#: The same from a busy worker that has a core to itself.
+BUSY_RECEIVING_SECONDS = 3e-3
+#: Copying into memory that is mapped already.
+COPY_SECONDS_A_BYTE = 0.2e-9
 
 
 @dataclass(frozen=True)
@@ -14,12 +18,17 @@ class Costs:
     cpu: float
     blocked: float = 0.0
     sending: float = 0.0
-    #: In the training process.
+    #: On the worker's other threads meanwhile, such as OpenCV's or OpenMP's.
+    helping: float = 0.0
+    #: In the training process. Most of `receiving` is a wait for the worker.
     receiving: float = 0.0
     sampler: float = 0.0
     startup: float = 0.0
     step: float = 0.0
+    #: The CPU time of the step and of receiving.
     step_cpu: float = 0.0
+    #: The share of batches that begin an epoch.
+    firsts: float = 0.0
     workers: int = 0
     cores: float = 1.0
 
@@ -32,23 +41,30 @@ class Costs:
         """The loop is as slow as the slowest of itself, its workers and the cores."""
         if not self.workers:
             return self.making + self.sampler + self.step + self.startup
-        loop = self.step + self.receiving + self.sampler
-        supply = (self.making + self.sending) / self.workers
-        on_cpu = self.cpu + self.sending + self.receiving + self.sampler + self.step_cpu
+        # Nothing overlaps the making of an epoch's first batch, or its last step.
+        loop = self.step + self.receiving + self.sampler + self.making * self.firsts
+        supply = (self.making + self.sending) / self.workers + self.step * self.firsts
+        on_cpu = self.cpu + self.helping + self.sending + self.sampler + self.step_cpu
         return max(loop, supply, on_cpu / self.cores) + self.startup
 
     def without(self, cpu: float, blocked: float) -> "Costs":
         """Receiving a batch takes a word from its worker, which is slower while that works."""
-        left = max(0.0, self.cpu - cpu)
-        delay = max(0.0, self.receiving - IDLE_RECEIVING_SECONDS) * (1 - left / (self.cpu or 1))
-        blocked = max(0.0, self.blocked - blocked)
-        return replace(self, cpu=left, blocked=blocked, receiving=self.receiving - delay)
+        left = max(0.0, 1 - cpu / self.cpu) if self.cpu else 1.0
+        delay = max(0.0, self.receiving - IDLE_RECEIVING_SECONDS) * (1 - left)
+        return replace(
+            self,
+            cpu=self.cpu * left,
+            helping=self.helping * left,
+            blocked=max(0.0, self.blocked - blocked),
+            receiving=self.receiving - delay,
+        )
 
     def with_workers(self, workers: int, handover: float) -> "Costs":
         """`handover` is a guess at each side's cost, for a loader that had no workers."""
         if self.workers:
             return replace(self, workers=workers)
-        return replace(self, workers=workers, sending=handover, receiving=handover)
+        on_cpu = self.step_cpu + handover
+        return replace(self, workers=workers, sending=handover, receiving=handover, step_cpu=on_cpu)
 
     def fewest_workers(self, most: int, handover: float, slack: float = 1.03) -> int:
         """The least that come within `slack` of the best."""

@@ -1,7 +1,8 @@
 """From the records of a job's processes to one result."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +16,15 @@ _ROOT_CAUSES = ("rank-straggler", "cpu-contention", "per-sample-overhead")
 _BOUNDS = {"slow-read": "io", "slow-transfer": "transfer", "slow-startup": "startup"}
 
 
-def diagnose(records: Sequence[Record]) -> dict[str, Any]:
+def diagnose(each_record: Iterable[Record]) -> dict[str, Any]:
+    """Takes the records over: it drops what it doesn't need of one before it asks for the next."""
     by_name: dict[str, list[Loop]] = defaultdict(list)
-    for record in records:
+    records = []
+    for record in each_record:
+        records.append(record)
         for loader in record["loaders"]:
-            by_name[loader["name"]].append(Loop(loader, record))
-    groups = [sorted(loops, key=lambda loop: -loop.wait) for loops in by_name.values()]
+            _add(by_name[loader["name"]], Loop(loader, record))
+    groups = list(by_name.values())
     groups.sort(key=lambda loops: (loops[0].loader["aside"], -loops[0].wait))
     has_foreground = any(not loops[0].loader["aside"] for loops in groups)
     loaders, findings = [], []
@@ -37,7 +41,7 @@ def diagnose(records: Sequence[Record]) -> dict[str, Any]:
         loaders.append(_summary(loops, speed))
     return _totals([loops[0] for loops in groups if loops[0].batches]) | {
         "loaders": loaders,
-        "findings": sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)),
+        "findings": _once_each(findings),
         "stall_threshold": records[0]["stall_threshold"] if records else None,
         "complete": all(record["complete"] or record["stopped_early"] for record in records),
         "stopped_early": any(record["stopped_early"] for record in records),
@@ -46,6 +50,23 @@ def diagnose(records: Sequence[Record]) -> dict[str, Any]:
             {key: r[key] for key in ("rank", "host", "cores", "health")} for r in records
         ],
     }
+
+
+def _add(loops: list[Loop], loop: Loop) -> None:
+    """The loop that waited longest stays first. Only its batches and stacks are reported."""
+    loops.append(loop)
+    if len(loops) > 1:
+        if loop.wait > loops[0].wait:
+            loops[0], loops[-1] = loop, loops[0]
+        loops[-1].drop_detail()
+
+
+def _once_each(findings: Iterable[Finding]) -> list[Finding]:
+    """Most severe first. Loaders that share a cause name it once."""
+    first: dict[tuple[str, str], Finding] = {}
+    for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
+        first.setdefault((finding.kind, re.sub(r" \(\d+\)$", "", finding.where)), finding)
+    return list(first.values())
 
 
 def _totals(loops: Sequence[Loop]) -> dict[str, Any]:
@@ -113,8 +134,8 @@ def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
                 "rank": each.record["rank"],
                 "batches": each.batches,
                 "data_wait_fraction": each.fraction,
-                "waits": [[a - each.record["began"], n] for a, n in each.loader["waits"]],
-                "spans": [[w, a - each.record["began"], b - a] for w, a, b in each.work.spans],
+                "waits": [each.span(start, n) for start, n in each.loader["waits"]],
+                "spans": [[w, *each.span(start, end - start)] for w, start, end in each.work.spans],
             }
             for each in sorted(loops, key=lambda each: each.record["rank"] or 0)
         ],

@@ -6,7 +6,12 @@ from dataclasses import replace
 from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
-from stoker.diagnosis.model import IDLE_RECEIVING_SECONDS, START_SECONDS
+from stoker.diagnosis.model import (
+    BUSY_RECEIVING_SECONDS,
+    COPY_SECONDS_A_BYTE,
+    IDLE_RECEIVING_SECONDS,
+    START_SECONDS,
+)
 from stoker.findings import Finding
 
 
@@ -42,24 +47,55 @@ def _startup(loop: Loop) -> Finding | None:
         return None
     if not loop.workers and loop.batches >= 2 * starts and each < limits.SLOW_START_SECONDS:
         return None
-    if loop.batches < 2 * starts and starts >= 3:
-        where, fix = loop.facts["loop"], "Call iter(loader) once, and next() on it for each step."
-    elif starts > 1 and not loop.facts.get("persistent_workers"):
-        where, fix = loop.name, "Set persistent_workers=True, unless the dataset changes by epoch."
-    else:
-        where, fix = loop.name, "Do less when a worker starts: in worker_init_fn, or on first use."
-        if loop.facts.get("start_method") != "fork":
-            fix += " Each worker also imports the script and unpickles the dataset."
-    left = 1 / starts if starts > 1 and not loop.facts.get("persistent_workers") else 0.0
+    if loop.loader["hang"] or loop.loader["deaths"]:  # Stopping then waits for the lost worker.
+        return None
+    where, fix, gain = _startup_advice(loop, share)
+    seen = (
+        f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
+        f"{units.figure(loop.batches / starts)} batches a start."
+    )
+    if pickled := loop.overheads.get("pickled_bytes"):
+        seen += f" Each worker is sent the dataset as a pickle of {units.size(pickled)}."
+    if (pickled or 0) > limits.LARGE_PICKLE_BYTES:
+        fix += " Keep large data in tensors, which are shared, or load it in the worker."
     return loop.finding(
         "slow-startup",
         severity,
         where,
-        f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
-        f"{units.figure(loop.batches / starts)} batches a start.",
+        seen,
         fix,
-        predicted_speedup=1 / (1 - share * (1 - left)) if share < 1 else None,
+        predicted_speedup=gain,
+        details={"pickled_bytes": pickled},
     )
+
+
+def _startup_advice(loop: Loop, share: float) -> tuple[str, str, float | None]:
+    """The place, the fix and its gain."""
+    costs, starts = loop.costs, loop.overheads["iterators"]
+
+    def gain(starts_left: int) -> float | None:
+        saved = share * (1 - starts_left / starts)
+        return 1 / (1 - saved) if saved < 1 else None
+
+    if loop.batches < 2 * starts and starts >= 3:
+        return (
+            loop.facts["loop"],
+            "Call iter(loader) once, and next() on it for each step.",
+            gain(1),
+        )
+    if loop.workers and 2 * loop.facts.get("loaders", 1) > max(starts, 2):
+        alone = loop.gain(replace(costs, workers=0, startup=0.0))
+        if alone >= limits.WORKERS_SUFFICE * (gain(1) or 1):
+            return loop.name, "Each pass has a new loader, and is short. Set num_workers=0.", alone
+        fix = "Each pass has a new loader. Build one, with persistent_workers=True, and keep it."
+        return loop.name, fix, gain(1)
+    if starts > 1 and not loop.facts.get("persistent_workers"):
+        fix = "Set persistent_workers=True, unless the dataset changes by epoch."
+        return loop.name, fix, gain(1)
+    fix = "Do less when a worker starts: in worker_init_fn, or on first use."
+    if loop.facts.get("start_method") != "fork":
+        fix += " Each worker also imports the script."
+    return loop.name, fix, gain(0)
 
 
 def _transfer(loop: Loop) -> Finding | None:
@@ -76,7 +112,13 @@ def _transfer(loop: Loop) -> Finding | None:
     bulky = n_bytes > limits.MB or tensors > 16 or loop.a_batch("objects") > 1000
     if not bulky or moving < limits.STAGE_SHARE * (costs.making - filling + moving):
         return None
-    after = replace(costs.without(0.7 * filling, 0), sending=0.0, receiving=0.0)
+    faults = max(0.0, filling - n_bytes * COPY_SECONDS_A_BYTE)
+    after = replace(
+        costs.without(faults, 0),
+        sending=0.0,
+        receiving=min(costs.receiving, IDLE_RECEIVING_SECONDS),
+        step_cpu=max(0.0, costs.step_cpu - costs.receiving),
+    )
     return loop.finding(
         "slow-transfer",
         severity,
@@ -86,7 +128,7 @@ def _transfer(loop: Loop) -> Finding | None:
         f"{units.duration(costs.making - filling)}.",
         "Use stoker.DataLoader, which reuses its shared memory. Or send "
         + ("fewer tensors: stack or pad them." if tensors > 16 else "less, such as uint8."),
-        predicted_speedup=loop.gain(after),
+        predicted_speedup=loop.whole_gain(after),
     )
 
 
@@ -122,7 +164,7 @@ def _contention(loop: Loop) -> Finding | None:
     severity = loop.severity(loop.steady_fraction)
     if not severity or not loop.workers or queued is None or queued < limits.QUEUED_SHARE:
         return None
-    cores = loop.record["cores"] / loop.record["local_ranks"]
+    cores = loop.cores
     seen = f"Workers wait for a core {queued:.0%} of the time: "
     throttled = (loop.record["health"] or {}).get("throttled", 0)
     gain = None
@@ -133,7 +175,8 @@ def _contention(loop: Loop) -> Finding | None:
         fix = (
             "Reset the affinity in worker_init_fn: os.sched_setaffinity(0, range(os.cpu_count()))."
         )
-        gain = loop.gain(replace(costs, cores=cores))
+        receiving = min(costs.receiving, BUSY_RECEIVING_SECONDS + loop.handover)
+        gain = loop.gain(replace(costs, cores=cores, receiving=receiving))
     elif totals.helper_cpu > 0.25 * totals.cpu and loop.work.native_threads > 0:
         seen += f"each runs {loop.work.native_threads} more threads of OpenCV, OpenMP or BLAS."
         fix = "Call cv2.setNumThreads(0) in worker_init_fn, and set OMP_NUM_THREADS=1."

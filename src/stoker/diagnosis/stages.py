@@ -24,6 +24,8 @@ _READERS = re.compile(
 _POOLS = re.compile(r"multiprocessing/|subprocess|concurrent/futures/process|joblib/")
 _AUGMENTERS = re.compile(r"\w+/transforms/|albumentations/|kornia/|timm/data/|imgaug/")
 _PLUMBING = re.compile(r"torch/(nn/modules/module|utils/data/|utils/_context)|stoker/|<")
+#: A step that is named for getting the data is no transform, though a pipeline may call it.
+_LOADING_NAME = re.compile(r"(?:^|[._])(?:down)?(?:load|read|fetch|open)|Load|Read")
 _TRANSFORMING_LINE = re.compile(r"(transform|augment)\w*\(")
 
 
@@ -144,6 +146,8 @@ def _transform(stack: Stack, source: Callable[[Frame], str]) -> tuple[str, Frame
     frames = frames[max((n for n, f in enumerate(frames[:-1]) if f.is_pipeline), default=0) :]
     for caller, frame in pairwise(frames):
         if frame.is_pipeline or frame.owner == "Lambda" or frame.function.endswith("comp>"):
+            continue
+        if _LOADING_NAME.search(frame.owner or plain_name(frame).rpartition(".")[2]):
             continue
         is_own = not _library(frame)
         called = caller.is_pipeline or caller.owner == "Lambda"

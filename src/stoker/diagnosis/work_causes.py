@@ -7,7 +7,6 @@ from dataclasses import replace
 from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
-from stoker.diagnosis.model import Costs
 from stoker.diagnosis.stages import Stage
 from stoker.findings import Finding, Severity
 
@@ -187,13 +186,6 @@ def _outliers(loop: Loop, severity: Severity) -> Finding | None:
         + f" The loop waited {units.duration(held)} while later batches were ready."
         * (held > 0),
         "Shrink or drop these samples. stoker.DataLoader, or in_order=False, works around them.",
-        predicted_speedup=_gain_without(
-            loop, costs.without(costs.cpu * share, costs.blocked * share)
-        ),
+        predicted_speedup=loop.whole_gain(costs.without(costs.cpu * share, costs.blocked * share)),
         samples=[[name] for name in named],
     )
-
-
-def _gain_without(loop: Loop, after: Costs) -> float:
-    """The model has no queue that an outlier holds up, so the measured time stands for it."""
-    return max(1.0, (loop.wait + loop.step) / loop.batches / after.period)

@@ -4,8 +4,8 @@ from typing import Any
 
 import psutil
 
-from stoker.randomness import fingerprint, held_generators
-from stoker.record.facts import containers
+from stoker.randomness import fingerprint
+from stoker.record import holdings
 from stoker.record.work import Work
 
 #: Private memory takes milliseconds to read, so that is done only where a copy could matter.
@@ -18,8 +18,9 @@ SETTLED_BATCHES = 4
 class Changes:
     def __init__(self, dataset: Any) -> None:
         self._dataset, self._process = dataset, psutil.Process()
-        self._generators = [(part, fingerprint(part.value)) for part in held_generators(dataset)]
-        self._may_copy = max(containers(dataset).values(), default=0) >= LARGE_CONTAINER
+        self._generators = [(p, fingerprint(p.value)) for p in holdings.generators(dataset)]
+        self._lengths = holdings.containers(dataset)
+        self._may_copy = max(self._lengths.values(), default=0) >= LARGE_CONTAINER
         self._at_start = self._memory()
         self._settled: tuple[int, int] | None = None
 
@@ -31,7 +32,10 @@ class Changes:
         since, before = self._settled or (batches, resident)
         # A page that is copied was resident already.
         copied = private - self._at_start[1] - (resident - self._at_start[0])
-        lengths = containers(self._dataset) if resident - before > NOTABLE_BYTES else {}
+        lengths = {}
+        if resident - before > NOTABLE_BYTES:
+            lengths = holdings.containers(self._dataset)
+            work.adding_lines = holdings.adding_lines(self._dataset, self._lengths)
         work.growth = [[batches - since, resident - before, copied * self._may_copy, lengths]]
 
     def _memory(self) -> tuple[int, int]:

@@ -2,20 +2,16 @@
 
 import inspect
 import multiprocessing
-from collections import deque
 from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
 
-import torch
 from torch.utils import data
 
-from stoker.anatomy import attributes, walk
+from stoker.anatomy import attributes
 from stoker.loader.engine.feed import chain_of, is_shuffled
 from stoker.record.frames import short_path
 from stoker.torch_private import loading
-
-MAX_CONTAINERS = 200
 
 
 def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
@@ -37,7 +33,6 @@ def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
         "start_method": context.get_start_method() if context else default,
         "collate": None if is_default else place_of(loader.collate_fn),
         "sampler": place_of(type((custom or chain)[-1]), "__iter__"),
-        "containers": containers(dataset),
     }
 
 
@@ -47,18 +42,6 @@ def sampler_epoch(loader: data.DataLoader[Any]) -> int | None:
         if type(link) is data.DistributedSampler and link.shuffle:
             return link.epoch
     return None
-
-
-def containers(dataset: Any) -> dict[str, int]:
-    """The length of each list, dict and the like that the dataset holds."""
-    found = {}
-    for part in walk(dataset):
-        is_container = isinstance(part.value, list | dict | set | deque | tuple)
-        if is_container and not isinstance(part.owner, torch.nn.Module):
-            found[part.name] = len(part.value)
-            if len(found) == MAX_CONTAINERS:
-                break
-    return found
 
 
 def length_of(loader: Any) -> int | None:

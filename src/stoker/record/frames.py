@@ -46,16 +46,22 @@ def short_path(file: str) -> str:
     return library_path(file) or os.path.basename(file)
 
 
-def calling_place() -> str:
-    """The nearest line of the user's own on the stack, as `train.py:41`."""
+def calling_line() -> tuple[str, int] | None:
+    """The file and number of the nearest line of the user's own on the stack."""
     frame: FrameType | None = sys._getframe(1)
-    fallback = ""
+    fallback = None
     while frame is not None:
         file = frame.f_code.co_filename
         library = library_path(file)
         if library is None or library == "stoker/api/demo.py":
-            return f"{short_path(file)}:{frame.f_lineno}"
+            return file, frame.f_lineno
         if not fallback and not library.startswith(("stoker/record/", "stoker/api/", "torch/")):
-            fallback = f"{library}:{frame.f_lineno}"
+            fallback = file, frame.f_lineno
         frame = frame.f_back
-    return fallback or "loader"
+    return fallback
+
+
+def calling_place() -> str:
+    """The same, as `train.py:41`."""
+    line = calling_line()
+    return f"{short_path(line[0])}:{line[1]}" if line else "loader"

@@ -1,6 +1,7 @@
 """Times every DataLoader in this process, by standing in for a few of torch's methods."""
 
 import multiprocessing.queues
+import multiprocessing.reduction
 import os
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -36,6 +37,7 @@ def push(recorder: Recorder) -> None:
         _replace(*observing.SAMPLER, _sampler)
         _replace(Batches, "__next__", _next)
         _replace(multiprocessing.queues, "_ForkingPickler", lambda _: _TimedPickler)
+        _replace(multiprocessing.reduction, "dump", _dump)
     _recorders.append(recorder)
 
 
@@ -164,6 +166,28 @@ def _sampler(original: property) -> property:
         return _TimedSampler(sampler, tape)
 
     return property(get)
+
+
+def _dump(original: Callable[..., None]) -> Callable[..., None]:
+    """This is how a worker that is not forked gets its dataset."""
+
+    @wraps(original)
+    def dump(value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
+        if (tape := thread.inside) is None:
+            return original(value, file, *args, **kwargs)
+        original(value, counted := _CountedFile(file), *args, **kwargs)
+        tape.overheads.pickled_bytes = max(tape.overheads.pickled_bytes or 0, counted.bytes)
+
+    return dump
+
+
+class _CountedFile:
+    def __init__(self, file: Any) -> None:
+        self._file, self.bytes = file, 0
+
+    def write(self, content: Any) -> Any:
+        self.bytes += memoryview(content).nbytes
+        return self._file.write(content)
 
 
 class _TimedSampler:

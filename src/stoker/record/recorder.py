@@ -20,9 +20,9 @@ from torch.utils import data
 from stoker import machine
 from stoker.loader import swap
 from stoker.loader.engine.iterator import Batches
-from stoker.record import facts, files, safety, worker
+from stoker.record import facts, files, holdings, keepers, safety, worker
 from stoker.record.faults import LAST_LOOK_SECONDS, Faults
-from stoker.record.frames import calling_place
+from stoker.record.frames import calling_line, calling_place
 from stoker.record.monitor import Monitor
 from stoker.record.options import Options
 from stoker.record.safety import harmless
@@ -31,6 +31,8 @@ from stoker.record.work import Work
 from stoker.torch_private import observing
 
 MAX_LOADERS = 64
+#: Of loaders that differ only in length, as a client's or a fold's do, this many get a tape each.
+MAX_ALIKE = 8
 
 
 @dataclass
@@ -39,7 +41,8 @@ class Track:
 
     tape: Tape
     place: str
-    likeness: tuple[Any, ...]
+    #: Its facts, but for its length.
+    likeness: dict[str, Any]
     source: Any
     dataset: Any = lambda: None
     finished: Work = field(default_factory=Work)
@@ -51,8 +54,7 @@ class Recorder:
         self.options, self.pid = options, os.getpid()
         self.has_limits = options.batches is not None or options.seconds is not None
         self.tracks: list[Track] = []
-        #: The loaders of profiles that began and ended inside this one.
-        self.adopted: list[dict[str, Any]] = []
+        self._adopted: list[dict[str, Any]] = []
         self.stopped_early = False
         self._lock = threading.RLock()
         self._monitor: Monitor | None = None
@@ -61,36 +63,57 @@ class Recorder:
     @harmless
     def tape_for(self, source: Any, place: str | None) -> Tape:
         """Loaders that are built again and again at one place, and are alike, share a tape."""
-        for track in self.tracks:
-            if track.source() is source:
-                return track.tape
+        for known_track in self.tracks:
+            if known_track.source() is source:
+                return known_track.tape
         place, is_loader = place or calling_place(), isinstance(source, data.DataLoader)
         known = facts.of_loader(source) if is_loader else {}
-        known |= {"length": facts.length_of(source), "loop": calling_place()}
+        known["loop"] = calling_place()
         known["engine"] = (
             ("stoker" if swap.runs_on_engine(source) else "torch") if is_loader else None
         )
-        dataset = source.dataset if is_loader else source
-        likeness = tuple(value for name, value in known.items() if name != "containers")
-        here = [track for track in self.tracks if track.place == place]
-        for track in here:
-            succeeds = track.source() is None or track.dataset() is dataset
-            if (succeeds and track.likeness == likeness) or len(self.tracks) >= MAX_LOADERS:
-                break
-        else:
-            name = f"{place} ({len(here) + 1})" if here else place
-            track = self._new_track(name, place, likeness)
-            track.tape.facts = known
+        dataset, length = source.dataset if is_loader else source, facts.length_of(source)
+        track = self._shared_track(place, known, length, dataset)
+        if track is None:
+            track = self._new_track(place, known)
+            loop = calling_line()
+            track.tape.facts = known | {
+                "length": length,
+                "containers": holdings.containers(dataset) if is_loader else {},
+                "loop_keeps": loop and keepers.of_loop(*loop),
+            }
+        track.tape.facts["loaders"] = track.tape.facts.get("loaders", 0) + 1
         track.source, track.dataset = _reference(source), _reference(dataset)
         return track.tape
 
-    def _new_track(self, name: str, place: str, likeness: tuple[Any, ...]) -> Track:
+    def _shared_track(
+        self, place: str, likeness: dict[str, Any], length: int | None, dataset: Any
+    ) -> Track | None:
+        here = [track for track in self.tracks if track.place == place]
+        alike = [track for track in here if track.likeness == likeness]
+        for track in alike:
+            succeeds = track.source() is None or track.dataset() is dataset
+            if succeeds and track.tape.facts["length"] == length:
+                return track
+        is_full = len(alike) >= MAX_ALIKE or len(self.tracks) >= MAX_LOADERS
+        return (alike or here)[0] if here and is_full else None
+
+    def _new_track(self, place: str, likeness: dict[str, Any]) -> Track:
         self.begin()
         folder = self._scratch / str(len(self.tracks))
         folder.mkdir()
+        before = sum(track.place == place for track in self.tracks)
+        name = f"{place} ({before + 1})" if before else place
         tape = Tape(name, folder, self.options.stall_threshold)
         self.tracks.append(Track(tape, place, likeness, lambda: None))
         return self.tracks[-1]
+
+    def adopt(self, loaders: list[dict[str, Any]]) -> None:
+        """Take the loaders of a profile that ended inside this one. The longest waits are kept."""
+        self.begin()
+        adopted = [*self._adopted, *loaders]
+        adopted.sort(key=lambda each: -each["series"]["wait"]["total"] if each["series"] else 0)
+        self._adopted = adopted[:MAX_LOADERS]
 
     def begin(self) -> None:
         """A process that never iterates a loader starts no thread and writes no file."""
@@ -144,7 +167,7 @@ class Recorder:
                 "stopped_early": self.stopped_early,
                 "complete": self._closed,
                 "failures": list(safety.failures.values()),
-                "loaders": [*self.adopted, *filter(None, loaders)],
+                "loaders": [*self._adopted, *filter(None, loaders)],
                 "health": self._monitor.health.to_json() if self._monitor else None,
             }
 
@@ -155,7 +178,8 @@ class Recorder:
         for part in (track.finished, tape.probe.work, *worker.saved_work(tape.probe.folder)):
             work.add(part)
         if (dataset := track.dataset()) is not None and tape.facts.get("engine"):
-            tape.facts["containers_now"] = facts.containers(dataset)
+            tape.facts["containers_now"] = holdings.containers(dataset)
+            work.adding_lines |= holdings.adding_lines(dataset, tape.facts["containers"])
         places = {frame[:2] for stack in work.stacks for frame in stack}
         watched = list(tape.watched)[:-1]
         if not self._closed or "kept" not in tape.facts:  # At exit the loop's own are gone.
@@ -167,7 +191,7 @@ class Recorder:
             "series": tape.series.to_json(tape.last_step(), exact) if tape.batches else None,
             "overheads": asdict(tape.overheads),
             "epoch_starts": list(tape.epoch_starts),
-            "aside": tape.is_nested or tape.in_background,
+            "aside": tape.is_aside,
             "process_load": _load(tape),
             "copies": asdict(tape.copies),
             "work": work.to_json(),

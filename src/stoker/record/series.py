@@ -98,6 +98,13 @@ class Series:
             "step": steps,
         }
 
+    def times(self, part: str, last_step: float) -> list[float]:
+        """What `to_json` gives as the times of "wait" or "step", without the rest."""
+        if self._waits.count:
+            return self.to_json(last_step, exact=True)[part]["times"]
+        waits, steps, _ = self._recent(last_step)
+        return _rounded(steps if part == "step" else waits)
+
     def _recent(self, last_step: float) -> tuple[Seconds, Seconds, float]:
         # Slices are copies. The loop couldn't append to an array that NumPy was looking at.
         waits = np.array(self.waits[:])

@@ -54,6 +54,8 @@ class Overheads:
     receiving: float = 0.0
     #: Waited although a later batch was ready.
     held_up: float = 0.0
+    #: The most bytes that were pickled to start one worker. None under fork.
+    pickled_bytes: int | None = None
 
 
 class Tape:
@@ -68,8 +70,9 @@ class Tape:
         self.batches = self.stalls = 0
         self.waited = self.stepped = 0.0
         self.waiting_since: float | None = None
-        self.is_nested = thread.inside is not None
-        self.in_background = threading.current_thread() is not threading.main_thread()
+        in_background = threading.current_thread() is not threading.main_thread()
+        #: Whether the training waits for it only through another loader or a thread.
+        self.is_aside = thread.inside is not None or in_background
         self.began = self.latest = perf_counter(), process_time()
         self.watched: list[tuple[int, weakref.ref[Any]]] = []
         self.stopwatch: Stopwatch | None = None

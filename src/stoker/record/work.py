@@ -70,6 +70,8 @@ class Work:
 
     #: For the last workers: batches, growth of resident and of private memory, containers' lengths.
     growth: list[list[Any]] = field(default_factory=list)
+    #: By container that grew: the place and source of the line that adds to it.
+    adding_lines: dict[str, list[str] | None] = field(default_factory=dict)
     #: For each worker and each generator that the dataset drew from: its name and first state.
     draws: list[list[Any]] = field(default_factory=list)
 
@@ -98,6 +100,7 @@ class Work:
         self.spans = sorted(self.spans + other.spans, key=lambda span: span[1])[:MAX_SPANS]
         self.native_threads = max(self.native_threads, other.native_threads)
         self.growth = (self.growth + other.growth)[-MAX_WORKERS:]
+        self.adding_lines |= other.adding_lines
         self.draws = (self.draws + other.draws)[:MAX_WORKERS]
         self.affinity = sorted({*self.affinity, *other.affinity})
 

@@ -8,10 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stoker import units
 from stoker.errors import StokerError
 from stoker.record.files import write_whole
 
 SCHEMA = 1
+#: Reading takes about four times this much memory.
+MAX_BYTES = 2 * 10**9
+_PLAIN = frozenset({str, int, bool, type(None)})
 
 
 class Fields(dict[str, Any]):
@@ -29,9 +33,13 @@ class Fields(dict[str, Any]):
 
 def plain(value: Any) -> Any:
     """Dataclasses, arrays and paths as the values that JSON would give back."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, list | tuple):
+        if set(map(type, value)) == {float} and math.isfinite(sum(value)):
+            return list(value)
         return [plain(item) for item in value]
     if isinstance(value, Mapping):
         return Fields({str(key): plain(item) for key, item in value.items()})
@@ -50,8 +58,10 @@ def write(data: Mapping[str, Any], path: Path) -> None:
 
 
 def read(path: Path) -> Fields:
+    if path.is_file():
+        _check_size_and_start(path)
     try:
-        data = json.loads(path.read_bytes(), object_hook=Fields)
+        data = json.loads(path.read_text("utf-8"), object_hook=Fields)
     except (ValueError, RecursionError) as error:
         raise StokerError(f"{path} is damaged, or is not a stoker result: {error}") from None
     if not isinstance(data, Fields) or not isinstance(data.get("schema"), int):
@@ -62,3 +72,14 @@ def read(path: Path) -> Fields:
             f"{SCHEMA}). Upgrade stoker to open it."
         )
     return data
+
+
+def _check_size_and_start(path: Path) -> None:
+    """So that a checkpoint or a data file, named by mistake, is not read into memory."""
+    with path.open("rb") as file:
+        if not file.read(4096).lstrip().startswith(b"{"):
+            raise StokerError(f"{path} is not a stoker result: it holds no JSON object")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise StokerError(
+            f"{path} has {units.size(size)}, and a result may have up to {units.size(MAX_BYTES)}"
+        )

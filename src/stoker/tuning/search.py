@@ -18,6 +18,10 @@ TOLERANCE = 0.03
 STARTUP_SHARE = 0.01
 #: A deeper queue is tried if some batch takes this many times the median.
 UNEVEN, DEEP_PREFETCH = 4, 8
+#: A count is not tried if it is bound to be this many times slower than one that was.
+HOPELESS = 1.25
+#: A winner that was timed for this long needs no second trial.
+CONVINCING_SECONDS = 1.5
 MEMORY_SHARE = 0.7
 
 Settings = dict[str, Any]
@@ -37,13 +41,10 @@ class Search:
         self.trials: list[Trial] = []
         self._effort = Effort(seconds=TRIAL_SECONDS, step=self.step)
 
-    def run(self, settings: Settings) -> Trial:
-        self.trials.append(trial := self.measure(settings, self._effort))
+    def run(self, settings: Settings, warm_up: float = 0.0) -> Trial:
+        self.trials.append(trial := self.measure(settings, replace(self._effort, warm_up=warm_up)))
         self.advance(1)
-        if trial.startup is not None and trial.mean_batch_time is not None:
-            usual = trial.startup + trial.mean_batch_time
-            patience = min(self._effort.patience, max(15.0, 30 * usual))
-            self._effort = replace(self._effort, patience=patience)
+        self._effort = self._effort.after(trial)
         return trial
 
     def settings(self, workers: int, prefetch: int = 2) -> Settings:
@@ -73,7 +74,9 @@ class Search:
         tried = {0: alone}
 
         def visit(workers: int) -> None:
-            if 0 < workers <= most and workers not in tried and self._fits(workers, tried):
+            if not 0 < workers <= most or workers in tried or not self._fits(workers, tried):
+                return
+            if self._may_win(workers, self._choose(tried), model.making):
                 tried[workers] = self.run(self.settings(workers, prefetch))
 
         keeps_up = self.step and self.period(alone) <= (1 + TOLERANCE) * self.step
@@ -94,11 +97,31 @@ class Search:
             best = self._choose({0: best, 1: self.run(self.settings(workers, DEEP_PREFETCH))})
         return best
 
+    def confirm(self, winner: Trial, alone: Trial, before: Settings) -> tuple[Trial, Trial]:
+        """The trials that stand for the settings `before`, and for the winner's."""
+        if winner.settings == before:
+            return winner, winner
+        twin = replace(winner, settings=before)
+        if winner.settings == before | {"persistent_workers": True} and not winner.includes_startup:
+            return twin, winner  # They differ by a start each epoch, which was timed.
+        baseline = self.run(before) if before["num_workers"] else alone
+        if (winner.batches or 0) * self.period(winner) >= CONVINCING_SECONDS:
+            return baseline, winner
+        # The winner was picked for a good result, so its gain comes from a new trial.
+        return baseline, self.run(winner.settings)
+
     def needs_persistence(self, trial: Trial) -> bool:
         if self.allowed.must_persist or trial.includes_startup:
             return True
         epoch = (self.length or math.inf) * self.period(trial)
         return (trial.startup or 0) > STARTUP_SHARE * epoch
+
+    def _may_win(self, workers: int, leader: Trial, making: float) -> bool:
+        """`making` is a batch's time with no workers. It may be too high, from a cold disk."""
+        count, bar = leader.settings["num_workers"], HOPELESS * self.period(leader)
+        if workers > count:
+            return workers > (1 + TOLERANCE) * count
+        return making / workers <= bar or making / count > (1 + TOLERANCE) * self.period(leader)
 
     def _keeps_up(self, trial: Trial | None) -> bool:
         return trial is not None and self.period(trial) <= (
@@ -115,7 +138,7 @@ class Search:
         batches = int(MEMORY_SHARE * _buffer_room() / max(batch_bytes, 1)) - 1
         prefetch = 2 if batches >= 2 * machine.own_cores() else 1
         limit = MOST_WORKERS if self.allowed.most_workers is None else self.allowed.most_workers
-        return max(0, min(limit, batches // prefetch)), prefetch
+        return max(0, min(limit, batches // prefetch, self.length or limit)), prefetch
 
     def _fits(self, workers: int, tried: dict[int, Trial]) -> bool:
         known = max(key for key, trial in tried.items() if trial.peak_memory)

@@ -1,11 +1,12 @@
 """Times one loader in a process of its own, so that a crash or a hang costs only the trial."""
 
+import math
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -16,8 +17,12 @@ from stoker.isolate import heartbeat, isolated
 from stoker.record import contents
 from stoker.record.work import Totals
 
-#: A trial fails after this long with no batch.
-STUCK_SECONDS = 60.0
+#: A trial fails after this long with no batch. Later ones get a multiple of what others needed.
+STUCK_SECONDS, LEAST_PATIENCE, PATIENCE_FACTOR = 300.0, 15.0, 30
+#: A batch or a round of batches that takes this long is a measurement by itself.
+LONG_SECONDS = 1.0
+#: Reading a process's memory takes 10 ms a gigabyte, so this many workers stand for all.
+WORKERS_WEIGHED = 4
 BLOCKS = 4
 HEARTBEAT_SECONDS = 0.5
 
@@ -31,6 +36,15 @@ class Effort:
     #: Slept after each batch, in place of the training step.
     step: float = 0.0
     patience: float = STUCK_SECONDS
+    #: Seconds that are left out, and the least that are timed, for a loader that finds its pace.
+    warm_up: float = 0.0
+
+    def after(self, trial: "Trial") -> "Effort":
+        """For the trials that follow this one."""
+        if trial.startup is None or trial.mean_batch_time is None:
+            return self
+        usual = PATIENCE_FACTOR * (trial.startup + trial.mean_batch_time)
+        return replace(self, patience=min(STUCK_SECONDS, max(LEAST_PATIENCE, usual)))
 
 
 @dataclass
@@ -73,43 +87,68 @@ def run_trial(make: Callable[[], Any], settings: dict[str, Any], effort: Effort)
         return Trial(settings, error=f"{type(error).__name__}: {''.join(last)}"[:300])
 
 
+class _Times:
+    """The seconds of a loader's batches, sorted into those that count and those that don't."""
+
+    def __init__(self, loader: Any, effort: Effort) -> None:
+        workers, self._effort = int(getattr(loader, "num_workers", 0)), effort
+        # Workers make their first batches side by side and ahead of time, which would flatter them.
+        self._skipped = max(1, workers * (getattr(loader, "prefetch_factor", None) or 2))
+        self.round_size = max(1, workers)
+        self.first: float | None = None
+        self.later: list[float] = []
+        self.counted: list[float] = []
+        self.includes_startup = False
+        self._elapsed = self._spent = 0.0
+
+    def add(self, place: int, seconds: float) -> None:
+        is_warm, self._elapsed = self._elapsed >= self._effort.warm_up, self._elapsed + seconds
+        if self.first is None:
+            self.first = seconds
+            return
+        self.later.append(seconds)
+        if place == 0 and not self.counted:
+            self.includes_startup, self.counted, self._spent = True, [*self.later], sum(self.later)
+        elif self.includes_startup or (place >= self._skipped and is_warm):
+            self.counted.append(seconds)
+            self._spent += seconds
+        elif place == 2 * self.round_size - 1 and self._effort.seconds and not self._effort.warm_up:
+            # Workers whose start was short beside a round of batches have got no lead from it.
+            second = self.later[-self.round_size :]
+            if sum(second) >= max(LONG_SECONDS, 0.6 * (self._elapsed - sum(second))):
+                self.counted, self._spent, self._skipped = second, sum(second), self.round_size
+
+    def are_enough(self, place: int) -> bool:
+        effort, count = self._effort, len(self.counted)
+        seconds = max(effort.seconds or math.inf, effort.warm_up)
+        enough = count >= (effort.batches or math.inf) or self._spent >= seconds
+        at_border = place == 0 if self.includes_startup else count % self.round_size == 0
+        return enough and at_border and (count >= 2 or self._spent >= LONG_SECONDS)
+
+
 def _measure(loader: Any, trial: Trial, effort: Effort) -> Trial:
-    workers = int(getattr(loader, "num_workers", 0))
-    # Workers make their first batches side by side and ahead of time, which would flatter them.
-    skipped = max(1, workers * (getattr(loader, "prefetch_factor", None) or 2))
-    round_size, totals = max(1, workers), Totals()
-    steady: list[float] = []
-    whole: list[float] = []
-    before, spent, beat = clocks.read(), 0.0, 0.0
+    timed, totals, beat = _Times(loader, effort), Totals(), 0.0
     for place, seconds, batch in _timed(loader, effort.step):
-        if trial.startup is None:
+        if timed.first is None:
             trial.startup, before = max(0.0, seconds - effort.step), clocks.read()
             contents.weigh(batch, totals)
-        else:
-            whole.append(seconds)
-        if place == 0 and whole and not steady:
-            trial.includes_startup = True
-        if place >= skipped:
-            steady.append(seconds)
-        times = whole if trial.includes_startup else steady
-        spent += seconds * bool(times)
-        enough = len(times) >= (effort.batches or 1e18) or spent >= (effort.seconds or 1e18)
-        at_border = place == 0 if trial.includes_startup else len(times) % round_size == 0
-        if enough and at_border and len(times) >= 2:
+        timed.add(place, seconds)
+        if timed.are_enough(place):
             used = clocks.read().since(before)
             trial.peak_memory = _memory()
             break
         if (now := time.perf_counter()) > beat:
             beat = now + HEARTBEAT_SECONDS
             heartbeat()
+    times, made, trial.includes_startup = timed.counted, len(timed.later), timed.includes_startup
     trial.batches, trial.median_batch_time = len(times), statistics.median(times)
     trial.mean_batch_time = mean = statistics.fmean(times)
     rows = getattr(loader, "batch_size", None) or totals.rows or None
     trial.batches_per_second, trial.samples_per_second = 1 / mean, rows and rows / mean
-    trial.spread = _spread(times, round_size)
+    trial.spread = _spread(times, timed.round_size)
     trial.costs = {
-        "cpu": used.process_cpu / len(whole),
-        "blocked": max(0.0, (used.wall - used.cpu - (used.queued or 0)) / len(whole) - effort.step),
+        "cpu": used.process_cpu / made,
+        "blocked": max(0.0, (used.wall - used.cpu - (used.queued or 0)) / made - effort.step),
         "bytes": totals.returned_bytes,
         "tensors": totals.tensors,
         "unevenness": max(times) / trial.median_batch_time,
@@ -144,9 +183,15 @@ def _spread(times: list[float], round_size: int) -> float | None:
 
 def _memory() -> int:
     """With the parent's, as the pages that they share are counted in part for each."""
-    own, total = psutil.Process(), 0
-    for process in (own.parent() or own, own, *own.children(recursive=True)):
-        with suppress(psutil.Error):
-            info = process.memory_full_info()
-            total += getattr(info, "pss", info.uss)
-    return total
+    own = psutil.Process()
+    workers = own.children(recursive=True)
+    some = workers[:: math.ceil(len(workers) / WORKERS_WEIGHED) or 1]
+    in_workers = sum(map(_proportional, some)) * len(workers) // (len(some) or 1)
+    return _proportional(own.parent() or own) + _proportional(own) + in_workers
+
+
+def _proportional(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        info = process.memory_full_info()
+        return getattr(info, "pss", info.uss)
+    return 0

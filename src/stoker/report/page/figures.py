@@ -68,7 +68,7 @@ def _run(data: Data) -> Iterator[Figure]:
         if slowest := loader["slowest"][:8]:
             rows = [
                 (units.duration(s["seconds"]), str(s["index"]), s["path"] or "") for s in slowest
-            ]  # type: ignore[misc]
+            ]
             yield Table("The slowest samples", ("time", "index", "file"), rows)
     yield from _memory(data["processes"])
 

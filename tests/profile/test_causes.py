@@ -1,0 +1,104 @@
+"""Causes that are planted with sleeps and allocations, which any machine shows alike."""
+
+import time
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, SubsetRandomSampler
+from torchvision.transforms import Compose
+from toy_data import Calls, Noisy, slowly
+
+import stoker
+
+
+def findings_of(loop):
+    with stoker.profile(quiet=True) as result:
+        loop()
+    assert not result.failures
+    return {finding.kind: finding for finding in reversed(result.findings)}
+
+
+class Dawdle:
+    def __call__(self, value):
+        return slowly(0.02)(value)
+
+
+class LoadImage(Dawdle):
+    pass
+
+
+class Wrapper:
+    def __init__(self, pipeline):
+        self.pipeline = pipeline
+
+    def __call__(self, value):
+        return self.pipeline(value)
+
+
+class Hoard(Dataset):
+    def __init__(self):
+        self.history = []
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.history.append(np.ones(500_000))
+        return index
+
+
+def test_the_slow_step_is_named_and_not_the_pipeline_around_it():
+    pipeline = Compose([int, Wrapper(Compose([int, Dawdle()]))])
+    found = findings_of(lambda: list(DataLoader(Calls(pipeline))))
+    assert "Dawdle" in found["slow-transform"].where
+
+
+def test_a_step_that_loads_is_a_read():
+    found = findings_of(lambda: list(DataLoader(Calls(Compose([LoadImage()])))))
+    assert "slow-read" in found and "slow-transform" not in found
+
+
+def test_a_lone_pause_is_no_outlier():
+    def fetch(index):
+        if index % 500 == 0:
+            time.sleep(0.05 if index == 1500 else 0.002)
+        return index
+
+    found = findings_of(lambda: list(DataLoader(Calls(fetch, 100_000), 1000)))
+    assert found and "slow-outliers" not in found
+
+
+def test_a_leak_in_the_dataset_is_put_down_to_its_line():
+    leak = findings_of(lambda: list(DataLoader(Hoard(), num_workers=1)))["memory-leak"]
+    assert leak.details.source == "self.history.append(np.ones(500_000))"
+    assert leak.where.endswith("Hoard.__getitem__ dataset.history")
+
+
+def test_a_leak_in_the_loop_is_put_down_to_its_line():
+    means, kept = [], []
+
+    def loop():
+        for images in DataLoader(Calls(lambda _: torch.ones(10**6), 20), num_workers=1):
+            means.append(images[0, 0].item())
+            kept.append(images)
+
+    assert findings_of(loop)["memory-leak"].details.source == "kept.append(images)"
+
+
+def test_workers_are_not_told_to_persist_in_loaders_that_do_not():
+    def loop():
+        for _ in range(4):
+            list(DataLoader(range(3), num_workers=1, worker_init_fn=slowly(0.1)))
+
+    assert "Each pass has a new loader" in findings_of(loop)["slow-startup"].fix
+
+
+def test_a_generator_is_found_among_very_many_datasets():
+    dataset = ConcatDataset([Hoard() for _ in range(30_000)] + [Noisy()] * 30_000)
+    loader = DataLoader(
+        dataset,
+        4,
+        sampler=SubsetRandomSampler(range(len(dataset) - 16, len(dataset))),
+        num_workers=2,
+    )
+    assert "rng" in findings_of(lambda: list(loader))["repeated-randomness"].where
