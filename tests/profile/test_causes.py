@@ -1,6 +1,8 @@
 """Causes that are planted with sleeps and allocations, which any machine shows alike."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -9,6 +11,13 @@ from torchvision.transforms import Compose
 from toy_data import Calls, Noisy, slowly
 
 import stoker
+
+SEEN = {}
+
+
+@cache
+def scene(index):
+    return np.ones(500_000)
 
 
 def findings_of(loop):
@@ -53,6 +62,17 @@ def test_the_slow_step_is_named_and_not_the_pipeline_around_it():
     assert "Dawdle" in found["slow-transform"].where
 
 
+def test_a_step_is_found_in_a_pipeline_of_the_users_own():
+    found = findings_of(lambda: list(DataLoader(Calls(Wrapper(Dawdle())))))
+    assert "Dawdle" in found["slow-transform"].where
+
+
+def test_no_gain_is_predicted_for_a_prefetching_thread():
+    with ThreadPoolExecutor() as pool:
+        found = findings_of(lambda: pool.submit(list, DataLoader(Calls(slowly(0.02)))).result())
+    assert found["slow-read"].predicted_speedup is None
+
+
 def test_a_step_that_loads_is_a_read():
     found = findings_of(lambda: list(DataLoader(Calls(Compose([LoadImage()])))))
     assert "slow-read" in found and "slow-transform" not in found
@@ -72,6 +92,16 @@ def test_a_leak_in_the_dataset_is_put_down_to_its_line():
     leak = findings_of(lambda: list(DataLoader(Hoard(), num_workers=1)))["memory-leak"]
     assert leak.details.source == "self.history.append(np.ones(500_000))"
     assert leak.where.endswith("Hoard.__getitem__ dataset.history")
+
+
+def test_a_leak_in_a_global_is_put_down_to_its_line():
+    def remember(index):
+        SEEN[index] = np.ones(500_000)
+        return index
+
+    for function, source in ((remember, "SEEN[index] ="), (lambda i: len(scene(i)), "@cache")):
+        loader = DataLoader(Calls(function, 40), num_workers=1)
+        assert findings_of(partial(list, loader))["memory-leak"].details.source.startswith(source)
 
 
 def test_a_leak_in_the_loop_is_put_down_to_its_line():

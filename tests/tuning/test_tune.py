@@ -48,7 +48,7 @@ def test_a_held_generator_is_not_copied_into_workers():
     ],
 )
 def test_work_past_the_limits_is_refused(arguments):
-    with pytest.raises(stoker.StokerError, match="from|give 1 to"):
+    with pytest.raises(stoker.StokerError, match=r"from|give 1 to"):
         stoker.bench(DataLoader(range(9)), **arguments)
 
 

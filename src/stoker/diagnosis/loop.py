@@ -39,6 +39,11 @@ class Loop:
     def stages(self) -> list[Stage]:
         return stages_of(self.work, self.loader["sources"])
 
+    @property
+    def only_relays(self) -> bool:
+        """As a prefetching thread does. The training step is then out of sight."""
+        return self.loader["aside"] and self.steady_fraction > limits.RELAY
+
     def a_batch(self, total: str) -> float:
         """The mean of rows, tensors, returned_bytes or pixels."""
         return getattr(self.work.totals, total) / (self.work.totals.weighed or 1)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 IDLE_RECEIVING_SECONDS, START_SECONDS = 1e-3, 0.1
 #: The same from a busy worker that has a core to itself.
 BUSY_RECEIVING_SECONDS = 3e-3
+#: What default collation takes for a sample of a few small arrays.
+STACKING_SECONDS = 4e-6
 #: Copying into memory that is mapped already.
 COPY_SECONDS_A_BYTE = 0.2e-9
 

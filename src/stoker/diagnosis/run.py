@@ -30,9 +30,7 @@ def diagnose(each_record: Iterable[Record]) -> dict[str, Any]:
     loaders, findings = [], []
     for number, loops in enumerate(groups):
         speed = _speed_findings(loops)
-        if (
-            has_foreground and loops[0].loader["aside"]
-        ):  # The training doesn't wait for it directly.
+        if has_foreground and loops[0].loader["aside"]:
             speed = [replace(finding, severity="note") for finding in speed]
         health: dict[str, Finding] = {}
         for loop in loops:
@@ -90,7 +88,8 @@ def _speed_findings(loops: Sequence[Loop]) -> list[Finding]:
             return best + 1 if suffices else 0.5 * gain
         return best + 2 if finding.kind in _ROOT_CAUSES else gain
 
-    return sorted(found, key=importance, reverse=True)
+    found.sort(key=importance, reverse=True)
+    return [replace(f, predicted_speedup=None) for f in found] if loop.only_relays else found
 
 
 def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
@@ -167,6 +166,11 @@ def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:
     if not speed or not loop.stages:
         return []
     costs, remarks = loop.costs, []
+    if loop.only_relays:
+        remarks.append(
+            "This wait is that of a thread that passes batches on. For the training loop's own, "
+            "wrap what it iterates in stoker.watch()."
+        )
     full = costs.workers >= costs.cores and costs.cpu > costs.blocked
     if full and speed[0].kind in (
         "slow-decode",

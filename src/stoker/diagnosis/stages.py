@@ -20,6 +20,7 @@ _DECODERS = re.compile(
 _DECODING_LINE = re.compile(r"\b(imread|imdecode|decode_(jpeg|png|image)|VideoCapture)\(")
 _READERS = re.compile(
     r"h5py/_hl/(dataset|selections)|zarr/|pyarrow/(parquet|dataset)|gzip|lzma|bz2"
+    r"|numpy/lib/_?format"
 )
 _POOLS = re.compile(r"multiprocessing/|subprocess|concurrent/futures/process|joblib/")
 _AUGMENTERS = re.compile(r"\w+/transforms/|albumentations/|kornia/|timm/data/|imgaug/")
@@ -144,20 +145,32 @@ def _transform(stack: Stack, source: Callable[[Frame], str]) -> tuple[str, Frame
     frames = [frame for frame in stack if not _PLUMBING.match(_library(frame))]
     # A wrapper around a pipeline is not the step that takes the time.
     frames = frames[max((n for n, f in enumerate(frames[:-1]) if f.is_pipeline), default=0) :]
-    for caller, frame in pairwise(frames):
+    for number, (caller, frame) in enumerate(pairwise(frames), 2):
         if frame.is_pipeline or frame.owner == "Lambda" or frame.function.endswith("comp>"):
             continue
         if _LOADING_NAME.search(frame.owner or plain_name(frame).rpartition(".")[2]):
             continue
+        if _is_own_step(frame) and any(map(_is_own_step, frames[number:])):
+            continue  # A pipeline that the user wrote.
         is_own = not _library(frame)
         called = caller.is_pipeline or caller.owner == "Lambda"
         named = is_own and _TRANSFORMING_LINE.search(source(caller))
-        if called or named or (frame.owner and _AUGMENTERS.match(_library(frame))):
+        if (
+            called
+            or named
+            or _is_own_step(frame)
+            or (frame.owner and _AUGMENTERS.match(_library(frame)))
+        ):
             below = stack[stack.index(frame) :]
             mine = [f for f in below if f.function == frame.function] if is_own else []
             own = [f for f in stack if not _library(f)]
             return frame.owner or plain_name(frame), (mine or own or [frame])[-1]
     return None
+
+
+def _is_own_step(frame: Frame) -> bool:
+    """An object of the user's that is called like a function."""
+    return bool(frame.owner) and not _library(frame) and "Token" not in frame.owner
 
 
 def _library(frame: Frame) -> str:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.model import STACKING_SECONDS
 from stoker.diagnosis.stages import Stage
 from stoker.findings import Finding, Severity
 
@@ -80,7 +81,8 @@ def _read(loop: Loop, stage: Stage) -> Advice:
     if ratio >= limits.READ_AMPLIFICATION or stage.cpu > stage.blocked:
         more = f" It reads {ratio:,.0f} bytes for each one returned." if ratio >= 2 else ""
         fix = (
-            "Store it in chunks about the size of a sample. `stoker formats` measures the choices."
+            "Store it in chunks about the size of a sample, with light compression or none. "
+            "`stoker formats` measures the choices."
         )
         return "slow-read", more, fix, 0.0
     fix = (
@@ -133,9 +135,9 @@ def _code(loop: Loop, stage: Stage) -> Advice:
 def _collate(loop: Loop, stage: Stage) -> Advice:
     if loop.facts.get("collate"):
         fix = "Build the batch with whole-tensor calls, such as torch.stack or pad_sequence."
-    else:
-        fix = "Return a few arrays, not lists of numbers. stoker.DataLoader reuses batch memory."
-    return "slow-collate", "", fix, 0.0
+        return "slow-collate", "", fix, 0.0
+    fix = "Return a few arrays, not lists of numbers. stoker.DataLoader reuses batch memory."
+    return "slow-collate", "", fix, min(0.5, loop.rows * STACKING_SECONDS / stage.seconds)
 
 
 _ADVICE = {

@@ -1,7 +1,10 @@
 """The containers and generators that a dataset holds, at a cost that doesn't grow with it."""
 
-from collections import deque
+import math
+from collections import ChainMap, deque
+from collections.abc import Iterator
 from itertools import islice
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,12 +22,12 @@ MAX_MEMBERS = 64
 
 def containers(dataset: Any) -> dict[str, int]:
     """The length of each list, dict and the like."""
-    return {part.name: len(part.value) for part in _containers(dataset)}
+    return {part.name: _length(part) for part in _containers(dataset)}
 
 
 def adding_lines(dataset: Any, before: dict[str, int]) -> dict[str, list[str] | None]:
     """For each container that has grown since `before`, the line that adds to it."""
-    grown = (p for p in _containers(dataset) if len(p.value) > before.get(p.name, len(p.value)))
+    grown = (p for p in _containers(dataset) if _length(p) > before.get(p.name, math.inf))
     return {part.name: keepers.of_container(part, dataset) for part in grown}
 
 
@@ -33,16 +36,34 @@ def generators(dataset: Any) -> list[Part]:
 
 
 def _containers(dataset: Any) -> list[Part]:
-    found = (
-        part
-        for root, name in _roots(dataset)
-        for part in walk(root, name)
-        if _holds_objects(part.value) and not isinstance(part.owner, torch.nn.Module)
-    )
-    return list(islice(found, MAX_CONTAINERS))
+    return list(islice((p for p in _parts(dataset) if _holds_objects(p.value)), MAX_CONTAINERS))
+
+
+def _parts(dataset: Any) -> Iterator[Part]:
+    """What the dataset holds, and then the globals and class attributes that its code names."""
+    owners: dict[Any, Any] = {}
+    for root, name in _roots(dataset):
+        owners[type(root)] = root
+        for part in walk(root, name):
+            if not isinstance(part.owner, torch.nn.Module):
+                is_function = type(part.value) is FunctionType
+                owners[part.value.__code__ if is_function else type(part.value)] = part.value
+                yield part
+    for owner in owners.values():
+        for function in keepers.own_functions(owner):
+            scope = ChainMap(function.__globals__, *map(vars, type(owner).__mro__))  # type: ignore[arg-type]
+            used = (name for name in function.__code__.co_names if name in scope)
+            yield from (Part(name, scope[name], function, name) for name in used)
+
+
+def _length(part: Part) -> int:
+    value = part.value
+    return value.cache_info().currsize if isinstance(value, keepers.MEMOISED) else len(value)
 
 
 def _holds_objects(value: Any) -> bool:
+    if isinstance(value, keepers.MEMOISED):
+        return value.cache_info().maxsize is None
     if isinstance(value, np.ndarray):
         return value.ndim > 0 and value.dtype.hasobject
     return isinstance(value, list | dict | set | deque | tuple)

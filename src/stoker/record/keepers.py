@@ -1,16 +1,18 @@
 """Finds the line of source that keeps things, for a leak that was measured."""
 
-import inspect
 import linecache
 import re
 from collections.abc import Iterator
-from types import CodeType
+from functools import cache
+from types import CodeType, FunctionType
 from typing import Any
 
 from stoker.anatomy import Part
 from stoker.record.frames import library_path, short_path
 
 MAX_LOOP_LINES = 300
+#: The type of a function under `functools.cache` or `lru_cache`.
+MEMOISED: Any = type(cache(len))
 _ADDS = r"\.(?:append|appendleft|add|extend|insert|update|setdefault)\(|\[.*\]\s*=(?!=)|\s*\+="
 #: What follows such a call or assignment, if it keeps a number or a copy and not the batch.
 _HARMLESS = re.compile(
@@ -19,14 +21,17 @@ _HARMLESS = re.compile(
 
 
 def of_container(part: Part, dataset: Any) -> list[str] | None:
-    """The place and source of a line that adds to a container which the dataset holds."""
-    names = re.findall(r"\.(\w+)", part.name)
-    adds = re.compile(rf"\b{names[-1]}(?:\[.*\])?(?:{_ADDS})" if names else "$^")
-    for code in (*_code_of(part.owner), *_code_of(dataset)):
+    """The place and source of a line that adds to a container which the dataset uses."""
+    if isinstance(part.value, MEMOISED):
+        code = getattr(part.value.__wrapped__, "__code__", None)
+        return code and _line(code, code.co_firstlineno)
+    name = re.findall(r"(?:^|\.)(\w+)", part.name)[-1]
+    adds = re.compile(rf"\b{name}(?:\[.*\])?(?:{_ADDS})")
+    for function in (*own_functions(part.owner), *own_functions(dataset)):
+        code = function.__code__
         for line in sorted({line for *_, line in code.co_lines() if line}):
-            if adds.search(source := linecache.getline(code.co_filename, line)):
-                function = code.co_qualname.split("<locals>.")[-1]
-                return [f"{short_path(code.co_filename)}:{line} {function}", source.strip()]
+            if adds.search(linecache.getline(code.co_filename, line)):
+                return _line(code, line)
     return None
 
 
@@ -48,13 +53,18 @@ def of_loop(file: str, line: int) -> list[str] | None:
     return next(([f"{short_path(file)}:{n}", text] for _, n, text in sorted(found)), None)
 
 
-def _code_of(owner: Any) -> Iterator[CodeType]:
-    """A function's own code, or that of the methods which the user wrote for an object."""
+def own_functions(owner: Any) -> Iterator[FunctionType]:
+    """A function itself, or the methods which the user wrote for an object, but for `__init__`."""
     members = (member for kind in type(owner).__mro__ for member in vars(kind).values())
-    for function in filter(inspect.isfunction, (owner, *members)):
-        code = function.__code__
-        if code.co_name != "__init__" and library_path(code.co_filename) is None:
-            yield code
+    for function in (owner, *members):
+        is_own = type(function) is FunctionType and not library_path(function.__code__.co_filename)
+        if is_own and function.__name__ != "__init__":
+            yield function
+
+
+def _line(code: CodeType, number: int) -> list[str]:
+    place = f"{short_path(code.co_filename)}:{number} {code.co_qualname.split('<locals>.')[-1]}"
+    return [place, linecache.getline(code.co_filename, number).strip()]
 
 
 def _indent(source: str) -> int:
