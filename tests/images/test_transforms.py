@@ -103,6 +103,12 @@ def test_floats_are_exact(steps):
     compare(pictures(3), v1.Compose(steps), 0)
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+def test_photometric_distortion(channels):
+    compare(pictures(channels), v2.Compose([v2.RandomPhotometricDistort(), v2.PILToTensor()]), 0)
+    compare(pictures(channels), v2.Compose([v2.PILToTensor(), v2.RandomPhotometricDistort()]), 4)
+
+
 def test_hue_is_exact_for_a_lattice_of_all_colours():
     levels = np.arange(0, 256, 3, dtype=np.uint8)
     colours = np.stack(np.meshgrid(levels, levels, levels), -1).reshape(2, -1, 86, 3)

@@ -36,7 +36,7 @@ def test_limits_and_other_ranks_count(container, monkeypatch):
 
 def test_a_full_cache_keeps_what_it_has():
     cache = Cache(limit=10 * 1024)
-    stored = [cache.put_bytes(b"%d" % n, bytes([n]) * 1024) for n in range(20)]
+    stored = [bool(cache.put_bytes(b"%d" % n, bytes([n]) * 1024)) for n in range(20)]
     assert stored == [True] * 10 + [False] * 10 and cache.get_bytes(b"0") == bytes(1024)
 
 

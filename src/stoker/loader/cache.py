@@ -20,7 +20,6 @@ from struct import Struct
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from stoker import machine
 from stoker.loader import budget
@@ -30,7 +29,7 @@ _BUCKETS = 2**20
 #: The file's words: these counters, the buckets, and then the records and the entries' bytes.
 _FLOOR, _END, _GRANTED, _COUNT, _FIRST_BUCKET = range(5)
 #: The key's digest, the record before it in its bucket, and the `Entry`.
-_RECORD = Struct("16s6q")
+_RECORD = Struct("16s7q")
 _RECORDS_AT = 16 * _BUCKETS
 _DATA_AT = _RECORDS_AT + MAX_ENTRIES * _RECORD.size
 
@@ -41,6 +40,12 @@ class Entry(NamedTuple):
     height: int = 0
     width: int = 0
     channels: int = 0
+    #: Tells apart what may be stored under one key. The latest hides the others.
+    variant: int = 0
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, self.channels
 
 
 def make_cache(option: bool | int | float | str | None) -> "Cache | None":
@@ -126,19 +131,11 @@ class Cache:
         if entry is None:
             return None
         data = bytearray(entry.size)
-        return data if self._copy(entry, data) else None
+        return data if self.copy(entry, [data]) else None
 
-    def get_pixels(self, key: bytes) -> NDArray[np.uint8] | None:
-        """A fresh copy of the array that was stored with its shape."""
-        entry = self.find(key)
-        if entry is None:
-            return None
-        pixels = np.empty(entry[2:] if entry.channels else entry[2:4], np.uint8)
-        return pixels if self._copy(entry, pixels) else None
-
-    def _copy(self, entry: Entry, target: Any) -> bool:
-        """Through the file, here and in `put_bytes`, as the mapping would fault on each page."""
-        whole = os.preadv(self._file, [target], entry.offset) == entry.size
+    def copy(self, entry: Entry, targets: list[Any]) -> bool:
+        """Through the file, here and in `put_parts`, as the mapping would fault on each page."""
+        whole = os.preadv(self._file, targets, entry.offset) == entry.size
         return whole and self.holds(entry.offset)
 
     def has_room(self, size: int) -> bool:
@@ -146,17 +143,20 @@ class Cache:
         fits = self.limit is None or self.used + size <= self.limit
         return fits and time.monotonic() >= self._refused_until
 
-    def put_bytes(self, key: bytes, data: Any, *shape: int) -> bool:
-        """Store a contiguous buffer, and say whether there was room."""
-        source = memoryview(data)
-        (offset,) = self.reserve([source.nbytes])
+    def put_bytes(self, key: bytes, data: Any, *shape: int) -> Entry | None:
+        return self.put_parts(key, [data], *shape)
+
+    def put_parts(self, key: bytes, parts: list[Any], *shape: int) -> Entry | None:
+        """Store contiguous buffers end to end, if there is room."""
+        size = sum(memoryview(part).nbytes for part in parts)
+        (offset,) = self.reserve([size])
         if offset is None:
-            return False
-        entry = Entry(offset, source.nbytes, *shape)
-        if os.pwrite(self._file, source, offset) != entry.size:
-            return False
+            return None
+        entry = Entry(offset, size, *shape)
+        if os.pwritev(self._file, parts, offset) != size:
+            return None
         self.publish([(key, entry)])
-        return True
+        return entry
 
     def release(self, n_bytes: int) -> None:
         """Give the oldest entries' memory back to the system."""

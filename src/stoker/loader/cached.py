@@ -1,9 +1,7 @@
 """`stoker.cached`: each sample of a deterministic dataset is computed once."""
 
-import io
 import operator
 import pickle
-import random
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +11,8 @@ from torch.utils.data import Dataset, IterableDataset
 
 from stoker import randomness
 from stoker.errors import StokerError
-from stoker.loader.cache import make_cache
+from stoker.loader import stored
+from stoker.loader.cache import Cache, make_cache
 from stoker.loader.plan import NotKnown, Reader, Resources
 from stoker.loader.transforming import transformed
 
@@ -60,76 +59,47 @@ class Cached(Dataset):
         return getattr(self.dataset, name)
 
     def __getitem__(self, key: Any) -> Any:
-        sample = self.dataset[key] if self._cache is None else pickle.loads(self._stored(key))
+        sample = self.dataset[key] if self._cache is None else self._kept(self._cache, key)
         return transformed(sample, self.transform)
 
     def batch_reader(self, resources: Resources) -> Reader:
         raise NotKnown("its samples come one at a time from stoker.cached")
 
-    def _stored(self, key: Any) -> bytes | bytearray:
-        assert self._cache is not None
+    def _kept(self, cache: Cache, key: Any) -> Any:
         name = _name_of(key)
-        if (found := self._cache.get_bytes(name)) is not None:
+        if (found := stored.get(cache, name)) is not stored.MISSING:
             return found
         made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)
-        self._cache.put_bytes(name, made)
-        return made
+        stored.put(cache, name, made)
+        return stored.put_together(made)
 
-    def _made(self, key: Any) -> bytes:
+    def _made(self, key: Any) -> list[bytearray]:
         sample = self.dataset[key]
         try:
-            return _pickled(sample)
+            return list(map(bytearray, stored.taken_apart(sample)))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise StokerError(
                 f"The sample at index {key!r} can't be pickled ({error}), so it can't be cached. "
                 "Return plain data, and build the rest in cached(..., transform=)."
             ) from error
 
-    def _watching(self, key: Any) -> bytes:
+    def _watching(self, key: Any) -> list[bytearray]:
         """Caching a random augmentation would silently freeze it."""
         self._watched += 1
         held = [part.value for part in randomness.held_generators(self.dataset)]
-        generators = (random, np.random, torch.default_generator, *held)
-        before = _pickled([randomness.state_of(generator) for generator in generators])
+        generators = (*randomness.GLOBAL_GENERATORS, *held)
+        before = list(map(randomness.fingerprint, generators))
         made = self._made(key)
-        drew = before != _pickled([randomness.state_of(generator) for generator in generators])
+        drew = before != list(map(randomness.fingerprint, generators))
         if drew and made != self._made(key):
             raise StokerError(
-                f"{type(self.dataset).__name__} gives another sample at index {key!r} "
-                "each time, and "
-                "caching would freeze one of them. Move its random steps to cached(..., "
-                "transform=)."
+                f"{type(self.dataset).__name__} gives another sample at index {key!r} each time, "
+                "and caching would freeze one of them. Move its random steps to "
+                "cached(..., transform=)."
             )
         return made
 
 
 def _name_of(key: Any) -> bytes:
     is_scalar = isinstance(key, int | np.integer) or (torch.is_tensor(key) and key.ndim == 0)
-    return b"%d" % operator.index(key) if is_scalar else _pickled(key)
-
-
-def _pickled(value: Any) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    return file.getvalue()
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """torch's own way is slow, and saves all of the storage that a view looks into."""
-        if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
-            return NotImplemented
-        if value.requires_grad or value.is_nested or value.is_quantized or not value.numel():
-            return NotImplemented
-        dense = value.resolve_conj().resolve_neg().clone()
-        raw = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
-        return _tensor, (
-            pickle.PickleBuffer(raw.data),
-            dense.dtype,
-            tuple(dense.shape),
-            dense.stride(),
-        )
-
-
-def _tensor(raw: bytearray, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:
-    return torch.frombuffer(raw, dtype=dtype).as_strided(shape, strides)
+    return b"%d" % operator.index(key) if is_scalar else stored.pickled(key)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.utils import _pytree
 
 
 def augmentation_space(transform: Any, bins: int) -> dict[str, tuple[list[float], bool]]:
@@ -34,3 +35,13 @@ def log_ratio(transform: Any) -> list[float]:
 def fills(transform: Any) -> dict[Any, Any]:
     """By the input's type, or under "others". v2 works from a copy of `fill`."""
     return getattr(transform, "_fill", None) or {"others": transform.fill}
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """What a v2 transform sees in a nested sample."""
+    return _pytree.tree_leaves(value)
+
+
+def rebuilt(value: Any) -> Any:
+    """The same leaves in new containers, as a v2 transform returns them."""
+    return _pytree.tree_map(lambda leaf: leaf, value)

@@ -21,7 +21,7 @@ def explain(engine: "Engine", loader: DataLoader[Any]) -> list[str]:
 def describe(engine: "Engine", kitchen: Kitchen) -> list[str]:
     lines = [_who(engine, kitchen), *kitchen.plan.notes]
     if engine.cache and engine.cache.used:
-        held = units.count(engine.cache.entries, "image")
+        held = units.count(engine.cache.entries, "entry", "entries")
         lines.append(f"The cache holds {held} in {units.size(engine.cache.used)}.")
     return lines
 

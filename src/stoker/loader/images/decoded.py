@@ -9,7 +9,7 @@ from stoker.loader.cache import Cache, Entry
 from stoker.loader.helpers import MAX_THREADS
 from stoker.loader.images.batch import Batch
 from stoker.loader.images.kernels.picture import CACHED
-from stoker.loader.images.program import Form, Program, fingerprint
+from stoker.loader.images.program import FirstSteps, Program
 from stoker.loader.images.sources import Source
 from stoker.loader.images.team import address_of
 
@@ -19,9 +19,8 @@ class Decoded:
 
     def __init__(self, cache: Cache, program: Program, channels: int) -> None:
         self._cache = cache
-        form = Form("pil", channels)
-        self._whole = _Version(Program((), form))
-        self._shrunk = _Version(Program(program.cacheable(), form))
+        self._whole = _Version(FirstSteps(()), channels)
+        self._shrunk = _Version(program.first_steps, channels)
 
     def load(self) -> None:
         self._whole.program.load()
@@ -41,7 +40,7 @@ class Decoded:
         hits = [number for number, hit in enumerate(found) if hit]
         if not hits:
             return None
-        offset, _, height, width, _, start = np.array([hit for hit in found if hit]).T
+        offset, _, height, width, *_, start = np.array([hit for hit in found if hit]).T
         jobs = batch.jobs
         jobs["address"][hits], jobs["kind"][hits] = self._cache.address + offset, CACHED
         jobs["height"][hits], jobs["width"][hits], jobs["start"][hits] = height, width, start
@@ -89,7 +88,6 @@ class Decoded:
 
 
 class _Version:
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.suffix = b"planes %d " % program.form.channels + fingerprint(program.steps)
-        self.start = sum(step.n_bytes for step in program.steps)
+    def __init__(self, first: FirstSteps, channels: int) -> None:
+        self.program, self.start = first.program(channels), first.n_bytes
+        self.suffix = b"planes %d %d" % (channels, first.variant)

@@ -1,7 +1,5 @@
 """A fused pipeline: its steps, and the calls that draw for and render images."""
 
-import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal
@@ -15,6 +13,7 @@ from stoker.loader.images.kernels import interpreter, output
 from stoker.loader.images.kernels.interpreter import OPERATION_BYTES, append, step
 from stoker.loader.images.kernels.native import Routine, memmove
 from stoker.loader.images.team import address_of
+from stoker.randomness import mixed
 
 Jobs = NDArray[np.void]
 
@@ -34,6 +33,8 @@ class Step:
     #: Whether it may make the image smaller, so that its result is worth caching.
     shrinks: bool = False
     keeps_channels: bool = True
+    #: False if the user's code may have drawn its arguments.
+    repeats: bool = True
 
     @property
     def n_bytes(self) -> int:
@@ -95,6 +96,27 @@ class Form:
 
 
 @dataclass(frozen=True)
+class FirstSteps:
+    """The steps whose result is worth caching in place of the whole image."""
+
+    steps: tuple[Step, ...]
+
+    @cached_property
+    def n_bytes(self) -> int:
+        """Where in the program a cached image goes on."""
+        return sum(step.n_bytes for step in self.steps)
+
+    @cached_property
+    def variant(self) -> int:
+        """The same for the same steps, in any process. 0 if there are none."""
+        return mixed(repr(self.steps).encode()) if self.steps else 0
+
+    def program(self, channels: int) -> "Program":
+        return Program(self.steps, Form("tensor", channels))
+
+
+# Compared by identity, which is quick to look up.
+@dataclass(frozen=True, eq=False)
 class Program:
     steps: tuple[Step, ...]
     form: Form
@@ -112,14 +134,15 @@ class Program:
     def unscaled(self) -> "Program":
         return Program(self.steps, replace(self.form, scaling=None))
 
-    def cacheable(self) -> "tuple[Step, ...]":
-        """The first steps, up to the last that shrinks the image before anything is random."""
+    @cached_property
+    def first_steps(self) -> FirstSteps:
+        """Those up to the last that shrinks the image before anything is random."""
         count = 0
         for number, each in enumerate(self.steps, 1):
-            if each.random or not each.keeps_channels:
+            if each.random or not (each.keeps_channels and each.repeats):
                 break
             count = number if each.shrinks else count
-        return self.steps[:count]
+        return FirstSteps(self.steps[:count])
 
     def load(self) -> None:
         """Compile the kernels, or load them from disk, so that forked workers inherit them."""
@@ -138,12 +161,8 @@ class Program:
     @cached_property
     def _code(self) -> tuple[NDArray[np.float64], int, int]:
         scaling = self.form.scaling
-        last = scaling.step() if scaling else operation(output.write_bytes)
+        as_bytes = output.write_pixels if self.form.container == "pil" else output.write_bytes
+        last = scaling.step() if scaling else operation(as_bytes)
         steps = (*self.steps, last, *self.retouches)
         words = np.array([word for step in steps for word in step.words()] + [0], np.float64)
         return words, address_of(words), 1 + sum(step.operations for step in steps)
-
-
-def fingerprint(steps: Sequence[Step]) -> bytes:
-    """The same for the same steps, in any process."""
-    return hashlib.blake2b(repr(tuple(steps)).encode(), digest_size=16).digest()

@@ -3,18 +3,19 @@ other thread they just call the original.
 """
 
 import os
+import sys
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import wraps
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from stoker.loader.cache import Cache
 
 
-@dataclass(frozen=True)
-class Patch:
+class Patch(NamedTuple):
     #: A class or a module.
     owner: Any
     name: str
@@ -22,9 +23,36 @@ class Patch:
     shortcut: Callable[..., Any]
 
 
+def by_name(
+    shortcuts: dict[str, Callable[..., Any]], namespaces: Iterable[ModuleType]
+) -> list[Patch]:
+    """For functions at home, and wherever the user's modules have imported them by name."""
+    found: dict[int, Callable[..., Any]] = {}
+    modules = dict.fromkeys(namespaces)
+    for path, shortcut in shortcuts.items():
+        home, _, name = path.rpartition(".")
+        if function := getattr(sys.modules.get(home), name, None):
+            found[id(function)] = shortcut
+            # A package that imports lazily asks the function's own module each time.
+            homes = (sys.modules.get(n) for n in (home, getattr(function, "__module__", "")))
+            modules |= dict.fromkeys(filter(None, homes))
+    return [
+        Patch(module, name, found[id(value)])
+        for module in (modules if found else ())
+        for name, value in list(vars(module).items())
+        if id(value) in found
+    ]
+
+
 class _Here(threading.local):
     fetching = False
     cache: Cache | None = None
+    #: Whether the kernels that edit promised images are loaded.
+    edits = False
+
+    def __init__(self) -> None:
+        #: Weak references to the images that this thread has promised.
+        self.debts: list[Callable[[], Any]] = []
 
 
 here = _Here()
@@ -34,26 +62,36 @@ _swapped: dict[Patch, tuple[Any, Any]] = {}
 
 
 class Shortcuts:
-    def __init__(self, patches: Sequence[Patch], cache: Cache | None) -> None:
-        self._patches, self._cache = patches, cache
+    def __init__(self, patches: Sequence[Patch], cache: Cache | None, edits: bool) -> None:
+        self._patches, self._cache, self._edits = patches, cache, edits
 
     def __enter__(self) -> None:
-        self._before = here.fetching, here.cache
+        self._before = here.fetching, here.cache, here.edits
         with _lock:
             for patch in self._patches:
                 if not _users[patch]:
                     _install(patch)
                 _users[patch] += 1
-        here.fetching, here.cache = True, self._cache
+        here.fetching, here.cache, here.edits = True, self._cache, self._edits
 
     def __exit__(self, *_: object) -> None:
-        here.fetching, here.cache = self._before
+        here.fetching, here.cache, here.edits = self._before
         with _lock:
             for patch in self._patches:
                 _users[patch] -= 1
                 original, stand_in = _swapped[patch]
                 if not _users[patch] and vars(patch.owner).get(patch.name) is stand_in:
                     setattr(patch.owner, patch.name, original)
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Let this thread call the originals."""
+    before, here.fetching = here.fetching, False
+    try:
+        yield
+    finally:
+        here.fetching = before
 
 
 def _install(patch: Patch) -> None:

@@ -1,94 +1,85 @@
-"""Pillow's decoding, served from the cache.
-
-Note [Pixels on demand]. Pillow reaches an image's pixels through its attribute `_im` alone. A
-cached image has no such attribute at first, so the first look falls through to `_OnDemand`, which
-copies the pixels in. A fused pipeline never looks, and reads the cache itself.
-"""
+"""Pillow's decoding, served from the cache, and its copies, put off."""
 
 import io
 import os
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 from PIL import Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from stoker.loader.cache import Cache, Entry
 from stoker.loader.keys import key_of_bytes, key_of_file
-from stoker.loader.shortcuts.patches import Patch, here
+from stoker.loader.shortcuts import promises
+from stoker.loader.shortcuts.patches import Patch, here, suspended
+from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
+from stoker.loader.shortcuts.promises import Promise
 
-MODES = ("RGB", "L", "RGBA", "P")
-
-
-class Promise(NamedTuple):
-    cache: Cache
-    entry: Entry
-    #: The file's path or bytes, for when the cache has had to give the memory back.
-    origin: str | bytes
-
-
-class _OnDemand:
-    def __get__(self, image: Any, kind: type) -> Any:
-        promise = vars(image).pop("_promise", None) if image is not None else None
-        if promise is None:
-            raise AttributeError("_im")
-        cache, entry, origin = promise
-        filled = Image.frombytes(image.mode, image.size, cache.view(entry))  # type: ignore[arg-type]
-        if not cache.holds(entry.offset):
-            filled = Image.open(origin if isinstance(origin, str) else io.BytesIO(origin))
-            filled.load()
-        image._im = filled.im
-        return filled.im
+#: The modes that kernels work on, by their number of channels.
+PLAIN_MODES = {3: "RGB", 1: "L"}
 
 
 def patches() -> list[Patch]:
-    if "_im" not in vars(Image.Image()):
-        return []
-    Image.Image._im = _OnDemand()  # type: ignore[assignment]
-    return [Patch(ImageFile.ImageFile, "load", _load), Patch(Image.Image, "convert", _convert)]
+    return [
+        Patch(ImageFile.ImageFile, "load", _load),
+        Patch(Image.Image, "convert", _convert),
+        Patch(Image.Image, "tobytes", _tobytes),
+        Patch(Image, "fromarray", _fromarray),
+    ]
+
+
+def is_plain(image: Any) -> bool:
+    """Whether the image is Pillow's own, and no more than grey or RGB pixels."""
+    is_pillows = type(image).__module__.startswith("PIL.") and "transparency" not in image.info
+    return is_pillows and image.mode in ("RGB", "L")
 
 
 def promise_of(image: Any) -> Promise | None:
-    """Where the cache has this image's pixels, if nobody has looked at them or changed them."""
-    own = vars(image)
-    if own.get("tile") and here.cache and (source := _source_of(image)):
-        _settle(image, here.cache, *source)
-    return None if "_im" in own else own.get("_promise")
+    """An image that has only been opened is first decoded, or found in the cache."""
+    if vars(image).get("tile") and is_plain(image) and (pixels := _pixels_of(image)):
+        if pixels.entry:
+            _settle(image, pixels)
+        elif _decode(image, pixels):
+            promises.give(image, Promise(pixels))
+    return promises.made_to(image)
 
 
 def _load(load: Callable[[Any], Any], image: Any) -> Any:
-    cache, source = here.cache, _source_of(image) if vars(image).get("tile") else None
-    if cache is None or source is None:
+    if not vars(image).get("tile") or (pixels := _pixels_of(image)) is None:
         return load(image)
-    if _settle(image, cache, *source):
-        return Image.Image.load(image)
+    if pixels.entry:
+        _settle(image, pixels)
+    elif _decode(image, pixels):
+        pixels.keep_whole()
+    return Image.Image.load(image)
+
+
+def _decode(image: Any, pixels: FilePixels) -> bool:
+    """Load the image, and say whether the cache could stand in for that."""
     before = len(image.info), len(getattr(image, "private_chunks", ()))
-    access = load(image)
+    with suspended():
+        image.load()
+    pixels.adopt(image)
     # A PNG may keep text after its pixels, which only a real load would find.
-    if before == (len(image.info), len(getattr(image, "private_chunks", ()))):
-        size = image.height * image.width * len(image.getbands())
-        if size and cache.has_room(size):
-            pixels = Image.Image()._new(image.im).tobytes()
-            cache.put_bytes(source[0], pixels, image.height, image.width, len(image.getbands()))
-    return access
+    return before == (len(image.info), len(getattr(image, "private_chunks", ())))
 
 
-def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
-    same = [*args, *kwargs.values()] == [image.mode] and image.mode in ("RGB", "L")
-    if not same or (promise := promise_of(image)) is None:
-        return convert(image, *args, **kwargs)
-    copy = Image.Image()
-    copy._mode, copy._size, copy.info = image.mode, image.size, image.info.copy()
-    _promise(copy, promise)
-    return copy
+def _settle(image: Any, pixels: FilePixels) -> None:
+    """Leave the image as `load()` would."""
+    if type(image) is PngImageFile:
+        image._text, image.png = image.png.im_text, None  # type: ignore[union-attr]
+    if image._exclusive_fp:
+        image.fp.close()
+    image.tile, image.readonly, image.fp = [], 0, None
+    promises.give(image, Promise(pixels))
 
 
-def _source_of(image: Any) -> tuple[bytes, str | bytes] | None:
-    """The key and origin of an image that has only been opened."""
-    if type(image) not in (JpegImageFile, PngImageFile) or image.mode not in MODES:
+def _pixels_of(image: Any) -> FilePixels | None:
+    """For an image that has only been opened, from a file that may be cached."""
+    if here.cache is None or type(image) not in (JpegImageFile, PngImageFile):
         return None
-    if image.decoderconfig or getattr(image, "is_animated", False) or image._im is not None:
+    if image.mode not in BANDS or image.decoderconfig or getattr(image, "is_animated", False):
         return None
     file, key = image.fp, None
     origin: str | bytes
@@ -96,25 +87,35 @@ def _source_of(image: Any) -> tuple[bytes, str | bytes] | None:
         key = key_of_bytes(origin := file.getvalue())
     elif type(file) is io.BufferedReader and not file.closed and isinstance(file.name, str):
         key, origin = key_of_file(os.fstat(file.fileno())), file.name
-    if key is None:
+    if key is None or image._im is not None:
         return None
     how = image.mode, image.size, image.tile, ImageFile.LOAD_TRUNCATED_IMAGES
-    return key + repr(how).encode(), origin
+    return FilePixels(image, here.cache, key + repr(how).encode(), origin)
 
 
-def _settle(image: Any, cache: Cache, key: bytes, origin: str | bytes) -> bool:
-    """Leave the image as `load()` would, if the cache has it."""
-    if (entry := cache.find(key)) is None:
-        return False
-    if type(image) is PngImageFile:
-        image._text, image.png = image.png.im_text, None  # type: ignore[union-attr]
-    if image._exclusive_fp:
-        image.fp.close()
-    image.tile, image.readonly, image.fp = [], 0, None
-    _promise(image, Promise(cache, entry, origin))
-    return True
+def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+    given = [*args, *kwargs.values()]
+    mode = given[0] if len(given) == 1 and kwargs.keys() <= {"mode"} else None
+    known = mode in ("RGB", "L") and (mode == image.mode or here.edits) and is_plain(image)
+    if not known or (promise := promise_of(image)) is None:
+        return convert(image, *args, **kwargs)
+    assert mode is not None
+    promise = promise.then() if mode == image.mode else promise.then(("channels", BANDS[mode]))
+    return promises.new_image(promise, mode, image.size, image.info)
 
 
-def _promise(image: Any, promise: Promise) -> None:
-    del image._im
-    image._promise = promise
+def _tobytes(tobytes: Callable[..., bytes], image: Any, *args: Any, **kwargs: Any) -> bytes:
+    """NumPy and torchvision get their arrays through this."""
+    promise = None if args or kwargs else promise_of(image)
+    return bytes(promise.result().data()) if promise else tobytes(image, *args, **kwargs)
+
+
+def _fromarray(fromarray: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Not for grey images, which Pillow builds on the array's own memory."""
+    array = args[0] if len(args) == 1 and not kwargs else None
+    if type(array) is np.ndarray and array.shape[2:] == (3,) and array.dtype == np.uint8:
+        size = array.shape[1], array.shape[0]
+        if array.size:
+            pixels = Pixels("RGB", size, array.tobytes())
+            return promises.new_image(Promise(pixels), "RGB", size, {})
+    return fromarray(*args, **kwargs)

@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from stoker.loader.images.fusion import fuse
 from stoker.loader.images.program import Form, Program
 from stoker.loader.images.steps.builder import is_v2
@@ -12,10 +14,15 @@ from stoker.loader.images.watch import Watch
 from stoker.loader.shortcuts import single
 from stoker.loader.shortcuts.patches import Patch
 from stoker.loader.shortcuts.survey import pipeline_classes
+from stoker.torch_private import vision
 
 #: A pipeline that may never be used again is fused only for an image of this many pixels.
 WORTH_FUSING_PIXELS = 160 * 160
-_LABELS = (int, float, str, type(None))
+_LABELS = {bool, int, float, str, type(None)}
+_ON_IMAGES_ONLY = {
+    *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
+    *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
+}
 _USUAL = Form("pil", 3)
 
 
@@ -28,21 +35,31 @@ class _Fused:
     def __init__(self, pipeline: Any) -> None:
         self.steps = list(pipeline.transforms)
         self.uses = 0
-        self._programs: dict[tuple[int, Form], tuple[Program | None, int, str]] = {}
+        self._programs: dict[tuple[int, int, Form], tuple[Program | None, int, str]] = {}
         self._watch = Watch(self.steps)
 
     def is_current(self, pipeline: Any) -> bool:
         return self._watch.is_current() and self.steps == list(pipeline.transforms)
 
-    def segment(self, start: int, form: Form) -> tuple[Program | None, int, str]:
+    def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
+        """The image after as many of these steps as are known, and their count."""
+        form = single.form_of(image)
+        program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
+        made = single.run(program, image) if program else None
+        return made, 0 if made is None else count
+
+    def segment(
+        self, start: int, form: Form, end: int | None = None
+    ) -> tuple[Program | None, int, str]:
         """A program for the known steps from `start` on, their count, and why there are no more."""
-        if (start, form) not in self._programs:
-            program, count, reason = fuse(self.steps[start:], form)
+        key = start, end or len(self.steps), form
+        if (found := self._programs.get(key)) is None:
+            program, count, reason = fuse(self.steps[start:end], form)
             # A mere change of container saves nothing, and may share memory with its input.
             works = program.steps or program.retouches or program.form.scaling
             usable = works and program.form.container != "array"
-            self._programs[start, form] = program if usable else None, count, reason
-        return self._programs[start, form]
+            found = self._programs[key] = program if usable else None, count, reason
+        return found
 
 
 _fused: "weakref.WeakKeyDictionary[Any, _Fused]" = weakref.WeakKeyDictionary()
@@ -66,32 +83,49 @@ def _run(original: Callable[..., Any], pipeline: Any, *inputs: Any, **named: Any
     plain = not named and inputs and type(getattr(pipeline, "transforms", None)) in (list, tuple)
     if not plain or type(pipeline).__hash__ is not object.__hash__:
         return original(pipeline, *inputs, **named)
-    image, labels = inputs[0], inputs[1:]
-    if labels and not (is_v2(pipeline) and all(type(label) in _LABELS for label in labels)):
+    if len(inputs) > 1 and not is_v2(pipeline):
         return original(pipeline, *inputs)
     fused = _fused_for(pipeline)
     fused.uses += 1
-    if fused.uses == 1 and single.pixel_count(image) < WORTH_FUSING_PIXELS:
+    if fused.uses == 1 and single.pixel_count(inputs[0]) < WORTH_FUSING_PIXELS:
         return original(pipeline, *inputs)
-    if labels:
-        form = single.form_of(image)
-        program, count, _ = fused.segment(0, form) if form else (None, 0, "")
-        whole = program and count == len(fused.steps) and all(map(is_v2, fused.steps))
-        made = single.run(program, image) if program and whole else None
-        return original(pipeline, *inputs) if made is None else (made, *labels)
-    return _in_segments(fused, image)
+    return _with_targets(fused, inputs) if len(inputs) > 1 else _alone(fused, inputs[0])
 
 
-def _in_segments(fused: _Fused, image: Any) -> Any:
+def _alone(fused: _Fused, image: Any) -> Any:
     at, steps = 0, fused.steps
     while at < len(steps):
-        form = single.form_of(image)
-        program, count, _ = fused.segment(at, form) if form else (None, 0, "")
-        if program is not None and (made := single.run(program, image)) is not None:
-            image, at = made, at + count
-        else:
-            image, at = steps[at](image), at + 1
+        made, count = fused.run(image, at, len(steps))
+        image, at = (made, at + count) if count else (steps[at](image), at + 1)
     return image
+
+
+def _with_targets(fused: _Fused, inputs: Any) -> Any:
+    """An image, and then labels, masks or boxes. Steps that leave those alone are fused."""
+    at, steps = 0, fused.steps
+    while at < len(steps):
+        count = 0
+        if type(inputs) is tuple and len(inputs) > 1 and (end := _reach(steps, at, inputs[1:])):
+            made, count = fused.run(inputs[0], at, end)
+        if count:
+            inputs, at = (made, *vision.rebuilt(inputs[1:])), at + count
+        else:
+            inputs, at = steps[at](*inputs), at + 1
+    return inputs
+
+
+def _reach(steps: list[Any], start: int, targets: tuple[Any, ...]) -> int:
+    """Where the steps end that would change only the image. 0 if there are none."""
+    kinds = set(map(type, vision.leaves_of(targets))) - _LABELS
+    home = sys.modules["torchvision.tv_tensors"]
+    if not kinds <= {torch.Tensor, home.Mask, home.BoundingBoxes}:
+        return 0
+    end = start
+    while end < len(steps) and is_v2(steps[end]):
+        if kinds and type(steps[end]).__name__ not in _ON_IMAGES_ONLY:
+            break
+        end += 1
+    return end if end > start else 0
 
 
 def prepare(pipelines: dict[str, Any]) -> list[str]:

@@ -1,8 +1,11 @@
 """Runs a program on one image, with the draws that torchvision would make."""
 
+import ctypes
 import sys
 import threading
-from typing import Any
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,29 +13,46 @@ from PIL import Image
 
 from stoker.loader.images import team
 from stoker.loader.images.kernels import interpreter
-from stoker.loader.images.kernels.picture import CACHED_INTERLEAVED, INTERLEAVED, JOB, PLANAR
-from stoker.loader.images.program import Form, Program, Unusual
-from stoker.loader.shortcuts.pillow import promise_of
+from stoker.loader.images.kernels.picture import (
+    CACHED,
+    CACHED_INTERLEAVED,
+    INTERLEAVED,
+    JOB,
+    PLANAR,
+)
+from stoker.loader.images.program import Form, Program, Step, Unusual
+from stoker.loader.images.steps import colours, geometry
+from stoker.loader.shortcuts import promises
+from stoker.loader.shortcuts.pillow import PLAIN_MODES, is_plain, promise_of
+from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
+from stoker.loader.shortcuts.promises import Edit, Promise
 
 _FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image") for n in (1, 3)}  # type: ignore[arg-type]
-_BANDS = {"RGB": 3, "L": 1}
+_NOTHING = {n: Program((), _FORMS["pil", n]) for n in (1, 3)}
 _OUT, _OUT_HEIGHT, _OUT_WIDTH = map((JOB.names or ()).index, ("out", "out_height", "out_width"))
 
 
 class _Job(threading.local):
     def __init__(self) -> None:
-        self.words = np.zeros(JOB.itemsize // 8, np.int64)
-        self.address = team.address_of(self.words)
+        self.words: Any = (ctypes.c_int64 * (JOB.itemsize // 8))()
+        self.address = ctypes.addressof(self.words)
 
 
 _job = _Job()
 
 
+class _Source(NamedTuple):
+    #: A job's first fields, from `address` to `start`.
+    fields: tuple[int, ...]
+    #: What keeps the address good: an array, or pixels whose entry in the cache has `variant`.
+    holder: Any
+    variant: int = 0
+
+
 def form_of(image: Any) -> Form | None:
     kind = type(image)
     if isinstance(image, Image.Image):
-        is_pillows = kind.__module__.startswith("PIL.") and "transparency" not in image.info
-        return _FORMS.get(("pil", _BANDS.get(image.mode, 0))) if is_pillows else None
+        return _FORMS["pil", BANDS[image.mode]] if is_plain(image) else None
     if kind is np.ndarray and image.dtype == np.uint8 and image.ndim == 3:
         return _FORMS.get(("array", image.shape[2]))
     container = "tensor" if kind is torch.Tensor else "image" if kind is _image_class() else None
@@ -49,57 +69,121 @@ def pixel_count(image: Any) -> int:
 
 def run(program: Program, image: Any) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
-    promise = promise_of(image) if isinstance(image, Image.Image) else None
-    source: tuple[int, ...]
-    if promise:
-        entry = promise.entry
-        source = promise.cache.address + entry.offset, CACHED_INTERLEAVED, *entry[2:]
-    else:
-        pixels, kind, shape = _pixels_of(image)
-        source = pixels.ctypes.data, kind, *shape
-    words, state = _job.words, torch.get_rng_state() if program.draws else None
-    words[:5] = source
+    is_pillow = isinstance(image, Image.Image)
     try:
-        if not source[2] * source[3]:
-            raise Unusual
-        operations = program.draw(_job.address, 1, state)
+        if is_pillow:
+            promise = promise_of(image) or Promise(Pixels(image.mode, image.size, image.tobytes()))
+            out = _after_edits(*promise.use(), program)
+        else:
+            out = _render(program, _array_source(image))
     except Unusual:
         return None
-    height, width = int(words[_OUT_HEIGHT]), int(words[_OUT_WIDTH])
-    out = torch.empty((program.form.channels, height, width), dtype=program.dtype, device="cpu")
-    words[_OUT] = out.data_ptr()
-    team.run(interpreter.render.address, _job.address, 1, 1)
-    del operations
-    if promise and not promise.cache.holds(promise.entry.offset):
-        return None
-    if state is not None:
-        torch.set_rng_state(state)
-    return _contained(out, program.form, image)
+    if program.form.container == "pil":
+        pixels = _as_pixels(out)
+        info = image.info if is_pillow else {}
+        return promises.new_image(Promise(pixels), pixels.mode, pixels.size, info)
+    return out if program.form.container == "tensor" else out.as_subclass(_image_class())
 
 
-def _pixels_of(image: Any) -> tuple[Any, int, tuple[int, ...]]:
-    if isinstance(image, Image.Image):
-        shape = image.height, image.width, _BANDS[image.mode]
-        return np.frombuffer(image.tobytes(), np.uint8), INTERLEAVED, shape
+def edited(pixels: Pixels, edits: tuple[Edit, ...]) -> Pixels:
+    channels = [pixels.shape[2], *(edit[1] for edit in edits if edit[0] == "channels")][-1]
+    return _as_pixels(_after_edits(pixels, edits, _NOTHING[channels]))
+
+
+def load_edits() -> None:
+    edits = ("resize", 1, 1, 1, True), ("crop", 0, 0, 1, 1), ("flip", 1, 1), ("channels", 1)
+    _joined(edits, _NOTHING[1]).load()
+    Program((), _FORMS["tensor", 1]).load()
+
+
+def _as_pixels(out: torch.Tensor) -> Pixels:
+    """What a program for Pillow wrote is interleaved, whatever the tensor's shape says."""
+    channels, height, width = out.shape
+    return Pixels(PLAIN_MODES[channels], (width, height), out.numpy().reshape(-1))
+
+
+def _after_edits(pixels: Pixels, edits: tuple[Edit, ...], program: Program) -> torch.Tensor:
+    program = _joined(edits, program) if edits else program
+    while (out := _render(program, _pixel_source(pixels, program))) is None:
+        pass  # The cache gave the memory back meanwhile.
+    return out
+
+
+@lru_cache(maxsize=256)
+def _joined(edits: tuple[Edit, ...], program: Program) -> Program:
+    steps = [*(_step(*edit) for edit in edits), *program.steps]
+    widening = _step("channels", 3)
+    for at in range(len(steps) - 1):  # To shrink a grey image first is a third of the work.
+        if steps[at] == widening and steps[at + 1].shrinks:
+            steps[at], steps[at + 1] = steps[at + 1], widening
+    return replace(program, steps=tuple(steps))
+
+
+def _step(name: str, *arguments: Any) -> Step:
+    if name == "resize":
+        return replace(geometry.resize_step(*arguments[:-1]), repeats=arguments[-1])
+    if name == "channels":
+        return colours.channels_step(arguments[0], pillow=True, changes=True)
+    step = geometry.crop_step(*arguments) if name == "crop" else geometry.flip_step(*arguments)
+    return replace(step, repeats=False)
+
+
+def _pixel_source(pixels: Pixels, program: Program) -> _Source:
+    if not isinstance(pixels, FilePixels):
+        return _buffer_source(pixels.data(), pixels.shape)
+    first = program.first_steps
+    if entry := pixels.cached(first.variant) or pixels.cached():
+        kind, start = (CACHED, first.n_bytes) if entry.variant else (CACHED_INTERLEAVED, 0)
+        fields = pixels.cache.address + entry.offset, kind, *entry.shape, start
+        return _Source(fields, pixels, entry.variant)
+    whole = _buffer_source(pixels.uncached(), pixels.shape)
+    # An entry of another size shows that the first steps vary, and then only the whole will do.
+    if not first.steps or pixels.entry or not pixels.cache.has_room(1):
+        pixels.keep_whole()
+        return whole
+    planes = _render(first.program(pixels.shape[2]), whole).numpy()
+    shape = *planes.shape[1:], len(planes)
+    if planes.size <= whole.holder.size:
+        pixels.store(planes, shape, first.variant)
+    else:
+        pixels.keep_whole()
+    return _Source((planes.ctypes.data, PLANAR, *shape, first.n_bytes), planes)
+
+
+def _buffer_source(data: Any, shape: tuple[int, ...]) -> _Source:
+    array = np.frombuffer(data, np.uint8)
+    return _Source((array.ctypes.data, INTERLEAVED, *shape, 0), array)
+
+
+def _array_source(image: Any) -> _Source:
     if isinstance(image, np.ndarray):
-        return np.ascontiguousarray(image), INTERLEAVED, image.shape
+        return _buffer_source(np.ascontiguousarray(image), image.shape)
     planes = image.numpy()
     pixels = planes.transpose(1, 2, 0)
     if pixels.flags.c_contiguous:
-        return pixels, INTERLEAVED, pixels.shape
-    return np.ascontiguousarray(planes), PLANAR, pixels.shape
+        return _buffer_source(pixels, pixels.shape)
+    planes = np.ascontiguousarray(planes)
+    return _Source((planes.ctypes.data, PLANAR, *pixels.shape, 0), planes)
 
 
-def _contained(out: torch.Tensor, form: Form, given: Any) -> Any:
-    if form.container == "tensor":
-        return out
-    if form.container == "image":
-        return out.as_subclass(_image_class())
-    size = out.shape[2], out.shape[1]
-    bands = [Image.frombuffer("L", size, plane, "raw", "L", 0, 1) for plane in out.numpy()]
-    image = Image.merge("RGB", bands) if len(bands) == 3 else bands[0].copy()
-    image.info = given.info.copy() if isinstance(given, Image.Image) else {}
-    return image
+def _render(program: Program, source: _Source) -> Any:
+    """A tensor, or None if the cache gave the source's memory back before the end."""
+    words, address = _job.words, _job.address
+    words[:6] = source.fields
+    if not source.fields[2] * source.fields[3]:
+        raise Unusual
+    state = torch.default_generator.get_state() if program.draws else None
+    operations = program.draw(address, 1, state)
+    shape = program.form.channels, words[_OUT_HEIGHT], words[_OUT_WIDTH]
+    out = torch.empty(shape, dtype=program.dtype, device="cpu")
+    words[_OUT] = out.data_ptr()
+    team.run(interpreter.render.address, address, 1, 1)
+    del operations
+    if type(source.holder) is FilePixels and not source.holder.cached(source.variant):
+        return None
+    if state is not None:
+        torch.default_generator.set_state(state)
+    return out
 
 
 def _image_class() -> Any:

@@ -4,7 +4,7 @@ import sys
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from stoker.anatomy import walk
+from stoker.anatomy import MAX_ITEMS, walk
 
 PIPELINE_HOMES = ("torchvision.transforms", "torchvision.transforms.v2")
 MAX_FUNCTIONS = 500
@@ -22,6 +22,8 @@ class Survey:
         self.namespaces: list[ModuleType] = []
         #: By the name that the user would spell.
         self.pipelines: dict[str, Any] = {}
+        #: Whether it holds a transform of torchvision's outside any pipeline.
+        self.has_transforms = False
         self._classes = pipeline_classes()
         self._seen: set[Any] = set()
         self._note("dataset", dataset)
@@ -30,12 +32,16 @@ class Survey:
 
     def _note(self, name: str, value: Any) -> None:
         kind = type(value)
-        if kind in self._classes:
-            if not any(name.startswith(f"{outer}.") for outer in self.pipelines):
+        if kind.__module__.startswith(PIPELINE_HOMES):
+            if any(name.startswith(f"{outer}.") for outer in self.pipelines):
+                return
+            if kind in self._classes:
                 self.pipelines[name] = value
+            else:
+                self.has_transforms |= callable(value)
         elif kind is FunctionType:
             self._search(value)
-        elif kind not in self._seen and not kind.__module__.startswith(PIPELINE_HOMES):
+        elif kind not in self._seen:
             self._seen.add(kind)
             for base in kind.__mro__:
                 for method, member in vars(base).items():
@@ -51,12 +57,22 @@ class Survey:
             self.namespaces.append(module)
         for name in _names(function.__code__):
             self.names.add(name)
-            value = function.__globals__.get(name)
-            members = value.values() if type(value) is dict and len(value) < 16 else [value]
+            value: Any = function.__globals__.get(name)
+            members: Any = [value]
+            if type(value) in (dict, list, tuple) and len(value) <= MAX_ITEMS:
+                members = value.values() if type(value) is dict else value
             for member in members:
-                is_own = type(member) is FunctionType and member.__globals__ is function.__globals__
-                if is_own or type(member) in self._classes:
+                if _is_users(member, function) or type(member).__module__.startswith(
+                    PIPELINE_HOMES
+                ):
                     self._note(name, member)
+
+
+def _is_users(value: Any, caller: FunctionType) -> bool:
+    if type(value) is not FunctionType:
+        return False
+    is_installed = "site-packages" in value.__code__.co_filename
+    return value.__globals__ is caller.__globals__ or not is_installed
 
 
 def _names(code: CodeType) -> list[str]:

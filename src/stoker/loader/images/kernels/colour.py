@@ -38,6 +38,15 @@ def grey(picture: Any, arguments: Any) -> None:
         memmove(target + channel * size, target, size)
 
 
+@kernel
+def reorder(picture: Any, arguments: Any) -> None:
+    """Argument: the channel that goes to each place, in hexadecimal digits from the lowest."""
+    source, size = picture.address, picture.plane
+    target = replace(picture, picture.height, picture.width, picture.channels)
+    for place in range(picture.channels):
+        memmove(target + place * size, source + (int(arguments[0]) >> 4 * place & 15) * size, size)
+
+
 @helper
 def _write_smooth(source: int, height: int, width: int, target: int) -> None:
     """A 3x3 mean that counts the middle five times. The border stays."""

@@ -50,3 +50,14 @@ def uniform(state: int, low: float, high: float) -> Any:
 def randint(state: int, count: int) -> int:
     """`torch.randint(count, ())`, for a count under 2**28."""
     return random_word(state) % count
+
+
+@helper
+def permutation(state: int, count: int) -> int:
+    """`torch.randperm(count)`, for a count up to 4, in hexadecimal digits from the lowest."""
+    order = 0x3210
+    for place in range(count - 1):
+        other = place + randint(state, count - place)
+        differ = (order >> 4 * place ^ order >> 4 * other) & 15
+        order ^= differ << 4 * place | differ << 4 * other
+    return order

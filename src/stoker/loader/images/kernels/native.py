@@ -5,6 +5,7 @@ Kernels take addresses and records, not arrays: that compiles several times fast
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ import PIL
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -32,34 +36,48 @@ def helper(function: Callable[..., Any]) -> Any:
 
 def entry(*, nogil: bool) -> Callable[[Callable[..., Any]], Any]:
     """A function that Python calls. A short one keeps the GIL, as getting it back is slow."""
-    return lambda function: _cached(
-        function, lambda **options: numba.njit(nogil=nogil, no_cfunc_wrapper=True, **options)
-    )
+    compiler = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)
+    return lambda function: _kept_on_disk(compiler(_versioned(function)), function)
 
 
 class Routine:
     """A function that compiled code calls by its address, so it is compiled only if needed."""
 
     def __init__(self, function: Callable[..., Any], *parameters: Any) -> None:
-        self._function, self._signature = function, types.void(*parameters)
+        self._function, self._parameters = function, parameters
 
     def __repr__(self) -> str:
         return f"{self._function.__module__}.{self._function.__name__}"
 
     @cached_property
     def address(self) -> int:
-        self._compiled = _cached(
-            self._function, lambda **options: numba.cfunc(self._signature, **options)
-        )
+        function = _versioned(self._function)
+        self._compiled = CFunc(function, (self._parameters, types.void), {}, dict(_OPTIONS))
+        _kept_on_disk(self._compiled, function).compile()
         return self._compiled.address
 
 
-def _cached(function: Callable[..., Any], compiler: Callable[..., Any]) -> Any:
+def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__qualname__ = f"{function.__name__}_{_VERSION}"
-    try:
-        return compiler(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # There is no folder that Numba can write to.
-        return compiler(**_OPTIONS)(function)
+    return function
+
+
+def _kept_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
+    with suppress(RuntimeError):  # There is no folder that Numba can write to.
+        compiled._cache = _QuickCache(function)
+    return compiled
+
+
+class _QuickCache(FunctionCache):
+    """Numba's own first sets up all of its compiler, which takes half a second.
+
+    To load these kernels, the symbols of its runtime are enough.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def record(*fields: str) -> np.dtype[np.void]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stoker.loader.images.kernels.native import floats_at, memmove
+from stoker.loader.images.kernels.native import bytes_at, floats_at, memmove
 from stoker.loader.images.kernels.picture import WORK, kernel, scratch
 from stoker.loader.images.kernels.vectors import LANES, floats, load_bytes, store_floats
 
@@ -10,6 +10,18 @@ from stoker.loader.images.kernels.vectors import LANES, floats, load_bytes, stor
 @kernel
 def write_bytes(picture: Any, arguments: Any) -> None:
     memmove(picture.out, picture.address, picture.channels * picture.plane)
+
+
+@kernel
+def write_pixels(picture: Any, arguments: Any) -> None:
+    """Interleaved, as Pillow and NumPy have them."""
+    source, target, size = bytes_at(picture.address), bytes_at(picture.out), picture.plane
+    if picture.channels == 1:
+        memmove(picture.out, picture.address, size)
+        return
+    for at in range(size):
+        red, green, blue = source[at], source[size + at], source[2 * size + at]
+        target[3 * at], target[3 * at + 1], target[3 * at + 2] = red, green, blue
 
 
 @kernel

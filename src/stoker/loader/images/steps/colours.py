@@ -1,13 +1,16 @@
 """ColorJitter, grayscale, blur, and the steps that map levels through a table."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
+from numba import float32
+
 from stoker.loader.images.kernels import colour
 from stoker.loader.images.kernels.blur import blur
-from stoker.loader.images.kernels.draws import randint, uniform
+from stoker.loader.images.kernels.draws import permutation, rand, uniform
 from stoker.loader.images.kernels.interpreter import OPERATION_BYTES, append, step
-from stoker.loader.images.kernels.native import put
+from stoker.loader.images.kernels.native import helper, put
 from stoker.loader.images.program import Form, Step, operation
 from stoker.loader.images.steps.builder import (
     Builder,
@@ -29,12 +32,7 @@ def is_pillow(form: Form) -> bool:
 @step
 def _jitter(draft: Any, arguments: Any) -> None:
     """Arguments: both kernels, Pillow, then for each change whether it is made, and its range."""
-    order = 0x3210  # torch.randperm(4), in hexadecimal digits.
-    for place in range(3):
-        other = place + randint(draft.state, 4 - place)
-        differ = (order >> 4 * place ^ order >> 4 * other) & 15
-        order ^= differ << 4 * place | differ << 4 * other
-    first = draft.operation
+    order, first = permutation(draft.state, 4), draft.operation
     for kind in range(4):
         if arguments[3 + 3 * kind]:
             factor = uniform(draft.state, arguments[4 + 3 * kind], arguments[5 + 3 * kind])
@@ -49,9 +47,9 @@ def _jitter(draft: Any, arguments: Any) -> None:
                 put(at, (arguments[0], kind, factor, arguments[2]))
 
 
-@translates("ColorJitter")
-def _color_jitter(transform: Any, builder: Builder) -> None:
-    pillow = is_pillow(builder.form)
+def _changes(transform: Any, form: Form) -> tuple[Any, ...]:
+    """The arguments of `_jitter`."""
+    pillow = is_pillow(form)
     hue = colour.turn_hue if pillow else colour.turn_hue_in_floats
     arguments: list[Any] = [colour.blend, hue if transform.hue else 0, pillow]
     for name in ("brightness", "contrast", "saturation", "hue"):
@@ -61,7 +59,50 @@ def _color_jitter(transform: Any, builder: Builder) -> None:
             -0.5 <= low <= high <= 0.5 if name == "hue" else 0 <= low <= high, "a range is unusual"
         )
         arguments += [bounds is not None, low, high]
-    builder.add(Step(_jitter, tuple(arguments), random=True, operations=4))
+    return tuple(arguments)
+
+
+@translates("ColorJitter")
+def _color_jitter(transform: Any, builder: Builder) -> None:
+    builder.add(Step(_jitter, _changes(transform, builder.form), random=True, operations=4))
+
+
+@helper
+def _factor(draft: Any, arguments: Any, kind: int) -> float:
+    """NaN for a change that is not made."""
+    if rand(draft.state) >= float32(arguments[15]):
+        return math.nan
+    return uniform(draft.state, arguments[4 + 3 * kind], arguments[5 + 3 * kind])
+
+
+@step
+def _distort(draft: Any, arguments: Any) -> None:
+    """Arguments: those of `_jitter`, the probability, the channels, and the kernel for them."""
+    brightness, contrast = _factor(draft, arguments, 0), _factor(draft, arguments, 1)
+    saturation, hue = _factor(draft, arguments, 2), _factor(draft, arguments, 3)
+    early = rand(draft.state) < 0.5
+    first, last = (contrast, math.nan) if early else (math.nan, contrast)
+    factors = brightness, first, saturation, hue, last
+    for place in range(5):
+        if place == HUE and not math.isnan(hue):
+            put(append(draft), (arguments[1], hue))
+        elif not math.isnan(factors[place]):
+            put(append(draft), (arguments[0], place % 3, factors[place], arguments[2]))
+    if rand(draft.state) < float32(arguments[15]):
+        put(append(draft), (arguments[17], permutation(draft.state, int(arguments[16]))))
+
+
+@translates("RandomPhotometricDistort")
+def _photometric_distort(transform: Any, builder: Builder) -> None:
+    changes = _changes(transform, builder.form)
+    need(all(changes[3::3]), "a range is missing")
+    arguments = *changes, number(transform.p), builder.form.channels, colour.reorder
+    builder.add(Step(_distort, arguments, random=True, operations=5))
+
+
+def channels_step(channels: int, pillow: bool, changes: bool) -> Step:
+    """Grey in this many channels."""
+    return replace(operation(colour.grey, channels, pillow), keeps_channels=not changes)
 
 
 @translates("Grayscale")
@@ -69,14 +110,13 @@ def _grayscale(transform: Any, builder: Builder) -> None:
     channels = transform.num_output_channels
     need(channels in (1, 3), "its number of channels is unusual")
     need(builder.form.container == "pil" or builder.form.channels == 3, "its input is grey")
-    made = operation(colour.grey, channels, is_pillow(builder.form))
-    builder.add(replace(made, keeps_channels=channels == builder.form.channels))
+    builder.add(channels_step(channels, is_pillow(builder.form), channels != builder.form.channels))
     builder.form = replace(builder.form, channels=channels)
 
 
 @translates("RandomGrayscale")
 def _random_grayscale(transform: Any, builder: Builder) -> None:
-    made = operation(colour.grey, builder.form.channels, is_pillow(builder.form))
+    made = channels_step(builder.form.channels, is_pillow(builder.form), changes=False)
     builder.add(*maybe(transform.p, [made]))
 
 

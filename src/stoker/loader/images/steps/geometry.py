@@ -73,10 +73,24 @@ def _flip(draft: Any, arguments: Any) -> None:
     put(append(draft), (VIEW, top, left, draft.height, draft.width, down, across))
 
 
+def flip_step(down: int, across: int) -> Step:
+    return Step(_flip, (down, across))
+
+
+@step
+def _crop_to(draft: Any, arguments: Any) -> None:
+    _crop(draft, int(arguments[0]), int(arguments[1]), int(arguments[2]), int(arguments[3]))
+
+
+def crop_step(top: int, left: int, height: int, width: int) -> Step:
+    """The box lies inside the image."""
+    return Step(_crop_to, (top, left, height, width))
+
+
 @translates("RandomHorizontalFlip", "RandomVerticalFlip")
 def _random_flip(transform: Any, builder: Builder) -> None:
     directions = (1, -1) if "Horizontal" in type(transform).__name__ else (-1, 1)
-    builder.add(*maybe(transform.p, [Step(_flip, directions)]))
+    builder.add(*maybe(transform.p, [flip_step(*directions)]))
 
 
 @step
