@@ -1,6 +1,7 @@
-"""Which split a name or a folder stands for."""
+"""Which split a name or a folder stands for, and the images in it."""
 
 import copy
+import os
 import re
 from pathlib import Path
 from typing import Any, Literal
@@ -16,6 +17,9 @@ WORDS: dict[Role, tuple[str, ...]] = {
 ROLES = tuple(WORDS)
 #: What people run together with those words: `trainloader`, `valset`.
 _SUFFIX = re.compile(r"(data)?(loader|set|dl|ds)?s?$")
+#: What ImageFolder takes, and what else is an image.
+LOADED_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_IMAGES = (*LOADED_SUFFIXES, ".gif", ".avif", ".jfif", ".jpe", ".heic", ".heif", ".jp2", ".jxl")
 
 
 def role_of(name: str) -> Role | None:
@@ -37,6 +41,10 @@ def split_folders(root: Path) -> dict[Role, Path]:
     if len(found) < 2 and others:
         return {}
     return {role: found[role] for role in ROLES if role in found}
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_IMAGES) and not os.path.basename(name).startswith("._")
 
 
 def image_folder(root: Path, classes: list[str] | None = None) -> Any:

@@ -13,6 +13,7 @@ from torchvision import datasets, transforms
 
 import stoker
 from stoker.api.demo_images import write_images
+from stoker.integrity.files import classifier
 
 
 def groups(result, kind):
@@ -208,3 +209,19 @@ def test_a_missing_file_is_not_taken_for_its_namesake(splits, monkeypatch):
     assert [(f.kind, f.where, f.samples) for f in result.findings] == [
         ("unreadable", "val", [[gone]])
     ]
+
+
+def test_handwritten_digits_are_not_copies_but_a_copy_among_them_is(tmp_path):
+    digits = pytest.importorskip("sklearn.datasets").load_digits().images
+    for number, pixels in enumerate(digits):
+        Image.fromarray((pixels * 15).astype("u1")).save(tmp_path / f"{number}.png")
+    Image.open(tmp_path / "5.png").save(tmp_path / "copy.jpg", quality=95)
+    assert groups(stoker.check(tmp_path), "duplicate") == [["5.png", "copy.jpg"]]
+
+
+def test_the_classifier_doubts_a_wrong_label_when_it_works_in_parts(monkeypatch):
+    monkeypatch.setattr(classifier, "MAX_SCORES", 100)
+    truth = np.arange(100) % 4
+    labels = np.where(np.arange(100) == 9, 3, truth)
+    own, best, guessed = classifier.cross_validated(np.eye(4)[truth], labels)
+    assert own.argmin() == 9 and best[9] > 0.5 and (guessed == truth).all()

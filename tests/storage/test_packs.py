@@ -24,6 +24,7 @@ from toy_data import Calls, Pair, Stream
 
 import stoker
 from stoker.isolate import isolated
+from stoker.storage.samples.images import Encoded
 
 KINDS = [("npy", None), ("files", None)]
 KINDS += [(f, c) for f in ("hdf5", "parquet", "tar") for c in (None, "gzip", "zstd")]
@@ -255,11 +256,77 @@ def test_a_loader_packs_only_the_rows_of_its_sampler(tmp_path):
     assert list(stoker.PackedDataset(tmp_path)) == [1, 5]
 
 
-def test_splits_that_are_not_packed_are_named(image_folder, tmp_path):
-    for split in ("train", "val"):
+def test_each_split_gets_a_pack(image_folder, tmp_path):
+    for split in ("Training", "valid", "extra"):
         shutil.copytree(image_folder, tmp_path / "data" / split)
-    result = stoker.pack(tmp_path / "data", tmp_path / "a")
-    assert result.source == f"{tmp_path}/data/train (not {tmp_path}/data/val)"
+    shutil.rmtree(tmp_path / "data" / "valid" / "class0")
+    pack = partial(stoker.pack, tmp_path / "data", out := tmp_path / "a")
+    stoker.pack(Calls(int), out)
+    with pytest.raises(stoker.StokerError, match="--force"):
+        pack()
+    result = pack(force=True)
+    assert result.rows == 29 and result.not_packed == ["extra"] and "extra" in result.summary()
+    assert sorted(path.name for path in out.iterdir()) == ["train", "val"]
+    assert len(stoker.PackedDataset(out)) == 16
+    assert {label for _, label in stoker.PackedDataset(out, split="val")} == {1, 2, 3}
+    with pytest.raises(stoker.StokerError, match="being read"):
+        stoker.pack(out, out, force=True)
+
+
+def test_loaders_that_are_not_packed_are_named(tmp_path):
+    result = stoker.pack({"train": Calls(int), "val": Calls(str)}, tmp_path)
+    assert result.source == "dict['train'] (not dict['val'])"
+
+
+def test_a_fixed_part_keeps_its_transform(image_folder, tmp_path):
+    fixed = datasets.ImageFolder(image_folder, T.Compose([T.Resize((8, 8)), T.ToTensor()]))
+    result = stoker.pack(fixed + datasets.ImageFolder(image_folder, RECIPE) + fixed, tmp_path)
+    assert [(run.stop, run.left_out) for run in result.runs] == [
+        (16, []),
+        (32, ["transform"]),
+        (48, []),
+    ]
+    assert "range(16, 32)" in result.summary()
+    packed = list(stoker.PackedDataset(tmp_path))
+    assert_same(packed[:16] + packed[32:], 2 * list(fixed))
+    assert packed[16:32] == list(datasets.ImageFolder(image_folder))
+
+
+def test_a_small_random_part_is_not_frozen(tmp_path):
+    parts = [range(1000), Calls(lambda index: np.random.rand(), 1), range(1000)]
+    with pytest.raises(stoker.StokerError, match="Calls gives other samples"):
+        stoker.pack(data.ConcatDataset(parts), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["tensors", "subset", "array", "scalars", "table"])
+def test_columns_are_packed_as_their_rows_would_be(tmp_path, name):
+    x = torch.rand(40, 3, 2)
+    tensors = data.TensorDataset(x.mT, x.bfloat16(), torch.arange(40))
+    table = {"a": range(40), "b": [str(n) for n in range(40)], "c": [None, 1] * 20}
+    pq.write_table(pa.table(table | {"d": [[1] * (n % 3) for n in range(40)]}), tmp_path / "a.pq")
+    dataset = {
+        "tensors": tensors,
+        "subset": data.Subset(data.Subset(tensors, torch.randperm(40)), range(-9, 20)),
+        "array": x.numpy().astype(">f4"),
+        "scalars": np.arange(40).astype("M8[D]"),
+        "table": stoker.PackedDataset(tmp_path / "a.pq"),
+    }[name]
+    stoker.pack(dataset, tmp_path / "bulk")
+    stoker.pack(Calls(dataset.__getitem__, len(dataset)), tmp_path / "rows")
+    assert_same(*(list(stoker.PackedDataset(tmp_path / way)) for way in ("bulk", "rows")))
+
+
+def test_long_lists_keep_their_types(tmp_path):
+    rows = [
+        ([n] * 50 * n, [0.5] * 99, [True] * 99, [n, 0.5] * 50, [1.0 if n else 1] * 99, [2**63] * 99)
+        for n in range(4)
+    ]
+    assert repr(list(stoker.PackedDataset(stoker.pack(rows, tmp_path)))) == repr(rows)
+
+
+def test_too_many_rows_are_refused(tmp_path):
+    with pytest.raises(stoker.StokerError, match="holds up to 10,000,000,000"):
+        stoker.pack(Calls(int, 10**11), tmp_path)
 
 
 def test_max_side_is_not_ignored(tmp_path):
@@ -272,11 +339,18 @@ def test_dates_and_paths_are_packed(tmp_path):
     assert list(stoker.PackedDataset(stoker.pack(rows, tmp_path))) == rows
 
 
-def test_a_bad_image_is_named_by_its_row(image_folder, tmp_path):
+@pytest.mark.parametrize("name", ["class0/00000.jpg", "class2/small.png"])
+def test_an_image_that_does_not_decode_is_named(image_folder, tmp_path, name):
     shutil.copytree(image_folder, tmp_path / "data")
-    (tmp_path / "data" / "class0" / "0.jpg").write_text("<html>")
+    (tmp_path / "data" / name).write_bytes((image_folder / name).read_bytes()[:-2000])
+    with pytest.raises(stoker.StokerError, match=f"{name} can't be decoded"):
+        stoker.pack(tmp_path / "data", tmp_path / "a")
+
+
+def test_a_bad_image_in_an_earlier_pack_is_named_by_its_row(tmp_path):
+    stoker.pack([Encoded(b"<html>", "RGB", converted=True)], tmp_path)
     with pytest.raises(stoker.StokerError, match="image in row 0"):
-        stoker.PackedDataset(stoker.pack(tmp_path / "data", tmp_path / "a"))[0]
+        stoker.PackedDataset(tmp_path)[0]
 
 
 @pytest.mark.filterwarnings("error:metadata on a dtype")
@@ -286,6 +360,14 @@ def test_what_other_writers_add_is_passed_over(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["name"] = np.array([b"ab", b"c"])
     assert stoker.PackedDataset(tmp_path / "a.h5")[1] == {"name": b"c"}
+
+
+def test_a_file_for_each_field_is_measured_on_fewer_samples(tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.storage.comparing.READ_SECONDS", 0.02)
+    monkeypatch.setattr("stoker.storage.comparing.SAMPLE_MEMBERS", 50)
+    monkeypatch.setattr("stoker.storage.comparing.candidates", lambda: [("tar", None)])
+    _, tar = stoker.compare_formats(np.zeros((200, 30_000), "u1"), tmp_path).results
+    assert tar.bytes == pytest.approx(200 * 30_000, rel=0.1)
 
 
 def test_formats_are_compared_if_the_transform_takes_one_field(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.api.result import Result
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.findings import Finding, ranked
 from stoker.integrity import classes
@@ -15,7 +15,7 @@ from stoker.integrity.files import items, labelled, suspects
 from stoker.integrity.files.items import Collection
 from stoker.integrity.files.scan import Scanned, Scanner
 from stoker.splits import ROLES
-from stoker.storage.manifest import is_pack
+from stoker.storage.folders import stored_splits
 
 PathLike = str | os.PathLike[str]
 
@@ -89,9 +89,7 @@ def check(
     else:
         from stoker.api.check_loaders import check_loaders
 
-        collection, ignored = check_loaders(
-            _sources(given), _is_script(train), ranks, data, findings
-        )
+        collection, ignored = check_loaders(given, _is_script(train), ranks, data, findings)
     if not data["splits"]:
         findings += _of_classes(collection, data)
     if sample is not None and sample < len(collection.items):
@@ -120,23 +118,11 @@ def _is_image_folder(value: Any) -> bool:
         return False
     if not os.path.exists(value):
         raise StokerError(f"{value} does not exist")
-    return os.path.isdir(value) and not any(map(is_pack, items.splits_in(Path(value)).values()))
+    return os.path.isdir(value) and not stored_splits(Path(value))
 
 
 def _is_script(value: Any) -> bool:
     return isinstance(value, Target) and value.script is not None
-
-
-def _sources(given: dict[Any, Any]) -> list[Source]:
-    sources: list[Source] = []
-    for role, value in given.items():
-        found = value.sources if isinstance(value, Target) else sources_in(value, role, role)
-        if not found:
-            raise StokerError(
-                f"{role} is a {type(value).__name__}: give a loader, a dataset or a path"
-            )
-        sources += found
-    return sources
 
 
 def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:

@@ -5,7 +5,9 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker.anatomy import attributes
+from stoker.api.pack import sources_of
 from stoker.api.target import Source
+from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.integrity.files.held import add_served
 from stoker.integrity.files.items import Collection, image_files
@@ -14,12 +16,13 @@ from stoker.integrity.pipeline import labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
+from stoker.splits import Role
 
 STAND_IN_BATCH = 32
 
 
 def check_loaders(
-    sources: list[Source],
+    given: dict[Role, Any],
     is_script: bool,
     ranks: int | None,
     data: dict[str, Any],
@@ -34,7 +37,7 @@ def check_loaders(
         Split(s.name, s.role, DataLoader(s.dataset, STAND_IN_BATCH), True, program)
         if s.loader is None
         else Split(s.name, s.role, s.loader, False, program)
-        for s in sources
+        for s in _sources(given)
     ]
     checked, collection = check_pipeline(splits, ranks), Collection()
     # Two loaders for one purpose are often over the same data, which is no fault.
@@ -57,6 +60,17 @@ def check_loaders(
     data["skipped"] += checked.notes.skipped
     ignored = ("turned",) * bool(program.calls("exif_transpose|imread"))
     return collection, ignored + ("deep", "unsupported") * bool(program.calls("imread"))
+
+
+def _sources(given: dict[Role, Any]) -> list[Source]:
+    sources: list[Source] = []
+    for role, value in given.items():
+        if not (found := sources_of(value, role, role)):
+            raise StokerError(
+                f"{role} is a {type(value).__name__}: give a loader, a dataset or a path"
+            )
+        sources += found
+    return sources
 
 
 def _left_out(split: Split) -> list[Finding]:

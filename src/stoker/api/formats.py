@@ -23,7 +23,6 @@ from stoker.randomness import preserved
 from stoker.splits import with_usual_recipe
 from stoker.storage import comparing
 from stoker.storage.comparing import Measured
-from stoker.storage.writing import steps
 from stoker.storage.writing.source import source_of
 
 #: Formats within this share of the fastest are as good, and win if they are clearly smaller.
@@ -56,43 +55,38 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             f"{name} is a stream, which can't be sampled. Pack it, and compare on the pack."
         )
     source = source_of(given, None)
-    indices, samples, rows = isolated(partial(comparing.take_sample, source))
+    sample = comparing.Sample.of(source)
     with preserved():
         timed = with_usual_recipe(given)
-        planner.plan(
-            timed, default_collate, True, Resources()
-        )  # Loads the kernels once for all trials.
+        # This loads the kernels once for all trials.
+        planner.plan(timed, default_collate, True, Resources())
     transform = source.transform or (None if timed is given else timed.transform)
-    if source.left_out:
-        plain = steps.rebuilt(given, partial(steps.without, source.left_out, steps.unchanged))
-        # Where a pack can't be given the same steps, neither side is timed with them.
-        if len(source.left_out) > 1 or not isolated(partial(_applies, transform, plain)):
-            timed, transform = plain, None
-    write, choices = (
-        partial(comparing.write_sample, source, samples, rows),
-        list(comparing.candidates()),
-    )
+    # Where a pack can't be given the same steps, neither side is timed with them.
+    if source.left_out and (
+        source.runs
+        or len(source.left_out) > 1
+        or not isolated(partial(_applies, transform, source.plain))
+    ):
+        timed, transform = source.plain, None
+    present, choices = Subset(timed, sample.indices), list(comparing.candidates())
     with (
         tempfile.TemporaryDirectory(prefix=".stoker-formats-", dir=folder) as scratch,
         progress("Measuring", 1 + len(choices)) as advance,
     ):
-        results = [comparing.measure(Measured(None), lambda: Subset(timed, indices), None)]
+        results = [comparing.measure(Measured(None), lambda: present, [])]
         for choice in choices:
             advance(1)
             results.append(
-                comparing.measure_format(write, Path(scratch, "pack"), transform, *choice)
+                comparing.measure_format(sample, Path(scratch, "pack"), transform, *choice)
             )
-    best, speed = _best(results, len(given) / len(indices))
-    gain = (
-        (best.speeds["shuffled_warm"] or 0) / now
-        if (now := results[0].speeds.get("shuffled_warm"))
-        else None
-    )  # type: ignore[operator]
+    best, speed = _best(results, len(given) / len(sample.indices))
+    now = results[0].speeds.get("shuffled_warm")
+    gain = (best.speeds["shuffled_warm"] or 0) / now if now else None
     converts = gain is None or gain >= WORTH_IT
     return FormatsResult(
         {
             "source": name,
-            "samples": len(indices),
+            "samples": len(sample.indices),
             "rows": len(given),
             "judged_by": speed,
             "results": results,

@@ -2,6 +2,8 @@
 
 import os
 import time
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,18 @@ from stoker.anatomy import walk
 from stoker.api.result import Result
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
+from stoker.integrity.files.items import beside_splits
+from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
+from stoker.storage.folders import OTHER, stored_splits
 from stoker.storage.formats import codec_for
-from stoker.storage.writing.packer import write_pack
+from stoker.storage.paths import datasets_at
+from stoker.storage.writing import bulk, destination
+from stoker.storage.writing.packer import write_packs
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import source_of
+
+_SUMMED = ("rows", "shards", "resumed_rows", "bytes")
 
 
 class PackResult(Result):
@@ -43,6 +52,7 @@ def pack(
     Args:
         dataset: A dataset, a loader or a data path. Its random transforms are left out.
         out: A new folder. If an earlier call left it unfinished, this one goes on from there.
+            The splits of a data path go into `out/train`, `out/val` and `out/test`.
         format: "npy", "hdf5", "parquet", "tar", or "files" for loose files.
         compression: "gzip" or "zstd", for HDF5, Parquet and tar.
         level: Of the compression.
@@ -57,25 +67,72 @@ def pack(
     )
     if max_side is not None and (type(max_side) is not int or max_side < 1):
         raise StokerError(f"max_side={max_side!r} is not a whole number above 0")
-    name, dataset = dataset_in(dataset)
-    for part in (dataset, *(part.value for part in walk(dataset))):
-        if isinstance(part, PackedDataset) and part.path.resolve() == folder.resolve():
-            raise StokerError(f"{out} is the pack that is being read. Name another folder.")
-    source = source_of(dataset, max_side)
-    written, resumed = write_pack(
-        source, Shards(folder, format, codec, source.like), force, cluster
-    )
+    path = _path_of(dataset)
+    splits = _splits_in(dataset) if path else {}
+    if len(splits) < 2:
+        splits = {"": next(iter(splits.values())) if splits else dataset_in(dataset)}
+    folders = [folder / split for split in splits]
+    _refuse_own_source([data for _, data in splits.values()], [folder, *folders])
+    sources = [source_of(_for_one_pass(data), max_side) for _, data in splits.values()]
+    if len(splits) > 1:
+        destination.make_room_for(splits, folder, force)
+    packs = [(s, Shards(f, format, codec, s.like)) for s, f in zip(sources, folders, strict=True)]
+    written = write_packs(packs, force, cluster)
+    each = [
+        {"source": name, "path": own, "rows": manifest["rows"], "shards": len(manifest["shards"])}
+        | {"resumed_rows": resumed, "bytes": _bytes_in(own)}
+        for (name, _), own, (manifest, resumed) in zip(
+            splits.values(), folders, written, strict=True
+        )
+    ]
+    is_images = path and path.is_dir() and not stored_splits(path)
     return PackResult(
-        {key: written[key] for key in ("format", "compression", "level", "rows")}
-        | {
-            "source": name,
-            "path": folder,
-            "shards": len(written["shards"]),
-            "resumed_rows": resumed,
-        }
-        | {"bytes": sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())}
-        | {"left_out": source.left_out, "seconds": time.perf_counter() - start}
+        {"format": format, "compression": codec.name, "level": codec.level, "path": folder}
+        | {key: sum(own[key] for own in each) for key in _SUMMED}
+        | {"source": path if len(each) > 1 else each[0]["source"]}
+        | {"splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {}}
+        | {"not_packed": beside_splits(path) if path and is_images else []}
+        | {"left_out": sources[0].left_out, "runs": sources[0].runs}
+        | {"seconds": time.perf_counter() - start}
     )
+
+
+def _refuse_own_source(datasets: list[Any], folders: list[Path]) -> None:
+    resolved = [folder.resolve() for folder in folders]
+    for part in walk(datasets):
+        if isinstance(packed := part.value, PackedDataset):
+            read = packed.path.resolve()
+            own = stored_splits(read).values() if read.is_dir() else ()
+            if any(path in resolved for path in chain([read], *own)):
+                raise StokerError(f"{packed.path} is being read. Name another folder for the pack.")
+
+
+def _for_one_pass(dataset: Any) -> Any:
+    """Rows that are read once, in order, would fill the cache for nothing."""
+    if type(dataset) is not PackedDataset or not bulk.is_known(dataset):
+        return dataset
+    return PackedDataset(dataset.path, columns=dataset.columns, split=dataset.split, cache=False)
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _path_of(given: Any) -> Path | None:
+    path = given.path if isinstance(given, Target) else given
+    return Path(path) if isinstance(path, str | os.PathLike) else None
+
+
+def _splits_in(path: Any) -> dict[str, tuple[str, Any]]:
+    return {s.role or OTHER: (s.name, s.dataset) for s in sources_of(path, "")}
+
+
+def sources_of(given: Any, name: str, role: Role | None = None) -> list[Source]:
+    """The loaders or datasets of a target, a data path or an object."""
+    if path := _path_of(given):
+        found = [Source(own, data, role=split) for own, data, split in datasets_at(path)]
+        return found if len(found) > 1 else [replace(found[0], role=found[0].role or role)]
+    return given.sources if isinstance(given, Target) else sources_in(given, name, role)
 
 
 def dataset_in(given: Any) -> tuple[str, Any]:
@@ -86,10 +143,7 @@ def dataset_in(given: Any) -> tuple[str, Any]:
         return "the list", given
     if type(given).__name__ == "DataFrame":
         raise StokerError("a DataFrame is not a dataset. Save it as Parquet, and give that path.")
-    sources = (
-        given.sources if isinstance(given, Target) else sources_in(given, type(given).__name__)
-    )
-    if not sources:
+    if not (sources := sources_of(given, type(given).__name__)):
         raise StokerError(f"a {type(given).__name__} is not a dataset, a loader or a data path")
     source = next((source for source in sources if source.role == "train"), sources[0])
     others = " or ".join(dict.fromkeys(s.name for s in sources if s.name != source.name))

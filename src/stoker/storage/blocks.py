@@ -66,7 +66,7 @@ def raw(array: np.ndarray) -> np.ndarray:
 def row_of(block: Block, row: int) -> np.ndarray:
     """The bytes of one row."""
     if isinstance(block, Blobs):
-        return block.data[block.offsets[row] : block.offsets[row + 1]]
+        return block.data[block.offsets.item(row) : block.offsets.item(row + 1)]
     return raw(block[row : row + 1])
 
 

@@ -23,11 +23,14 @@ from stoker.storage import sizes
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import FORMATS, codec_for
 from stoker.storage.formats.compression import LEVELS
+from stoker.storage.samples import structure
 from stoker.storage.writing.packer import finish
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import Source
 
 SAMPLE_BYTES, SAMPLE_ROWS, SAMPLE_SECONDS = 48 * 2**20, 8192, 5.0
+#: Fields in all. Formats that make a file of each are given fewer, and their figures are scaled.
+SAMPLE_FIELDS, SAMPLE_MEMBERS = 200_000, 16_384
 READ_SECONDS, STUCK_SECONDS, BATCH_SIZE, PARTS = 0.4, 120.0, 32, 4
 
 
@@ -51,47 +54,59 @@ def candidates() -> Iterator[tuple[str, str | None]]:
         yield from zip(repeat(name), [None, *(LEVELS if FORMATS[name].compressible else ())])
 
 
-def take_sample(source: Source) -> tuple[list[int], list[Any], int]:
-    """Indices from all over the dataset, their frozen samples, and the rows for a shard."""
+@dataclass(frozen=True)
+class Sample:
+    source: Source
+    #: From all over the dataset, in order.
+    indices: list[int]
+    frozen: list[Any]
+    shard_rows: int
+
+    @classmethod
+    def of(cls, source: Source) -> "Sample":
+        return cls(source, *isolated(partial(_take, source)))
+
+    def write(self, folder: Path, format: str, compression: str | None) -> float:
+        """Returns the share of the samples that it wrote."""
+        shards = Shards(folder, format, codec_for(format, compression, None), self.source.like)
+        most = _rows_of(SAMPLE_MEMBERS, self.source)
+        step = -(-len(self.frozen) // most) if FORMATS[format].has_members else 1
+        samples, rows = self.frozen[::step], self.shard_rows
+        entries = [shards.write(at, samples[at : at + rows]) for at in range(0, len(samples), rows)]
+        finish(shards, entries, self.source)
+        return len(samples) / len(self.frozen)
+
+
+def _rows_of(fields: int, source: Source) -> int:
+    return max(2, fields // (len(structure.specs(source.like)) if source.like else 1))
+
+
+def _take(source: Source) -> tuple[list[int], list[Any], int]:
     length, deadline = len(source.dataset), time.perf_counter() + SAMPLE_SECONDS
+    count = min(length, SAMPLE_ROWS, _rows_of(SAMPLE_FIELDS, source))
     taken, held = {}, 0
-    for index in (
-        np.random.default_rng(0).choice(length, min(length, SAMPLE_ROWS), replace=False).tolist()
-    ):
+    for index in np.random.default_rng(0).choice(length, count, replace=False).tolist():
         taken[index], n_bytes = source.at(index)
         held += n_bytes
         if len(taken) >= 2 and (held > SAMPLE_BYTES or time.perf_counter() > deadline):
             break
-    rows = max(1, sizes.SHARD_BYTES * len(taken) // held)
+    rows = max(1, sizes.SHARD_BYTES * len(taken) // max(1, held))
     return sorted(taken), [taken[index] for index in sorted(taken)], rows
 
 
-def write_sample(
-    source: Source,
-    samples: list[Any],
-    rows: int,
-    folder: Path,
-    format: str,
-    compression: str | None,
-) -> None:
-    shards = Shards(folder, format, codec_for(format, compression, None), source.like)
-    starts = range(0, len(samples), rows)
-    finish(shards, [shards.write(start, samples[start : start + rows]) for start in starts], source)
-
-
 def measure_format(
-    write: Callable[..., None], folder: Path, transform: Any, format: str, compression: str | None
+    sample: Sample, folder: Path, transform: Any, format: str, compression: str | None
 ) -> Measured:
     result = Measured(format, compression)
     try:
         start = time.perf_counter()
-        write(folder, format, compression)
-        result.write_seconds = time.perf_counter() - start
+        share = sample.write(folder, format, compression)
+        result.write_seconds = (time.perf_counter() - start) / share
         files = [path for path in folder.rglob("*") if path.is_file()]
-        result.bytes = sum(
-            max(s.st_size, 512 * getattr(s, "st_blocks", 0)) for s in map(os.stat, files)
-        )
-        return measure(result, partial(PackedDataset, folder, transform, cache=False), files)
+        used = (max(s.st_size, 512 * getattr(s, "st_blocks", 0)) for s in map(os.stat, files))
+        result.bytes = round(sum(used) / share)
+        opener = partial(PackedDataset, folder, transform, cache=False)
+        return measure(result, opener, files)
     except StokerError as error:
         return Measured(format, compression, str(error))
     finally:
@@ -99,29 +114,30 @@ def measure_format(
 
 
 def measure(
-    result: Measured, open_dataset: Callable[[], Any], own_files: list[Path] | None
+    result: Measured,
+    open_dataset: Callable[[], Any],
+    own_files: list[Path],
 ) -> Measured:
     """Caches are off, as they would hide the format. Only stoker's own files are evicted."""
     inherited = handles.offsets()
 
     def work() -> Measured:
         handles.unshare(None, inherited)
-        collate, before = _collate_for(open_dataset()), _memory()
+        batching, before = _batching_for(open_dataset()), _memory()
         for order in ("shuffled", "ordered"):
-            options = {"shuffle": order == "shuffled", "collate_fn": collate, "cache": False}
-            make: Any = partial(
-                DataLoader,
-                batch_size=BATCH_SIZE,
+            is_cold = _evict(own_files)
+            loader = DataLoader(
+                open_dataset(),
+                shuffle=order == "shuffled",
                 num_workers="auto",
                 persistent_workers=True,
-                **options,
+                cache=False,
+                **batching,
             )
-            is_cold = own_files is not None and _evict(own_files)
-            result.speeds[f"{order}_cold"] = _speed([make(open_dataset())])[0] if is_cold else None
-            for path in own_files or ():
+            first, _ = _speed([loader])
+            result.speeds[f"{order}_cold"] = first if is_cold else None
+            for path in own_files:
                 path.read_bytes()
-            loader = make(open_dataset())
-            _speed([loader])
             result.speeds[f"{order}_warm"], spread = _speed(repeat(loader))
             if order == "shuffled":
                 result.spread, result.memory = spread, max(0, _memory() - before)
@@ -134,12 +150,17 @@ def measure(
         return Measured(result.format, result.compression, f"{type(error).__name__}: {error}"[:300])
 
 
-def _collate_for(dataset: Any) -> Any:
+def _batching_for(dataset: Any) -> dict[str, Any]:
+    """Slow samples go in smaller batches, which are as quick for them, so as to end in time."""
+    samples, deadline = [dataset[0]], time.perf_counter() + READ_SECONDS
+    while len(samples) < min(len(dataset), BATCH_SIZE) and time.perf_counter() < deadline:
+        samples.append(dataset[len(samples)])
+    size = BATCH_SIZE if time.perf_counter() < deadline else max(1, len(samples) // PARTS)
     try:
-        default_collate([dataset[index] for index in range(min(len(dataset), BATCH_SIZE))])
+        default_collate(samples)
     except (TypeError, RuntimeError, KeyError):
-        return list
-    return None
+        return {"batch_size": size, "collate_fn": list}
+    return {"batch_size": size}
 
 
 def _speed(epochs: Any) -> tuple[float, float | None]:
@@ -147,23 +168,22 @@ def _speed(epochs: Any) -> tuple[float, float | None]:
     start = time.perf_counter()
     marks, samples = [(start, 0)], 0
     for loader in epochs:
-        length = len(loader.dataset)
-        for _, size in zip(
-            loader,
-            chain(repeat(BATCH_SIZE, length // BATCH_SIZE), [length % BATCH_SIZE]),
-            strict=False,
-        ):
+        full, rest = divmod(len(loader.dataset), loader.batch_size)
+        for _, size in zip(loader, chain(repeat(loader.batch_size, full), [rest]), strict=False):
             samples += size
             if (now := time.perf_counter()) >= marks[-1][0] + READ_SECONDS / PARTS:
                 marks.append((now, samples))
-            if len(marks) > PARTS:
-                speeds = [(n - m) / (b - a) for (a, m), (b, n) in pairwise(marks)]
-                return samples / (now - start), statistics.stdev(speeds) / statistics.fmean(speeds)
+                if now >= start + READ_SECONDS:
+                    speeds = [(n - m) / (b - a) for (a, m), (b, n) in pairwise(marks)]
+                    spread = (
+                        statistics.stdev(speeds) / statistics.fmean(speeds) if speeds[1:] else None
+                    )
+                    return samples / (now - start), spread
     return samples / (time.perf_counter() - start), None
 
 
 def _evict(files: list[Path]) -> bool:
-    if not hasattr(os, "posix_fadvise"):
+    if not files or not hasattr(os, "posix_fadvise"):
         return False
     for path in files:
         with path.open("rb") as file:

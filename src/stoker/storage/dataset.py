@@ -21,13 +21,14 @@ from stoker.storage.samples.structure import Branch, Node
 
 
 class PackedDataset(Dataset[Any]):
-    """Reads a pack, or a .npy, HDF5 or Parquet file, in any loader.
+    """Reads a pack, a .npy, HDF5 or Parquet file, or a folder of Parquet parts, in any loader.
 
     Args:
         path: A file's row is a dict by column; for .npy, it is the array's row.
         transform: Gets the image of an (image, label, ...) sample, and any other sample whole.
             torchvision's v1 transforms get a dict's image too, and v2's always get the whole.
         columns: Read only these.
+        split: Of a folder that holds several: "train", the default, "val" or "test".
         window: Make each sample this many consecutive rows.
         stride: Rows from one window's start to the next.
         cache: False, or the most memory for decompressed rows. By default, a share of what is free.
@@ -39,6 +40,7 @@ class PackedDataset(Dataset[Any]):
         transform: Callable[[Any], Any] | None = None,
         *,
         columns: Sequence[str] | None = None,
+        split: str | None = None,
         window: int | None = None,
         stride: int = 1,
         cache: bool | int | str = True,
@@ -46,54 +48,50 @@ class PackedDataset(Dataset[Any]):
         for name, value in (("window", 1 if window is None else window), ("stride", stride)):
             if not isinstance(value, int | np.integer) or value < 1:
                 raise StokerError(f"{name}={value!r} is not a whole number above 0")
-        self.path, self.transform, self.window, self.stride = (
-            Path(path).absolute(),
-            transform,
-            window,
-            stride,
-        )
-        self.columns = [columns] if isinstance(columns, str) else columns and list(columns)
+        self.path, self.split, self.transform = Path(path).absolute(), split, transform
+        self.window, self.stride = window, stride
+        self.columns = [columns] if isinstance(columns, str) else list(columns or ()) or None
         self._cache = make_cache(cache)
         self._open()
 
     def _open(self) -> None:
-        parts, attributes = open_parts(self.path, self.columns)  # type: ignore[arg-type]
+        parts, attributes = open_parts(self.path, self.columns, self.split)
         if self._cache and any(
             p.access == "decoded" for part in parts for p in part.pieces.values()
         ):
             self._cache.open()  # Now, so that the workers of any loader inherit it.
-        self._table = Table(parts, self._cache)
+        self.table = Table(parts, self._cache)
         if "classes" in attributes:
             self.classes = attributes["classes"]
-        node = self._table.structure
+        node = self.table.structure
         if self.window and not (node and all(map(is_fixed, structure.leaves(node)))):
             raise StokerError(
                 f"windows need numbers in every column of {self.path}. Choose columns="
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
+        return {name: value for name, value in vars(self).items() if name != "table"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._open()
 
     def __len__(self) -> int:
-        return max(0, (self._table.rows - (self.window or 1)) // self.stride + 1)
+        return max(0, (self.table.rows - (self.window or 1)) // self.stride + 1)
 
     def __getitem__(self, index: int) -> Any:
         row = self._row(index)
-        if self.window and self._table.structure:
-            sample = self._windowed(self._table.structure, np.arange(row, row + self.window))
+        if self.window and self.table.structure:
+            sample = self._windowed(self.table.structure, np.arange(row, row + self.window))
         else:
-            sample = self._table.sample(row)
+            sample = self.table.sample(row)
         return transformed(sample, self.transform)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        node, is_own = self._table.structure, type(self).__getitem__ is PackedDataset.__getitem__
+        node, is_own = self.table.structure, type(self).__getitem__ is PackedDataset.__getitem__
         if self.window or node is None or not is_own:
             return [self[index] for index in indices]
-        samples = self._table.values(node, np.array(list(map(self._row, indices)), np.int64))
+        samples = self.table.values(node, np.array(list(map(self._row, indices)), np.int64))
         return [transformed(sample, self.transform) for sample in samples]
 
     def batch_reader(self, resources: Resources) -> Reader:
@@ -102,7 +100,7 @@ class PackedDataset(Dataset[Any]):
             return rows[:, None] + np.arange(self.window) if self.window else rows
 
         return BatchReader(
-            self._table,
+            self.table,
             self.transform,
             spread if self.window or self.stride > 1 else None,
             resources,
@@ -119,4 +117,4 @@ class PackedDataset(Dataset[Any]):
             return containers.join(
                 node.header, [self._windowed(child, rows) for child in node.children]
             )
-        return arrays.restored(node.type, node.dtype, self._table.columns[node.spec].gather(rows))
+        return arrays.restored(node.type, node.dtype, self.table.columns[node.spec].gather(rows))

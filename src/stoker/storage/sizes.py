@@ -18,8 +18,13 @@ ROW_GROUP_BYTES = 128 * 2**10
 #: Small chunks of a user's file are decoded together, when the cache will keep them.
 SPAN_BYTES = 256 * 2**10
 
+#: Of a user's table. Each is a mapping, and Linux allows a process 65,530 by default.
+MAX_PARTS = 20_000
+
 #: Samples that are looked at before packing, spread over the dataset.
 PROBES = 24
+#: A shard's name has ten digits.
+MAX_ROWS = 10**10
 MAX_DEPTH = 32
 MAX_COLUMNS = 4096
 #: A list of anything but numbers that is longer than this is data, not structure.

@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -17,6 +17,8 @@ SKETCH = 32
 #: Larger images are taken for decompression bombs, as Pillow takes them.
 MAX_PIXELS = 178_956_970
 MAX_FILE_BYTES = 2**30
+#: A colour's entry in the histogram, by its number of pixels.
+_SHARES = (np.sqrt(np.arange(SKETCH**2 + 1) / SKETCH**2) * 255).astype(np.uint8)
 _DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
@@ -65,8 +67,9 @@ def picture(arrays: Sequence[np.ndarray], item: Item, side: int) -> Image.Image:
 
 def _described(image: Image.Image, data: bytes | memoryview, oddity: str | None, side: int) -> Look:
     small = image.resize((SKETCH, SKETCH), Image.Resampling.BILINEAR, reducing_gap=3)
-    bins = (np.asarray(small.convert("RGB")) >> 6).reshape(-1, 3) @ np.array([16, 4, 1], np.uint8)
-    colours = (np.sqrt(np.bincount(bins, minlength=64) / SKETCH**2) * 255).astype(np.uint8)
+    levels = np.frombuffer((small if small.mode == "RGB" else small.convert("RGB")).tobytes(), "u1")
+    bins = levels[::3] >> 6 << 4 | levels[1::3] >> 6 << 2 | levels[2::3] >> 6
+    colours = _SHARES[np.bincount(bins, minlength=64)]
     digest = hashlib.sha256(data).digest()[:16]
     return Look(None, oddity, digest, small.convert("L").tobytes(), colours.tobytes(), side)
 
@@ -121,10 +124,8 @@ def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
         oddity = "deep" if levels.max() > 255 else None
         image = Image.fromarray((levels.clip(0) * (255 / max(levels.max(), 1e-9))).astype(np.uint8))
     # Pillow itself turns TIFF and AVIF files upright, or reports their turn as EXIF.
-    if (
-        opened.format != "TIFF"
-        and (turn := _TURNS.get(opened.getexif().get(ExifTags.Base.Orientation, 1))) is not None
-    ):  # type: ignore[arg-type]
+    orientation: Any = opened.format != "TIFF" and opened.getexif().get(ExifTags.Base.Orientation)
+    if (turn := _TURNS.get(orientation)) is not None:
         image, oddity = image.transpose(turn), oddity or "turned"
     return image if image.mode in ("RGB", "L") else image.convert("RGB"), oddity, min(opened.size)
 
@@ -161,8 +162,8 @@ def _is_another_format(data: bytes) -> bool:
             and b"\xff\xd9" in data[-64:]
         )
     if data.startswith((b"II*\0", b"MM\0*")) and len(data) > 8:
-        order = "little" if data.startswith(b"II") else "big"
-        at = int.from_bytes(data[4:8], order)  # type: ignore[arg-type]
-        entries = int.from_bytes(data[at : at + 2], order)  # type: ignore[arg-type]
+        order: Literal["little", "big"] = "little" if data.startswith(b"II") else "big"
+        at = int.from_bytes(data[4:8], order)
+        entries = int.from_bytes(data[at : at + 2], order)
         return entries >= 8 and at + 2 + 12 * entries <= len(data)
     return data.startswith((b"\xff\x0a", b"\0\0\0\x0cJXL "))

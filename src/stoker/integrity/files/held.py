@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from stoker.anatomy import attributes
-from stoker.integrity.files.items import Collection, Item, is_image_name, refuse_too_many
+from stoker.integrity.files.items import Collection, Item, refuse_too_many
 from stoker.integrity.pipeline import labels, limits, stored
 from stoker.integrity.pipeline.overlap import Served
 from stoker.integrity.pipeline.samples import fields_of
+from stoker.splits import is_image_name
 
 
 def add_served(collection: Collection, served: Served) -> bool:

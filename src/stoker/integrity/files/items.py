@@ -10,11 +10,8 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.findings import Finding
-from stoker.splits import role_of, split_folders
+from stoker.splits import is_image_name, role_of, split_folders
 
-#: What ImageFolder takes, and what else is an image.
-LOADED_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
-SUFFIXES = (*LOADED_SUFFIXES, ".gif", ".avif", ".jfif", ".jpe", ".heic", ".heif", ".jp2", ".jxl")
 MAX_IMAGES = 5_000_000
 
 
@@ -37,10 +34,6 @@ class Collection:
     labels_are_listed: bool = False
     #: Each split's numbering, as ImageFolder would make it.
     class_maps: dict[str, dict[str, int]] = field(default_factory=dict)
-
-
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not os.path.basename(name).startswith("._")
 
 
 def image_files(folder: Path) -> Iterator[str]:

@@ -14,12 +14,11 @@ from stoker.integrity.files.items import (
     Collection,
     Item,
     image_files,
-    is_image_name,
     refuse_too_many,
     splits_in,
 )
 from stoker.integrity.files.table import Row, read_rows
-from stoker.splits import role_of
+from stoker.splits import is_image_name, role_of
 from stoker.units import count
 
 _LABEL_HEADS = re.compile(

@@ -15,30 +15,34 @@ from stoker.integrity.files.decoding import Look
 from stoker.loader.keys import key_of_file
 
 COMMIT_EVERY = 5000
+_COLUMNS = ", ".join(Look._fields)
+_CREATE = f"CREATE TABLE IF NOT EXISTS looks (path PRIMARY KEY, stamp, {_COLUMNS})"
+_FIND = f"SELECT {_COLUMNS} FROM looks WHERE path = ? AND stamp = ?"
+_KEEP = f"REPLACE INTO looks VALUES (?, ?{', ?' * len(Look._fields)})"
 
 
 class Memo:
     """It is only a cache: if it can't be read or written, files are decoded again."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._database, self._unsaved = database, 0
+        self._database, self._unsaved, self._is_new = database, 0, True
+        with suppress(sqlite3.Error):
+            self._is_new = not database.execute("SELECT 1 FROM looks LIMIT 1").fetchone()
 
     def find(self, path: str) -> tuple[bytes | None, Look | None]:
         """The file's stamp, to give to `keep`, and its look if that is known."""
         with suppress(OSError, ValueError, sqlite3.Error):
             stamp = key_of_file(os.stat(path))
-            query = f"SELECT {', '.join(Look._fields)} FROM looks WHERE path = ? AND stamp = ?"
-            row = self._database.execute(query, (_key(path), stamp)).fetchone()
+            if self._is_new:
+                return stamp, None
+            row = self._database.execute(_FIND, (_key(path), stamp)).fetchone()
             return stamp, row and Look(*row)
         return None, None
 
     def keep(self, path: str, stamp: bytes | None, look: Look) -> None:
         if stamp is not None and look.damage is None:
             with suppress(sqlite3.Error):
-                marks = ", ".join("?" * (2 + len(look)))
-                self._database.execute(
-                    f"REPLACE INTO looks VALUES ({marks})", (_key(path), stamp, *look)
-                )
+                self._database.execute(_KEEP, (_key(path), stamp, *look))
                 self._unsaved += 1
                 if self._unsaved % COMMIT_EVERY == 0:
                     self._database.commit()
@@ -61,10 +65,7 @@ def memo_for(paths: Sequence[str]) -> Iterator[Memo]:
         database = sqlite3.connect(":memory:")
     with closing(database):
         with suppress(sqlite3.Error):
-            columns = ", ".join(Look._fields)
-            database.execute(
-                f"CREATE TABLE IF NOT EXISTS looks (path PRIMARY KEY, stamp, {columns})"
-            )
+            database.execute(_CREATE)
         try:
             yield Memo(database)
         finally:

@@ -14,9 +14,10 @@ from stoker.integrity.copy_findings import Group, Member
 from stoker.integrity.files import decoding, suspects
 from stoker.integrity.files.copies.search import CLOSE_SIDE, components, similar_pairs
 from stoker.integrity.files.decoding import SKETCH, Look
-from stoker.integrity.files.items import LOADED_SUFFIXES, Collection, Item
+from stoker.integrity.files.items import Collection, Item
 from stoker.integrity.files.memo import memo_for
 from stoker.progress import progress
+from stoker.splits import LOADED_SUFFIXES
 from stoker.units import count
 
 FILE_SECONDS, FILE_MEMORY = 60.0, 4 << 30
@@ -75,9 +76,7 @@ class Scanner:
         labelled = [n for n in good if self._items[n].label is not None]
         items = [self._items[n] for n in labelled]
         if self._collection.labels_are_listed:
-            scanned.findings += suspects.slipped(
-                items, self._sketches[labelled], self._colours[labelled]
-            )
+            scanned.findings += suspects.slipped(items, labelled, self._sketches, self._colours)
         if model:
             scanned.findings += suspects.by_embeddings(
                 self._collection.arrays, items, model, scanned.skipped
@@ -95,7 +94,7 @@ class Scanner:
         with progress(label, len(numbers)) as advance:
             results = pool.run(
                 function, tasks, shared=self._collection.arrays, cluster=self._cluster, **limits
-            )  # type: ignore[arg-type]
+            )
             for (number, _), result in results if numbers else ():
                 advance(1)
                 yield number, result
@@ -103,6 +102,7 @@ class Scanner:
     def _look_at_all(self) -> int:
         paths = {n: str(item.name) for n, item in enumerate(self._items) if item.array < 0}
         stamps, unknown = {}, []
+        Image.preinit()  # Once, and not in each child.
         with memo_for(list(paths.values())) as memo:
             for number in range(len(self._items)):
                 stamp, look = memo.find(paths[number]) if number in paths else (None, None)
@@ -128,7 +128,7 @@ class Scanner:
         if self._collection.class_maps and not str(name).lower().endswith(LOADED_SUFFIXES):
             self._odd["left out"].append(number)
         if look.sketch:
-            self._sketches[number].flat = np.frombuffer(look.sketch, np.uint8)
+            self._sketches[number] = np.ndarray((SKETCH, SKETCH), np.uint8, look.sketch)
             self._colours[number], self._sides[number] = (
                 np.frombuffer(look.colours, np.uint8),
                 look.shorter_side,
@@ -197,9 +197,10 @@ class Scanner:
             for splits in [finding.details.get("splits", [None] * GROUPS_PICTURED)[number]]
             for place, name in enumerate(group[:MEMBERS_PICTURED])
         }
-        items = self._items
+        items, names = self._items, {name for name, _ in wanted}
+        named = (n for n in good if str(items[n].name) in names)
         chosen = [
-            n for n in good if wanted & {(str(items[n].name), s) for s in (items[n].split, None)}
+            n for n in named if wanted & {(str(items[n].name), s) for s in (items[n].split, None)}
         ]
         made = sorted(self._each(_thumbnail, chosen, "Making thumbnails"))
         return {

@@ -9,6 +9,7 @@ import numpy as np
 from stoker.errors import StokerError, require
 from stoker.findings import Finding
 from stoker.integrity.files import decoding
+from stoker.integrity.files.classifier import FOLDS, cross_validated
 from stoker.integrity.files.items import Item
 from stoker.progress import progress
 from stoker.units import count
@@ -17,7 +18,6 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 NEIGHBOURS, MOST_COMPARED, SHIFTS = 8, 3000, (-2, -1, 1, 2)
 #: How many standard errors above chance the neighbours must agree for a shift to be real.
 CONFIDENCE = 6.0
-FOLDS, PENALTY = 5, 1e-3
 #: Below this cross-validated accuracy, a classifier's doubts say little about the labels.
 TRUSTED_ACCURACY = 0.75
 #: A label is suspect if it gets less of the probability than this, and another class gets most.
@@ -25,14 +25,22 @@ DOUBT = 0.25
 SIDE, BATCH = 224, 16
 
 
-def slipped(items: Sequence[Item], sketches: np.ndarray, colours: np.ndarray) -> list[Finding]:
-    """Whether look-alikes agree far better on the labels of nearby rows than on their own."""
+def slipped(
+    items: Sequence[Item], numbers: Sequence[int], sketches: np.ndarray, colours: np.ndarray
+) -> list[Finding]:
+    """Whether look-alikes agree far better on the labels of nearby rows than on their own.
+
+    `numbers` are the places of the items in `sketches` and `colours`.
+    """
     labels = np.unique([str(item.label) for item in items], return_inverse=True)[1]
     if len(items) < 50 or not 1 < labels.max() + 1 <= len(items) / 4:
         return []
     rows = np.arange(len(items))[:: 1 + len(items) // MOST_COMPARED]
-    shapes = sketches[rows].reshape(len(rows), 8, 4, 8, 4).mean(axis=(2, 4)).reshape(len(rows), -1)
-    features = np.hstack([_unit(colours[rows].astype(np.float32)), 0.5 * _unit(shapes)])
+    places = np.asarray(numbers)[rows]
+    shapes = (
+        sketches[places].reshape(len(rows), 8, 4, 8, 4).mean(axis=(2, 4)).reshape(len(rows), -1)
+    )
+    features = np.hstack([_unit(colours[places].astype(np.float32)), 0.5 * _unit(shapes)])
     likeness = features @ features.T
     np.fill_diagonal(likeness, -np.inf)
     near = np.argpartition(-likeness, NEIGHBOURS, axis=1)[:, :NEIGHBOURS]
@@ -67,8 +75,7 @@ def by_embeddings(
     if len(names) < 2 or len(items) < FOLDS * len(names):
         skipped.append(f"Wrong labels, as that takes two classes and {FOLDS} images a class.")
         return []
-    chances = _cross_validated(_unit(_embedded(arrays, items, model)), labels)
-    own, guessed = chances[np.arange(len(items)), labels], chances.argmax(axis=1)
+    own, best, guessed = cross_validated(_unit(_embedded(arrays, items, model)), labels)
     accuracy, usual = float((guessed == labels).mean()), np.bincount(labels).max() / len(labels)
     where = " and ".join(dict.fromkeys(item.split for item in items))
     if (
@@ -81,7 +88,7 @@ def by_embeddings(
     if accuracy < TRUSTED_ACCURACY:
         skipped.append(f"Single wrong labels, as a classifier gets only {accuracy:.0%} right.")
         return []
-    suspects = [n for n in np.argsort(own).tolist() if own[n] < DOUBT and chances[n].max() > 0.5]
+    suspects = [n for n in np.argsort(own).tolist() if own[n] < DOUBT and best[n] > 0.5]
     if not suspects:
         return []
     return [
@@ -131,35 +138,3 @@ def _embedded(arrays: Any, items: Sequence[Item], name: str) -> np.ndarray:
             parts.append(output.pooler_output.flatten(1).float().cpu().numpy())
             advance(len(some))
     return np.concatenate(parts)
-
-
-def _cross_validated(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each class's probability, from a logistic regression that has not seen the image."""
-    import torch
-
-    x, y = torch.from_numpy(features).float(), torch.from_numpy(labels)
-    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels))
-    folds, chances = np.empty(len(labels), int), torch.zeros(len(y), int(y.max()) + 1)
-    folds[order] = np.arange(len(labels)) % FOLDS
-    for fold in range(FOLDS):
-        held = torch.from_numpy(folds == fold)
-        chances[held] = (x[held] @ _fitted(x[~held], y[~held], chances.shape[1])).softmax(1)
-    return chances.numpy()
-
-
-def _fitted(x: Any, y: Any, classes: int) -> Any:
-    import torch
-
-    weights = torch.zeros(x.shape[1], classes, requires_grad=True)
-    optimizer = torch.optim.LBFGS([weights], max_iter=60, line_search_fn="strong_wolfe")
-
-    def loss() -> Any:
-        optimizer.zero_grad()
-        value = torch.nn.functional.cross_entropy(x @ weights, y)
-        value = value + PENALTY * 5 / classes * weights.square().sum()
-        value.backward()
-        return value
-
-    with torch.enable_grad():
-        optimizer.step(loss)
-    return weights.detach()

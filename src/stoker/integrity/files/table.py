@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError, require
-from stoker.integrity.files.items import is_image_name
+from stoker.splits import is_image_name
 
 MAX_BYTES = 2 << 30
 SEPARATORS = ",;\t|"

@@ -15,8 +15,35 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     )
     if data["resumed_rows"]:
         yield Paragraph(f"An earlier run had written {data['resumed_rows']:,} of them.")
-    if data["left_out"]:
-        yield Paragraph(f"Left out, so as to freeze no random draw: {', '.join(data['left_out'])}.")
-    yield Code(
-        f"stoker.PackedDataset({data['path']!r}{', transform=...' * bool(data['left_out'])})"
+    if others := data.get("not_packed"):
+        yield Paragraph(f"Not packed, as they are in no split: {_some(others)}.")
+    if splits := data.get("splits"):
+        yield Code(
+            "\n".join(
+                f"{name} = stoker.PackedDataset({split['path']!r})  # {split['rows']:,}"
+                for name, split in splits.items()
+            )
+        )
+    elif data["left_out"]:
+        yield from _left_out(data)
+    else:
+        yield Code(f"stoker.PackedDataset({data['path']!r})")
+
+
+def _left_out(data: Mapping[str, Any]) -> Iterator[Block]:
+    what = f"Left out, so as to freeze no random draw: {', '.join(data['left_out'])}"
+    packed = f"stoker.PackedDataset({data['path']!r}, transform=...)"
+    runs = [run for run in data.get("runs", ()) if run["left_out"]]
+    if not runs:
+        yield from (Paragraph(f"{what}."), Code(packed))
+        return
+    rows = _some([f"{run['start']:,} to {run['stop'] - 1:,}" for run in runs])
+    yield Paragraph(
+        f"{what}, of rows {rows}. The parts differ in their transforms, and fixed ones are packed "
+        "in, so give each part its own."
     )
+    yield Code(f"Subset({packed}, range({runs[0]['start']}, {runs[0]['stop']}))")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)

@@ -34,6 +34,8 @@ class ShardFiles:
     codec: Codec
 
     compressible: ClassVar[bool] = True
+    #: Whether each field of each sample is a file of its own.
+    has_members: ClassVar[bool] = False
     suffix: ClassVar[str] = ""
 
     @property

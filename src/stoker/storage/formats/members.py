@@ -16,6 +16,8 @@ from stoker.storage.formats.compression import SUFFIXES
 
 
 class _Members(ShardFiles):
+    has_members = True
+
     @property
     def access(self) -> Access:
         return "decoded" if self.codec.name else "direct"

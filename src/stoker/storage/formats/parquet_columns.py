@@ -1,17 +1,14 @@
 """Parquet columns as blocks, for packs and for users' own files."""
 
-import pickle
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stoker.errors import require
-from stoker.storage.blocks import Blobs, Block, Segment, Spec
-from stoker.storage.formats import base, npy
-from stoker.storage.formats.base import Contents, Piece
-from stoker.storage.samples.structure import Branch, Leaf, Node
+from stoker.storage.blocks import Blobs, Block, Spec
+from stoker.storage.formats import base
 
 
 class RowGroups:
@@ -20,9 +17,9 @@ class RowGroups:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.parquet = require("pyarrow.parquet", "parquet")
-        self.buffer = _arrow().py_buffer(base.map_file(path))
-        self.metadata = self.parquet.read_metadata(_arrow().BufferReader(self.buffer))
-        self.groups = [self.metadata.row_group(at) for at in range(self.metadata.num_row_groups)]
+        self.buffer = arrow().py_buffer(base.map_file(path))
+        self.metadata = self.parquet.read_metadata(arrow().BufferReader(self.buffer))
+        self.groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
         self.bounds = np.cumsum([0, *(group.num_rows for group in self.groups)])
         #: Readers that no thread is using. One takes as long to open as the file has columns.
         self.idle: list[Any] = []
@@ -30,7 +27,7 @@ class RowGroups:
         self.schema, self.leaf_paths = reader.schema_arrow, reader.reader.column_paths
 
     def _reader(self) -> Any:
-        source = _arrow().BufferReader(self.buffer)
+        source = arrow().BufferReader(self.buffer)
         return self.parquet.ParquetFile(
             source, metadata=self.metadata, pre_buffer=False, page_checksum_verification=True
         )
@@ -67,20 +64,20 @@ class RowGroups:
 def _holds_null(array: Any) -> bool:
     """A missing float does not count: it is read as NaN, which is what pandas wrote it from."""
     array = getattr(array, "storage", array)
-    if _is_list(array.type):
+    if is_list(array.type):
         return bool(array.null_count) or _holds_null(array.flatten())
-    return bool(array.null_count) and not _arrow().types.is_floating(array.type)
+    return bool(array.null_count) and not arrow().types.is_floating(array.type)
 
 
 def to_block(column: Any, spec: Spec) -> Block:
-    pa = _arrow()
+    pa = arrow()
     if spec.content != "npy":
         array = _whole(column.cast(pa.large_binary()))
         _, offsets, data = array.buffers()
         edges = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
         return Blobs(edges, np.frombuffer(data or b"", np.uint8))
     values = array = _whole(column)
-    while _is_list(values.type):
+    while is_list(values.type):
         values = values.flatten()
     flat = values.to_numpy(zero_copy_only=False).view(spec.dtype)
     if spec.shape is not None:
@@ -94,69 +91,11 @@ def _whole(column: Any) -> Any:
     return getattr(array, "storage", array)
 
 
-def open_file(path: Path, columns: list[str] | None) -> Contents:
-    """A user's own Parquet file."""
-    groups = RowGroups(path)
-    bounds = np.unique(groups.bounds)
-    pieces: dict[str, Piece] = {}
-
-    def node(names: list[str], kind: Any) -> Node:
-        if _arrow().types.is_struct(kind):
-            children = [node([*names, field.name], field.type) for field in kind]
-            return Branch(["dict", *(field.name for field in kind)], children)
-        leaf = _leaf("/".join(names), kind)
-        if leaf is None or groups.has_nulls(names):
-            leaf = Leaf("object", "/".join(names))
-        opener = partial(_segment, groups, names, leaf)
-        pieces[leaf.column] = Piece(str(path), "decoded", bounds, opener)
-        return leaf
-
-    # pandas stores the index of a shuffled or filtered frame, which is none of its columns.
-    own = [name for name in groups.schema.names if not name.startswith("__index_level_")]
-    names = base.chosen(path, groups.schema.names, columns or own)
-    children = [node([name], groups.schema.field(name).type) for name in names]
-    return Contents(int(bounds[-1]), Branch(["dict", *names], children), pieces)
-
-
-def _leaf(name: str, kind: Any) -> Leaf | None:
-    """None for a type that has no column of numbers, text or bytes."""
-    pa = _arrow()
-    types = pa.types
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation:
-        inner = _leaf(name, kind.value_type)
-        return inner and Leaf("array", name, inner.dtype, tuple(kind.shape))
-    kind = getattr(kind, "storage_type", kind)
-    text = kind.value_type if types.is_dictionary(kind) else kind
-    if text in (pa.string(), pa.large_string(), pa.string_view()):
-        return Leaf("text", name)
-    if text in (pa.binary(), pa.large_binary(), pa.binary_view()):
-        return Leaf("bytes", name)
-    shape: list[Any] = []
-    while _is_list(kind):
-        shape.append(getattr(kind, "list_size", None))
-        kind = kind.value_type
-    is_number = types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind)
-    if not is_number or (None in shape and len(shape) > 1):
-        return None
-    return npy.leaf_for(name, pa.array([], kind).to_numpy(zero_copy_only=False).dtype, tuple(shape))
-
-
-def _segment(groups: RowGroups, names: list[str], leaf: Leaf) -> Segment:
-    def read(start: int, stop: int) -> Block:
-        column = groups.read(names, start, stop)
-        if leaf.type == "object":
-            # These pickles are made here, from Arrow's values, and live only in memory.
-            return Blobs.of([pickle.dumps(value) for value in column.to_pylist()])
-        return to_block(column, leaf.spec)
-
-    return read
-
-
-def _is_list(kind: Any) -> bool:
-    types = _arrow().types
+def is_list(kind: Any) -> bool:
+    types = arrow().types
     return types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind)
 
 
 @cache
-def _arrow() -> Any:
+def arrow() -> Any:
     return require("pyarrow", "parquet")

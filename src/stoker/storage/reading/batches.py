@@ -1,6 +1,6 @@
 """Reads a table's rows as the batch that default collation would make of them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,7 +23,8 @@ class BatchReader:
         if table.structure is None:
             raise NotKnown("its shards differ in structure")
         self._table, self._spread, self._resources = table, spread, resources
-        self._transform, self.draws, self.notes = transform, False, []  # type: ignore[var-annotated]
+        self._transform, self.draws = transform, False
+        self.notes: Sequence[str] = []
         self._image = self._image_in(table.structure) if transform is not None else None
         self._read = self._reader(table.structure, list)
         self.light = self._image is None and all(c.is_mapped for c in table.columns.values())
@@ -72,11 +73,13 @@ class BatchReader:
             return lambda rows, _: default_collate(sequence(table.values(leaf, rows)))
         column = table.columns[leaf.spec]
 
-        def read(rows: Rows, _: Any) -> torch.Tensor:
+        def read(rows: Rows, generator: torch.Generator) -> torch.Tensor:
+            if rows.ndim == 1:
+                return torch.from_numpy(column.gather(rows, threads))
             data = column.gather(rows.ravel(), threads)
             return torch.from_numpy(data.reshape(*rows.shape, *data.shape[1:]))
 
-        return read  # type: ignore[return-value]
+        return read
 
     def _image_reader(self, node: Node) -> Reader:
         from stoker.loader.images import readers
@@ -86,9 +89,7 @@ class BatchReader:
             if node.mode is None:
                 raise NotKnown("its images keep the mode of each file")
             files = self._table.columns[node.spec]
-            reader = readers.encoded_reader(
-                lambda rows: list(map(files.row, rows.tolist())), node.mode, *given
-            )
+            reader = readers.encoded_reader(files.rows, node.mode, *given)
         else:
             mode, pixels = node.header[1], node.children[0]
             if mode not in readers.CHANNELS or not isinstance(pixels, Leaf) or not is_fixed(pixels):

@@ -4,7 +4,11 @@ Blocks are verified once, and decoded once while the cache has room.
 """
 
 import ctypes
+import os
+import threading
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -19,8 +23,26 @@ from stoker.storage.formats.base import Piece
 
 #: Decoding is shared among threads from this many blocks each.
 BLOCKS_A_THREAD = 2
-#: An array's size must fit in 63 bits, and a span of addresses takes up to 47 of them.
-LARGE_ROW_BYTES = 2**15
+#: A batch holds on to no larger block that the cache has no room for, but only to its own rows.
+LARGE_BLOCK_BYTES = 2**19
+#: An array's size must fit in 63 bits, and an address takes up to 48 of them.
+ADDRESS_BITS = 48
+LARGE_ROW_BYTES = 2 ** (63 - ADDRESS_BITS)
+
+
+@dataclass
+class _Places:
+    """The blocks that stay where they are, in a mapping or in the cache.
+
+    When the cache gives memory back this is replaced, never emptied, so that each reader can ask
+    afterwards whether the one that it used was good.
+    """
+
+    #: For each block of fixed-size rows, the address that the column's row 0 would have. Or 0.
+    origins: np.ndarray
+    ragged: dict[int, Block] = field(default_factory=dict)
+    #: The lowest offset in the cache.
+    oldest: int | None = None
 
 
 class Column:
@@ -28,107 +50,158 @@ class Column:
         self, spec: Spec, pieces: Sequence[tuple[int, Piece]], cache: Cache | None
     ) -> None:
         """Each piece comes with the number of its first row."""
-        self.spec, self._cache = spec, cache
+        self.spec, self._cache, self._row_bytes = spec, cache, spec.row_bytes
         self._pieces = [piece for _, piece in pieces]
         self._starts = np.concatenate([start + piece.bounds[:-1] for start, piece in pieces])
         self._firsts = np.cumsum([0, *(len(piece.bounds) - 1 for piece in self._pieces)])
         self._segments: dict[int, Segment] = {}
         self._verified = np.zeros(len(self._starts), bool)
-        #: Where each block of fixed-size rows lies, in a mapping or in the cache. 0 if in neither.
-        self._addresses = np.zeros(len(self._starts), np.int64)
-        self._oldest: int | None = None
+        self._places = _Places(np.zeros(len(self._starts), np.int64))
         self._latest: tuple[int, Block] | None = None
+        #: By process and block, as a fork copies a lock but not the thread that holds it.
+        self._decoding: dict[tuple[int, int], threading.Lock] = {}
         self._name = repr((spec, pieces[0][0])).encode()
         self.is_mapped = all(piece.access == "mapped" for piece in self._pieces)
 
-    def row(self, row: int) -> np.ndarray:
-        """A copy of its bytes."""
-        number = int(self._starts.searchsorted(row, "right")) - 1
+    def rows(self, rows: Rows) -> list[bytearray]:
+        """A copy of each one's bytes."""
+        numbers = self._starts.searchsorted(rows, "right") - 1
+        within = (rows - self._starts[numbers]).tolist()
+        by_block = sorted(zip(numbers.tolist(), within, range(len(rows)), strict=True))
+        copies: list[Any] = [None] * len(rows)
         while True:
-            data = row_of(self._block(number)[0], row - int(self._starts[number])).copy()
-            if self._cache_held():
-                return data
+            places, current = self._places, None
+            for number, row, at in by_block:
+                if number != current:
+                    current, block = number, self._block(number, places)
+                copies[at] = bytearray(row_of(block, row))
+            if self._held(places):
+                return copies
 
     def gather(self, rows: Rows, threads: int = 1) -> np.ndarray:
         """For rows of a fixed size."""
-        size, shape = self.spec.row_bytes, (len(rows), *(self.spec.shape or ()))
+        size, shape = self._row_bytes, (len(rows), *(self.spec.shape or ()))
         if not size or not len(rows):
             return np.empty(shape, self.spec.dtype)
-        numbers = self._starts.searchsorted(rows, "right") - 1
+        numbers = self._starts[1:].searchsorted(rows, "right")
         while True:
-            addresses, kept = self._addresses[numbers], None
-            if not addresses.all():
-                kept = self._fill(numbers, addresses, threads)
-            addresses += (rows - self._starts[numbers]) * size
+            places, kept = self._places, None
+            addresses = places.origins[numbers]
+            if np.count_nonzero(addresses) < len(rows):
+                kept = self._fill(rows, numbers, addresses, places, threads)
+            addresses += rows * size
             data = _read_at(addresses, size)
             del kept
-            if self._cache_held():
-                return data.view(self.spec.dtype).reshape(shape)
+            if self._held(places):
+                return np.ndarray(shape, self.spec.dtype, data)
 
-    def _fill(self, numbers: Rows, addresses: Rows, threads: int) -> Any:
-        """Complete `addresses`. They are good for as long as the result is kept."""
-        missing = addresses == 0
-        wanted, places = np.unique(numbers[missing], return_inverse=True)
-        found, kept, pile = np.empty(len(wanted), np.int64), [], iter(enumerate(wanted.tolist()))
+    def _fill(self, rows: Rows, numbers: Rows, origins: Rows, places: _Places, threads: int) -> Any:
+        """Complete `origins`. They are good for as long as the result is kept."""
+        missing = np.flatnonzero(origins == 0)
+        wanted, inverse = np.unique(numbers[missing], return_inverse=True)
+        found, kept = np.zeros(len(wanted), np.int64), []
+        pile = iter(enumerate(wanted.tolist()))
+
+        def take(at: int, number: int) -> None:
+            block = np.ascontiguousarray(self._block(number, places))
+            is_small = len(block) == 1 or block.nbytes <= LARGE_BLOCK_BYTES
+            if is_small or places.origins[number]:
+                found[at] = self._origin(number, block)
+            else:
+                own = missing[inverse == at]
+                block = block[rows[own] - self._starts[number]]
+                moves = np.arange(len(own)) - rows[own]
+                origins[own] = block.ctypes.data + moves * self._row_bytes
+            kept.append(block)
 
         def work() -> None:
-            for place, number in pile:
-                block, stays = self._block(number)
-                kept.append(array := np.ascontiguousarray(block))
-                found[place] = array.ctypes.data
-                if stays and array is block:
-                    self._addresses[number] = found[place]
+            # Batches that are read at once want the same blocks, so they share them out.
+            process, later = os.getpid(), []
+            for at, number in pile:
+                if (process, number) in self._decoding:
+                    later.append((at, number))
+                else:
+                    take(at, number)
+            for at, number in later:
+                take(at, number)
 
         together(work, 1 if self.is_mapped else min(threads, len(wanted) // BLOCKS_A_THREAD))
-        addresses[missing] = found[places]
+        origins[missing] += found[inverse]
         return kept
 
-    def _cache_held(self) -> bool:
-        if self._oldest is None or self._cache is None or self._cache.holds(self._oldest):
+    def _origin(self, number: int, block: np.ndarray) -> int:
+        return block.ctypes.data - self._starts.item(number) * self._row_bytes
+
+    def _held(self, places: _Places) -> bool:
+        if places.oldest is None or self._cache is None or self._cache.holds(places.oldest):
             return True
-        self._addresses[:], self._oldest = 0, None
+        self._places = _Places(np.zeros_like(places.origins))
         return False
 
-    def _block(self, number: int) -> tuple[Block, bool]:
-        """With whether its memory stays where it is."""
+    def _block(self, number: int, places: _Places) -> Block:
+        if (block := places.ragged.get(number)) is not None:
+            return block
         which = int(self._firsts.searchsorted(number, "right")) - 1
-        piece, own = self._pieces[which], number - int(self._firsts[which])
-        start, stop = piece.bounds[own : own + 2].tolist()
-        cache, key = (
-            self._cache if piece.access == "decoded" else None,
-            b"%d " % number + self._name,
-        )
-        if cache and (block := self._cached(cache, key, stop - start)) is not None:
-            return block, True
+        access = self._pieces[which].access
+        if access == "mapped":
+            return self._placed(number, self._read(which, number), places)
+        if access == "direct" or self._cache is None:
+            return self._read(which, number)
+        key = os.getpid(), number
+        with self._decoding.setdefault(key, threading.Lock()):
+            try:
+                return self._through(self._cache, which, number, places)
+            finally:
+                self._decoding.pop(key, None)
+
+    def _through(self, cache: Cache, which: int, number: int, places: _Places) -> Block:
+        key = b"%d " % number + self._name
+        if (entry := cache.find(key)) is None:
+            block = self._read(which, number)
+            is_stored = cache.has_room(block.nbytes) and cache.put_bytes(key, _flat(block))
+            if not is_stored or (entry := cache.find(key)) is None:
+                return block
+            self._latest = None
+        places.oldest = min(entry.offset, places.oldest or entry.offset)
+        data, (start, stop) = np.frombuffer(cache.view(entry), np.uint8), self._rows(which, number)
+        if self.spec.shape is not None:
+            block = data.view(self.spec.dtype).reshape(stop - start, *self.spec.shape)
+        else:
+            offsets, values = np.split(data, [8 * (stop - start + 1)])
+            block = Blobs(offsets.view(np.int64), values)
+        return self._placed(number, block, places)
+
+    def _placed(self, number: int, block: Block, places: _Places) -> Block:
+        if isinstance(block, Blobs):
+            places.ragged[number] = block
+        elif block.flags.c_contiguous:
+            places.origins[number] = self._origin(number, block)
+        return block
+
+    def _rows(self, which: int, number: int) -> list[int]:
+        """A block's start and stop in its piece."""
+        own = number - self._firsts.item(which)
+        return self._pieces[which].bounds[own : own + 2].tolist()
+
+    def _read(self, which: int, number: int) -> Block:
         if (latest := self._latest) and latest[0] == number:
-            return latest[1], False
+            return latest[1]
+        piece, (start, stop) = self._pieces[which], self._rows(which, number)
+        latest = self._latest = None  # So that two large blocks are not held at once.
         try:
             if which not in self._segments:
                 self._segments.setdefault(which, piece.open())
             block = self._segments[which](start, stop)
             if piece.checksums and not self._verified[number]:
-                if checksum(block) != piece.checksums()[own]:
+                if checksum(block) != piece.checksums()[number - self._firsts[which]]:
                     raise ValueError("a checksum does not match")
                 self._verified[number] = True
         except Exception as error:  # Each library has its own.
             raise StokerError(
                 f"{piece.where} is damaged, in rows {start} to {stop - 1}: {error}"
             ) from error
-        if piece.access == "mapped":
-            return block, True
-        if cache and cache.has_room(block.nbytes):
-            cache.put_bytes(key, _flat(block))
         self._latest = number, block
-        return block, False
-
-    def _cached(self, cache: Cache, key: bytes, rows: int) -> Block | None:
-        if (entry := cache.find(key)) is None:
-            return None
-        self._oldest = min(entry.offset, self._oldest or entry.offset)
-        data = np.frombuffer(cache.view(entry), np.uint8)
-        if self.spec.shape is not None:
-            return data.view(self.spec.dtype).reshape(rows, *self.spec.shape)
-        return Blobs(data[: 8 * (rows + 1)].view(np.int64), data[8 * (rows + 1) :])
+        return block
 
 
 def _flat(block: Block) -> np.ndarray:
@@ -138,13 +211,19 @@ def _flat(block: Block) -> np.ndarray:
 
 
 def _read_at(addresses: Rows, size: int) -> np.ndarray:
-    """`size` bytes from each address, in one NumPy call, as if all memory were one array."""
-    if size >= LARGE_ROW_BYTES:
-        data = np.empty((len(addresses), size), np.uint8)
-        for place, address in enumerate(addresses.tolist()):
-            ctypes.memmove(data.ctypes.data + place * size, address, size)
-        return data
-    first = int(addresses.min())
-    layout = {"data": (first, True), "shape": (int(addresses.max()) - first + 1,), "strides": (1,)}
-    span = SimpleNamespace(__array_interface__=layout | {"version": 3, "typestr": f"|V{size}"})
-    return np.asarray(span)[addresses - first]
+    """`size` bytes from each address."""
+    if size < LARGE_ROW_BYTES:
+        return _all_memory(size)[addresses - 1]
+    data = np.empty((len(addresses), size), np.uint8)
+    for place, address in enumerate(addresses.tolist()):
+        ctypes.memmove(data.ctypes.data + place * size, address, size)
+    return data
+
+
+@cache
+def _all_memory(size: int) -> np.ndarray:
+    """Item `n` is the bytes from address `n + 1`, so one NumPy call reads from many blocks."""
+    layout = {"data": (1, True), "shape": (2**ADDRESS_BITS,), "strides": (1,)}
+    return np.asarray(
+        SimpleNamespace(__array_interface__=layout | {"version": 3, "typestr": f"|V{size}"})
+    )

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from stoker.errors import StokerError
-from stoker.storage import manifest
+from stoker.splits import role_of
+from stoker.storage import folders, manifest
 from stoker.storage.blocks import Segment, Spec
-from stoker.storage.formats import FORMATS, hdf5, npy, parquet_columns
+from stoker.storage.formats import FORMATS, hdf5, npy, parquet_files
 from stoker.storage.formats.base import Contents, Piece, ShardFiles, chosen, even_bounds
 from stoker.storage.formats.compression import Codec
 from stoker.storage.samples import structure
@@ -17,32 +18,50 @@ from stoker.storage.samples.structure import Branch, Node
 
 OPENERS = {
     ".npy": npy.open_file,
-    ".parquet": parquet_columns.open_file,
-    ".pq": parquet_columns.open_file,
+    **dict.fromkeys(folders.PARQUET_SUFFIXES, parquet_files.open_file),
+    **dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5.open_file),
 }
-OPENERS |= dict.fromkeys((".h5", ".hdf5", ".hdf", ".he5"), hdf5.open_file)
+#: The parts, and what a manifest says of the dataset, such as its classes.
+Opened = tuple[list[Contents], dict[str, Any]]
 
 
-def open_parts(path: Path, columns: list[str] | None) -> tuple[list[Contents], dict[str, Any]]:
-    """With what the manifest says of the dataset, such as its classes."""
+def open_parts(path: Path, columns: list[str] | None, split: str | None) -> Opened:
     if not path.exists():
         raise StokerError(f"{path} does not exist")
-    opener = OPENERS.get(path.suffix.lower())
-    if opener is None and not path.is_dir():
-        raise StokerError(f"{path} is not a pack, nor a .npy, .h5 or .parquet file")
     try:
-        return (
-            _shards(path, columns)
-            if opener is None or path.is_dir()
-            else ([opener(path, columns)], {})
-        )
+        return (_folder if path.is_dir() else _file)(path, columns, split)
     except (StokerError, PermissionError):
         raise
     except (OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError) as error:
         raise StokerError(f"{path} is damaged, or is not what its name says: {error}") from error
 
 
-def _shards(folder: Path, columns: list[str] | None) -> tuple[list[Contents], dict[str, Any]]:
+def _file(path: Path, columns: list[str] | None, split: str | None) -> Opened:
+    if (opener := OPENERS.get(path.suffix.lower())) is None:
+        raise StokerError(f"{path} is not a pack, nor a .npy, .h5 or .parquet file")
+    if split is not None:
+        raise StokerError(f"{path} is one file, so it has no splits. Omit split=")
+    return [opener(path, columns)], {}
+
+
+def _folder(folder: Path, columns: list[str] | None, split: str | None) -> Opened:
+    splits = {role or folders.OTHER: paths for role, paths in folders.stored_splits(folder).items()}
+    if not splits:
+        raise StokerError(f"{folder} is not a pack, nor a folder of Parquet files")
+    if split is None:
+        name = next(iter(splits)) if len(splits) == 1 else "train"
+    else:
+        name = role_of(split) or split
+    if name not in splits:
+        choices = f"Give split= one of: {', '.join(splits)}"
+        advice = "Omit split=" if list(splits) == [folders.OTHER] else choices
+        raise StokerError(f"{folder} has no split {name!r}. {advice}")
+    if splits[name][0].is_dir():
+        return _shards(splits[name][0], columns)
+    return parquet_files.open_files(folder, splits[name], columns), {}
+
+
+def _shards(folder: Path, columns: list[str] | None) -> Opened:
     found = manifest.read(folder)
     nodes = [structure.from_plain(fields) for fields in found["structures"]]
     specs, shown = [structure.specs(n) for n in nodes], [_only(n, columns, folder) for n in nodes]

@@ -3,6 +3,7 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,40 +37,46 @@ class Table:
             self.structure
             or self._parts[int(self._starts.searchsorted(row, "right")) - 1].structure
         )
-        return self.value(node, row)
-
-    def value(self, node: Node, row: int) -> Any:
-        if isinstance(node, Branch):
-            return containers.join(node.header, [self.value(child, row) for child in node.children])
-        data = self.columns[node.spec].row(row)
-        if node.type in structure.NUMERIC_TYPES:
-            shape = [-1 if side is None else side for side in node.shape]
-            if node.shape_spec:
-                shape = self.columns[node.shape_spec].row(row).view(np.int64).tolist()
-            return number_of(node, data.view(node.spec.dtype).reshape(shape))
-        if node.type == "image":
-            try:
-                return images.decode(data.tobytes(), node.mode)
-            except (OSError, SyntaxError) as error:
-                raise StokerError(
-                    f"the image in row {row} was packed from a file that can't be decoded "
-                    f"({error}). `stoker check` on the source folder lists such files."
-                ) from error
-        return _DECODERS[node.type](data.tobytes())
+        return self.values(node, np.array([row]))[0]
 
     def values(self, node: Node, rows: np.ndarray) -> list[Any]:
-        """The same for several rows, reading each column of a fixed size at once."""
+        """One field of several rows, reading each column at once."""
         if isinstance(node, Branch):
             fields = [self.values(child, rows) for child in node.children]
-            return [
-                containers.join(node.header, children) for children in zip(*fields, strict=True)
-            ]
-        if not is_fixed(node):
-            return [self.value(node, row) for row in rows.tolist()]
-        stored = self.columns[node.spec].gather(rows)
-        if node.type in ("number", "numbers"):
-            return stored.tolist()
-        return [number_of(node, stored[place, ...].copy()) for place in range(len(rows))]
+            by_row = zip(*fields, strict=True) if fields else [()] * len(rows)
+            return [containers.join(node.header, children) for children in by_row]
+        column = self.columns[node.spec]
+        if is_fixed(node):
+            stored = column.gather(rows)
+            if node.type in ("number", "numbers"):
+                return stored.tolist()
+            if len(rows) == 1:
+                return [number_of(node, stored[0, ...])]
+            return [number_of(node, stored[place, ...].copy()) for place in range(len(rows))]
+        if node.type in structure.NUMERIC_TYPES:
+            return self._ragged(node, rows)
+        if node.type == "image":
+            return list(map(partial(_image, node.mode), column.rows(rows), rows.tolist()))
+        return list(map(_DECODERS[node.type], column.rows(rows)))
+
+    def _ragged(self, leaf: Leaf, rows: np.ndarray) -> list[Any]:
+        shapes = [[-1]] * len(rows)
+        if leaf.shape_spec:
+            shapes = self.columns[leaf.shape_spec].gather(rows).tolist()
+        return [
+            number_of(leaf, np.frombuffer(data, leaf.spec.dtype).reshape(shape))
+            for data, shape in zip(self.columns[leaf.spec].rows(rows), shapes, strict=True)
+        ]
+
+
+def _image(mode: str | None, data: bytearray, row: int) -> Any:
+    try:
+        return images.decode(bytes(data), mode)
+    except (OSError, SyntaxError) as error:
+        raise StokerError(
+            f"the image in row {row} was packed from a file that can't be decoded "
+            f"({error}). `stoker check` on the source folder lists such files."
+        ) from error
 
 
 def is_fixed(leaf: Leaf) -> bool:
@@ -85,7 +92,7 @@ def number_of(leaf: Leaf, stored: np.ndarray) -> Any:
 
 # An "object" is pickled in this process from a Parquet value. No manifest can name that type.
 _DECODERS: dict[str, Any] = {
-    "text": bytes.decode,
+    "text": bytearray.decode,
     "bytes": bytes,
     "json": from_json,
     "object": pickle.loads,

@@ -1,6 +1,7 @@
 """Tensors and arrays of any dtype, as arrays of the plain numbers that every format holds."""
 
 from ast import literal_eval
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,6 +16,8 @@ _PLAIN = ["bool", "float16", "float32", "float64"]
 _PLAIN += [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 TORCH_DTYPES = {np.dtype(name): getattr(torch, name) for name in _PLAIN}
 _NAMES = {dtype: dtype.name for dtype in TORCH_DTYPES}
+_TORCH_NAMES = {own: dtype.name for dtype, own in TORCH_DTYPES.items()}
+_PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
 @dataclass(slots=True)
@@ -30,8 +33,7 @@ class Numbers:
 
 
 def from_tensor(tensor: torch.Tensor) -> Numbers:
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name in _PLAIN:
+    if name := _TORCH_NAMES.get(tensor.dtype):
         return Numbers("tensor", name, tensor.numpy(force=True).copy())
     flat = (
         tensor.detach()
@@ -41,7 +43,7 @@ def from_tensor(tensor: torch.Tensor) -> Numbers:
         .clone(memory_format=torch.contiguous_format)
     )
     stored = flat.view(torch.uint8).numpy().reshape(*tensor.shape, tensor.itemsize)
-    return Numbers("tensor", name, stored)
+    return Numbers("tensor", str(tensor.dtype).removeprefix("torch."), stored)
 
 
 def from_numpy(value: np.ndarray | np.generic) -> Numbers:
@@ -50,6 +52,19 @@ def from_numpy(value: np.ndarray | np.generic) -> Numbers:
     if name := _NAMES.get(array.dtype):
         return Numbers(kind, name, array)
     return Numbers(kind, dtype_name(array.dtype), raw(array).reshape(*array.shape, array.itemsize))
+
+
+def from_list(values: Sequence[Any] | np.ndarray) -> np.ndarray | None:
+    """None unless they are Python numbers of one type, and fit in 64 bits."""
+    if isinstance(values, np.ndarray):
+        return values
+    kinds = set(map(type, values))
+    if len(kinds) != 1 or (dtype := _PYTHON_DTYPES.get(kinds.pop())) is None:
+        return None
+    try:
+        return np.fromiter(values, dtype, len(values))
+    except OverflowError:
+        return None
 
 
 def dtype_name(dtype: np.dtype) -> str:

@@ -13,17 +13,21 @@ import numpy as np
 from stoker.errors import StokerError
 from stoker.storage import sizes
 from stoker.storage.blocks import Blobs, Block, Spec, raw
-from stoker.storage.samples import containers, images
+from stoker.storage.samples import arrays, containers, images
 from stoker.storage.samples.arrays import Numbers
 from stoker.storage.samples.frozen import Box, from_json, to_json
 from stoker.storage.samples.images import Encoded
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
-_NUMBER_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 _LONGEST_NAME = 80
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+#: One field of several samples: its frozen values, all of them stacked along a first axis, or a
+#: container of such fields.
+Values = Sequence[Any] | Numbers | Box
 
 
-def to_columns(samples: Sequence[Any], like: Node | None = None) -> tuple[Node, dict[Spec, Block]]:
+def to_columns(samples: Values, like: Node | None = None) -> tuple[Node, dict[Spec, Block]]:
     """What varies in `like` varies in the result too, which keeps a pack's shards alike."""
     builder = _Builder()
     return builder.node(samples, "", like), builder.columns
@@ -34,7 +38,13 @@ class _Builder:
         self.columns: dict[Spec, Block] = {}
         self.names: set[str] = set()
 
-    def node(self, values: Sequence[Any], path: str, like: Node | None) -> Node:
+    def node(self, values: Values, path: str, like: Node | None) -> Node:
+        if isinstance(values, Box):
+            return self._branch(values, path, like)
+        if isinstance(values, Numbers):
+            stacked = Leaf(values.type, self._name(path), values.dtype, values.stored.shape[1:])
+            self.columns[stacked.spec] = values.stored
+            return stacked
         leaf = like if isinstance(like, Leaf) else None
         typed = None if leaf and leaf.type == "json" else self._typed(values, path, like, leaf)
         return typed or self._blobs("json", path, [to_json(value) for value in values])
@@ -44,7 +54,7 @@ class _Builder:
     ) -> Node | None:
         kinds = set(map(type, values))
         if kinds == {Box}:
-            return self._number_lists(values, path, leaf) or self._branch(values, path, like)
+            return self._number_lists(values, path, leaf) or self._boxes(values, path, like)
         if kinds == {Numbers} and len({(v.type, v.dtype, v.stored.ndim) for v in values}) == 1:
             first = values[0]
             return self._arrays(first.type, first.dtype, [v.stored for v in values], path, leaf)
@@ -52,25 +62,28 @@ class _Builder:
             return self._images(values, path, leaf)
         if kinds == {bytes}:
             return self._blobs("bytes", path, values)
-        if kinds == {str} and not any(re.search("[\ud800-\udfff]", v) for v in values):
+        if kinds == {str} and not any(map(_SURROGATE.search, values)):
             return self._blobs("text", path, [value.encode() for value in values])
-        if dtype := _number_dtype(values):
-            number = Leaf("number", self._name(path), dtype, ())
-            self.columns[number.spec] = np.array(values, dtype)
-            return number
+        if (numbers := arrays.from_list(values)) is not None:
+            return self.node(Numbers("number", numbers.dtype.name, numbers), path, None)
         return None
 
-    def _branch(self, boxes: Sequence[Box], path: str, like: Node | None) -> Branch | None:
+    def _boxes(self, boxes: Sequence[Box], path: str, like: Node | None) -> Branch | None:
         header, count = boxes[0].header, len(boxes[0].children)
         if any(box.header != header or len(box.children) != count for box in boxes):
             return None
         if count == 0 or (count > sizes.MAX_POSITIONS and header[0] in ("list", "tuple")):
             return None
+        fields = list(zip(*(box.children for box in boxes), strict=True))
+        return self._branch(Box(header, fields), path, like)
+
+    def _branch(self, fields: Box, path: str, like: Node | None) -> Branch:
+        header, count = fields.header, len(fields.children)
         likes: Sequence[Node | None] = [None] * count
         if isinstance(like, Branch) and (like.header, len(like.children)) == (header, count):
             likes = like.children
         children = [
-            self.node([box.children[at] for box in boxes], f"{path}_{key}", likes[at])
+            self.node(fields.children[at], f"{path}_{key}", likes[at])
             for at, key in enumerate(containers.keys_of(header, count))
         ]
         return Branch(header, children)
@@ -78,10 +91,12 @@ class _Builder:
     def _number_lists(self, boxes: Sequence[Box], path: str, like: Leaf | None) -> Leaf | None:
         if any(box.header != ["list"] for box in boxes):
             return None
-        dtype = _number_dtype([number for box in boxes for number in box.children])
-        if dtype is None:
+        filled: list[Any] = [arrays.from_list(box.children) for box in boxes if len(box.children)]
+        dtypes = {None if row is None else row.dtype.name for row in filled}
+        if len(dtypes) != 1 or (dtype := dtypes.pop()) is None:
             return None
-        rows = [np.array(box.children, dtype) for box in boxes]
+        remaining, empty = iter(filled), np.empty(0, dtype)
+        rows = [next(remaining) if len(box.children) else empty for box in boxes]
         return self._arrays("numbers", dtype, rows, path, like)
 
     def _arrays(
@@ -129,13 +144,6 @@ class _Builder:
             name += f"_{len(self.names)}"
         self.names.add(name.lower())
         return name
-
-
-def _number_dtype(values: Sequence[Any]) -> str | None:
-    kinds = set(map(type, values))
-    if kinds == {int} and not -(2**63) <= min(values) <= max(values) < 2**63:
-        return None
-    return _NUMBER_DTYPES.get(kinds.pop()) if len(kinds) == 1 else None
 
 
 def _as_file(value: Any) -> Encoded | None:

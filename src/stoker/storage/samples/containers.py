@@ -33,7 +33,7 @@ def split(value: Any) -> tuple[Header, Sequence[Any]] | None:
         if all(type(key) in (str, int) for key in value):
             return [kind.__name__, *value], list(value.values())
     elif isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return ["namedtuple", kind.__module__, kind.__name__, *kind._fields], value  # type: ignore[attr-defined]
+        return ["namedtuple", kind.__module__, kind.__name__, *kind._fields], value
     elif isinstance(value, Image.Image):
         extras = [value.getpalette(None), value.palette.mode] if value.palette else [None, None]
         extras.append(value.info.get("transparency"))

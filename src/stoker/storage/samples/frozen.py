@@ -3,7 +3,6 @@
 import hashlib
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from PIL import Image
 
 from stoker.errors import StokerError
 from stoker.storage import sizes
+from stoker.storage.blocks import raw
 from stoker.storage.samples import arrays, containers, images
 from stoker.storage.samples.arrays import Numbers
 from stoker.storage.samples.images import Encoded
@@ -24,29 +24,35 @@ _ARRAY_TYPES = (np.ndarray, np.memmap)
 @dataclass(slots=True)
 class Box:
     header: containers.Header
-    children: Sequence[Any]
+    #: An array, for a long list of numbers of one type.
+    children: Any
 
 
 class Freezer:
-    """Copies one sample, and counts its bytes and its images."""
+    """Copies one sample, and counts its bytes and its values."""
 
     def __init__(self, opened: list[str | bytes], max_side: int | None = None) -> None:
         self.opened, self.max_side = opened, max_side
-        self.n_bytes = self.n_values = self.n_images = 0
+        self.n_bytes = self.n_values = self.n_numbers = self.n_images = 0
 
     def freeze(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
         self.n_values += 1
         if kind in _SCALARS:
             self.n_bytes += 8
+            self.n_numbers += 1
             return value
         if kind is str or kind is bytes:
             self.n_bytes += len(value)
             return value
-        if kind is torch.Tensor and _is_dense(value):
+        if kind is torch.Tensor and is_dense(value):
             return self._counted(arrays.from_tensor(value))
         if (kind in _ARRAY_TYPES or isinstance(value, np.generic)) and not value.dtype.hasobject:
             return self._counted(arrays.from_numpy(value))
+        is_long = kind is list and len(value) > sizes.MAX_POSITIONS
+        if is_long and (numbers := arrays.from_list(value)) is not None:
+            self.n_bytes += numbers.nbytes
+            return Box(["list"], numbers)
         if kind is list and set(map(type, value)) <= _SCALARS:
             self.n_bytes += 8 * len(value)
             return Box(["list"], value.copy())
@@ -62,6 +68,7 @@ class Freezer:
 
     def _counted(self, numbers: Numbers) -> Numbers:
         self.n_bytes += numbers.stored.nbytes
+        self.n_numbers += 1
         return numbers
 
     def _image(self, image: Encoded | Image.Image) -> Encoded | Image.Image:
@@ -71,7 +78,7 @@ class Freezer:
         return images.shrunk(image, self.max_side, self.n_images == 1) if self.max_side else image
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
+def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
 
 
@@ -96,11 +103,28 @@ def from_json(data: bytes) -> Any:
 
 
 def digest(value: Any) -> str:
-    return hashlib.blake2b(to_json(value), digest_size=8).hexdigest()
+    total, pending = hashlib.sha256(), [value]
+    while pending:
+        match part := pending.pop():
+            case Box(header, np.ndarray() as numbers):
+                part = Numbers("numbers", numbers.dtype.name, numbers)
+            case Box(header, children):
+                pending += children
+                part = (header, len(children))
+        if isinstance(part, Numbers):
+            total.update(raw(part.stored).data)
+            part = (part.type, part.dtype, part.stored.shape)
+        elif isinstance(part, Encoded):
+            total.update(part.data)
+            part = part.mode
+        total.update(ascii(part).encode())
+    return total.hexdigest()[:16]
 
 
 def _tagged(value: Any) -> Any:
     match value:
+        case Box(["list"], np.ndarray() as numbers):
+            return numbers.tolist()
         case Box(["list"], children):
             return [_tagged(child) for child in children]
         case Box(["dict", *keys], children) if all(type(k) is str and k != "$" for k in keys):

@@ -1,6 +1,7 @@
 """Images that stay encoded, and making them smaller on request."""
 
 import io
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,7 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from PIL import Image, ImageFile
+import simplejpeg
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from stoker.errors import StokerError
 
 JPEG_QUALITY = 95
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
@@ -38,8 +42,27 @@ def decode(data: bytes, mode: str | None) -> Image.Image:
 
 
 def read_rgb(path: str) -> Encoded:
-    """Stands in for torchvision's default loader."""
-    return Encoded(Path(path).read_bytes(), "RGB", converted=True)
+    """Stands in for torchvision's default loader, and fails on the files that it fails on."""
+    with open(path, "rb", buffering=0) as file:
+        data = file.readall()
+    try:
+        _read_to_the_end(data)
+    except Exception as error:  # Pillow's plug-ins raise all sorts.
+        cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else error
+        raise StokerError(
+            f"{path} can't be decoded ({cause}). `stoker check` lists all such files"
+        ) from error
+    return Encoded(data, "RGB", converted=True)
+
+
+def _read_to_the_end(data: bytes) -> None:
+    """A JPEG's coded data is all read even for its smallest size. Pillow has the last word."""
+    with suppress(ValueError):
+        height, width, *_ = simplejpeg.decode_jpeg_header(data)
+        if height * width <= (Image.MAX_IMAGE_PIXELS or math.inf):
+            simplejpeg.decode_jpeg(data, "GRAY", min_height=1, min_width=1)
+            return
+    decode(data, None)
 
 
 @contextmanager
@@ -56,7 +79,7 @@ def opened_files() -> Iterator[list[str | bytes]]:
             sources.append(os.fspath(name))
         return original(fp, *args, **kwargs)
 
-    Image.open = recording  # type: ignore[assignment]
+    Image.open = recording
     try:
         yield sources
     finally:

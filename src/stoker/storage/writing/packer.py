@@ -2,13 +2,10 @@
 
 import json
 import math
-import re
-import shutil
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from itertools import count
-from pathlib import Path
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count, pairwise
 from typing import Any
 
 from torch.utils.data import IterableDataset
@@ -20,11 +17,9 @@ from stoker.progress import progress
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
 from stoker.storage.formats.base import INDEX_FOLDER
-from stoker.storage.writing.shard import Entry, Shards, ends_of
-from stoker.storage.writing.source import Source
-
-#: The names that a pack uses. Nothing else in its folder is ever deleted.
-_OWN = re.compile(rf"\d{{10}}(\..+)?|{INDEX_FOLDER}|\.?({manifest.NAME}|{manifest.PLAN})(\.\d+)?")
+from stoker.storage.writing import destination
+from stoker.storage.writing.shard import Entry, Shards
+from stoker.storage.writing.source import Source, described
 
 
 @dataclass
@@ -35,30 +30,57 @@ class _Job:
     inherited: dict[int, int] = field(default_factory=dict)
 
 
-def write_pack(
-    source: Source, shards: Shards, force: bool, cluster: str | None
-) -> tuple[dict[str, Any], int]:
-    """Returns the manifest, and how many rows an earlier run had written."""
-    is_stream = isinstance(source.dataset, IterableDataset)
-    rows = None if is_stream else len(source.dataset)
-    plan = {"format": shards.format, "compression": shards.codec.name, "level": shards.codec.level}
-    plan |= {"rows": rows, "max_side": source.max_side, "witness": source.witness}
-    _prepare(shards.folder, plan, force, resumable=not is_stream)
-    entries, resumed = {}, 0
+def write_packs(
+    packs: Sequence[tuple[Source, Shards]], force: bool, cluster: str | None
+) -> list[tuple[dict[str, Any], int]]:
+    """Returns each one's manifest, and how many rows an earlier run had written.
+
+    None is finished before all are written, so the same call resumes them all.
+    """
+    plans = [_plan(source, shards) for source, shards in packs]
+    kept = [
+        destination.resumes(s.folder, plan, force)
+        for (_, s), plan in zip(packs, plans, strict=True)
+    ]
+    for (_, shards), plan, resumes in zip(packs, plans, kept, strict=True):
+        if not resumes:
+            destination.start(shards.folder, plan)
     try:
-        with progress("Packing", rows) as advance:
-            for start, entry, was_done in (
-                _stream(source, shards) if is_stream else _rows(source, shards, cluster)
-            ):
-                entries[start] = entry
-                resumed += entry["rows"] * was_done
-                advance(entry["rows"])
-        return finish(shards, [entries[start] for start in sorted(entries)], source), resumed
+        written = [_written(source, shards, cluster) for source, shards in packs]
+        return [
+            (finish(shards, entries, source), resumed)
+            for (source, shards), (entries, resumed) in zip(packs, written, strict=True)
+        ]
     except OSError as error:
+        folder = os.path.commonpath([shards.folder for _, shards in packs])
         raise StokerError(
-            f"{shards.folder} is unfinished: {error.strerror or error}. "
-            "Run the same command to resume it."
+            f"{folder} is unfinished: {error.strerror or error}. Run the same command to resume it."
         ) from error
+
+
+def _plan(source: Source, shards: Shards) -> dict[str, Any]:
+    rows = None if isinstance(source.dataset, IterableDataset) else len(source.dataset)
+    return {
+        "format": shards.format,
+        "compression": shards.codec.name,
+        "level": shards.codec.level,
+        "rows": rows,
+        "max_side": source.max_side,
+        "witness": source.witness,
+    }
+
+
+def _written(source: Source, shards: Shards, cluster: str | None) -> tuple[list[Entry], int]:
+    is_stream = isinstance(source.dataset, IterableDataset)
+    entries, resumed = {}, 0
+    with progress("Packing", None if is_stream else len(source.dataset)) as advance:
+        for start, entry, was_done in (
+            _stream(source, shards) if is_stream else _rows(source, shards, cluster)
+        ):
+            entries[start] = entry
+            resumed += entry["rows"] * was_done
+            advance(entry["rows"])
+    return [entries[start] for start in sorted(entries)], resumed
 
 
 def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, Any]:
@@ -82,7 +104,7 @@ def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, An
     (shards.folder / manifest.PLAN).unlink(missing_ok=True)
     for path in list((shards.folder / INDEX_FOLDER).iterdir()):
         if path.suffix not in (".crc", ".idx"):
-            _remove(path)
+            destination.remove(path)
     return content
 
 
@@ -92,39 +114,6 @@ def _attributes(dataset: Any) -> dict[str, Any]:
     ).get("classes")
     is_plain = isinstance(classes, list | tuple) and all(type(name) is str for name in classes)
     return {"classes": classes} if is_plain else {}
-
-
-def _prepare(folder: Path, plan: dict[str, Any], force: bool, resumable: bool) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise StokerError(f"{folder} is a file. A pack is a folder: name a new one.")
-    held = list(folder.iterdir()) if folder.exists() else []
-    if held and not manifest.is_pack(folder):
-        raise StokerError(
-            f"{folder} holds other files, and is not a pack. Name a new or empty folder."
-        )
-    if held and not force:
-        if (folder / manifest.NAME).exists():
-            raise StokerError(
-                f"{folder} is a pack already. Name another folder, or replace it with --force."
-            )
-        with suppress(ValueError):
-            if json.loads((folder / manifest.PLAN).read_bytes()) == plan:
-                if resumable:
-                    return
-                force = True
-        if not force:
-            raise StokerError(f"{folder} is half of another pack. Start again with --force.")
-    folder.mkdir(parents=True, exist_ok=True)
-    # From here on it is an unfinished pack, and one that no run will resume until it is emptied.
-    write_whole(folder / manifest.PLAN, None)
-    for path in sorted(held, key=lambda path: path.name != manifest.NAME):
-        if _OWN.fullmatch(path.name) and path.name != manifest.PLAN:
-            _remove(path)
-    write_whole(folder / manifest.PLAN, plan)
-
-
-def _remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def shard_rows(rows: int, sample_bytes: float) -> int:
@@ -138,24 +127,25 @@ def shard_rows(rows: int, sample_bytes: float) -> int:
 def _rows(source: Source, shards: Shards, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
     rows = len(source.dataset)
     step = shard_rows(rows, source.sample_bytes)
+    edges = [0, rows]
+    if 0 < len(source.runs) <= sizes.MANY_SHARDS:
+        # Images from one part and tensors from the next would share no column but JSON.
+        edges, shards = [*(run.start for run in source.runs), rows], replace(shards, like=None)
     job = _Job(source, shards, {} if cluster or not pool.CAN_FORK else handles.offsets())
-    tasks = (range(start, min(start + step, rows)) for start in range(0, rows, step))
+    tasks = (range(a, min(a + step, z)) for at, z in pairwise(edges) for a in range(at, z, step))
     for task, result in pool.run(_write, tasks, shared=job, cluster=cluster):
         if isinstance(result, pool.Lost):
-            raise StokerError(
-                f"samples {task.start:,} to {task.stop - 1:,} can't be packed: {result}"
-            )
+            raise StokerError(f"{described(task)} can't be packed: {result}")
         yield task.start, *result
 
 
 def _write(job: _Job, rows: range) -> tuple[Entry, bool]:
     handles.unshare(job.source.dataset, job.inherited)
     job.inherited = {}
-    if entry := job.shards.finished(rows.start):
-        ends = ends_of([job.source.at(row)[0] for row in (rows[0], rows[-1])])
-        if entry.pop("ends") == ends and entry["rows"] == len(rows):
-            return entry, True
-    return job.shards.write(rows.start, [job.source.at(row)[0] for row in rows]), False
+    entry = job.shards.finished(rows.start)
+    if entry and entry["rows"] == len(rows) and entry.pop("ends") == job.source.ends(rows):
+        return entry, True
+    return job.shards.write(rows.start, *job.source.samples(rows)), False
 
 
 def _stream(source: Source, shards: Shards) -> Iterator[tuple[int, Entry, bool]]:

@@ -17,8 +17,7 @@ from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER, even_bounds
 from stoker.storage.formats.compression import Codec
 from stoker.storage.samples import structure
-from stoker.storage.samples.columns import to_columns
-from stoker.storage.samples.frozen import digest
+from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.structure import Node
 
 #: A shard's line in the manifest, with its whole structure.
@@ -32,27 +31,31 @@ class Shards:
     codec: Codec
     like: Node | None
 
-    def write(self, start: int, samples: Sequence[Any]) -> Entry:
-        """A task may run twice at once, so the files are made apart, and then moved in."""
+    def write(self, start: int, samples: Values, ends: Sequence[str] = ()) -> Entry:
+        """A task may run twice at once, so the files are made apart, and then moved in.
+
+        `ends` tell a resumed run whether the shard is still of the same data.
+        """
         node, columns = to_columns(samples, self.like)
+        length = len(next(iter(columns.values())))
         draft = self.folder / INDEX_FOLDER / f"draft-{start}-{os.urandom(6).hex()}"
         (draft / INDEX_FOLDER).mkdir(parents=True)
         try:
-            files = FORMATS[self.format](draft, start, len(samples), list(columns), self.codec)
+            files = FORMATS[self.format](draft, start, length, list(columns), self.codec)
             files.write(columns)
             block_rows = files.block_rows(columns)
             sums = [
                 checksum(block[first:last])
                 for block, rows in zip(columns.values(), block_rows, strict=True)
-                for first, last in pairwise(even_bounds(len(samples), rows).tolist())
+                for first, last in pairwise(even_bounds(length, rows).tolist())
             ]
             files.index_path(".crc").write_bytes(np.array(sums, "<u4").data)
             sizes = self._move_in(draft)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        entry = {"rows": len(samples), "structure": structure.to_plain(node)}
+        entry = {"rows": length, "structure": structure.to_plain(node)}
         entry |= {"block_rows": block_rows, "bytes": sizes}
-        write_whole(self.note_path(start), entry | {"ends": ends_of(samples)})
+        write_whole(self.note_path(start), entry | {"ends": ends})
         return entry
 
     def _move_in(self, draft: Path) -> dict[str, int]:
@@ -81,8 +84,3 @@ class Shards:
             if not any(path.is_file() and path.stat().st_size == size for path in places):
                 return None
         return entry
-
-
-def ends_of(samples: Sequence[Any]) -> list[str]:
-    """Tells a resumed run whether a shard is still of the same data."""
-    return [digest(samples[0]), digest(samples[-1])]

@@ -4,10 +4,11 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
+from torch.utils.data import IterableDataset, Subset
 
 from stoker import handles
 from stoker.anatomy import attributes
@@ -16,23 +17,55 @@ from stoker.isolate import isolated
 from stoker.randomness import GLOBAL_GENERATORS, fingerprint, held_generators, seed_globals
 from stoker.storage import sizes
 from stoker.storage.samples import images
-from stoker.storage.samples.columns import to_columns
+from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.frozen import Freezer, digest
 from stoker.storage.samples.structure import Leaf, Node, is_image
-from stoker.storage.writing import steps
+from stoker.storage.writing import bulk, steps
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive rows that lose the same steps."""
+
+    start: int
+    stop: int
+    left_out: list[str]
 
 
 @dataclass
 class Source:
-    dataset: Any
+    #: The user's dataset without the steps that are left out.
+    plain: Any
     max_side: int | None
+    #: The attributes whose random transforms were left out, and the first of those transforms.
+    left_out: list[str] = field(default_factory=list)
+    transform: Any = None
+    #: Only where the parts of a ConcatDataset differ in that, so no one transform fits all rows.
+    runs: list[Run] = field(default_factory=list)
     #: From a few samples: their structure, mean size in memory, and one digest of them all.
     like: Node | None = None
     sample_bytes: float = 0.0
     witness: str = ""
-    #: The attributes whose random transforms were left out, and the first of those transforms.
-    left_out: list[str] = field(default_factory=list)
-    transform: Any = None
+
+    def __post_init__(self) -> None:
+        #: Gives the same samples, for less work.
+        self.dataset = steps.rebuilt(self.plain, _undecoded)
+        self.is_bulk = bulk.is_known(self.dataset)
+
+    def samples(self, rows: range) -> tuple[Values, list[str]]:
+        """With the digests of the first and the last."""
+        if not self.is_bulk or len(rows) <= 2:
+            samples = [self.at(row)[0] for row in rows]
+            return samples, [digest(samples[at]) for at in (0, -1)[: len(rows)]]
+        first = digest(self.at(rows[0])[0])
+        try:
+            values = bulk.read(self.dataset, np.arange(rows.start, rows.stop))
+        except (IndexError, StokerError) as error:
+            raise StokerError(f"{described(rows)} can't be packed: {error}") from error
+        return values, [first, digest(self.at(rows[-1])[0])]
+
+    def ends(self, rows: range) -> list[str]:
+        return [digest(self.at(rows[at])[0]) for at in (0, -1)[: len(rows)]]
 
     def frozen(self, fetch: Callable[[], Any], index: int) -> tuple[Any, int]:
         """A sample's copy, and the memory that it takes."""
@@ -48,18 +81,28 @@ class Source:
             raise StokerError(f"the sample at index {index} can't be packed: {cause}") from error
         if freezer.n_bytes > sizes.MAX_SAMPLE_BYTES:
             raise StokerError(f"the sample at index {index} is over 2 GB, too large for a pack")
-        return copied, freezer.n_bytes + freezer.n_values * sizes.VALUE_OVERHEAD_BYTES
+        objects = freezer.n_values - freezer.n_numbers * self.is_bulk
+        return copied, freezer.n_bytes + objects * sizes.VALUE_OVERHEAD_BYTES
 
     def at(self, index: int) -> tuple[Any, int]:
         return self.frozen(lambda: self.dataset[index], index)
 
 
+def described(rows: range) -> str:
+    return f"samples {rows.start:,} to {rows.stop - 1:,}"
+
+
 def source_of(dataset: Any, max_side: int | None) -> Source:
-    if not isinstance(dataset, IterableDataset) and not len(dataset):
+    length = 1 if isinstance(dataset, IterableDataset) else len(dataset)
+    if not length:
         raise StokerError("the dataset is empty, so there is nothing to pack")
-    source = Source(steps.rebuilt(dataset, _undecoded), max_side)
-    if not _probe(source):
-        source = _before_random_steps(dataset, max_side)
+    if length > sizes.MAX_ROWS:
+        raise StokerError(
+            f"the dataset has {length:,} samples, and a pack holds up to {sizes.MAX_ROWS:,}. "
+            "Pack a Subset of it."
+        )
+    kinds = steps.kinds_of(dataset)
+    source = _of_parts(dataset, kinds, max_side) if any(kinds.values()) else _of(dataset, max_side)
     if max_side and source.like and not _may_hold_images(source.like):
         raise StokerError(
             "max_side shrinks Pillow images, and these samples hold none. "
@@ -74,17 +117,44 @@ def _may_hold_images(node: Node) -> bool:
     return is_image(node) or any(map(_may_hold_images, node.children))
 
 
-def _before_random_steps(dataset: Any, max_side: int | None) -> Source:
+def _of(dataset: Any, max_side: int | None) -> Source:
     """Leaves out the fewest steps that make the samples fixed, with no work done after them."""
+    if _probe(source := Source(dataset, max_side)):
+        return source
     found = steps.named_in(dataset)
     for names in steps.choices(list(found)):
         plain = steps.rebuilt(dataset, partial(steps.without, names, steps.unchanged))
-        source = Source(steps.rebuilt(plain, _undecoded), max_side)
-        source.left_out, source.transform = list(names), found[names[0]]
+        source = Source(plain, max_side, list(names), found[names[0]])
         if steps.come_last(dataset, names) and _probe(source):
             return source
-    raise StokerError(
-        f"{type(dataset).__name__} gives other samples each time, and a pack would freeze one "
+    raise _random(dataset)
+
+
+def _of_parts(dataset: Any, kinds: dict[int, int], max_side: int | None) -> Source:
+    """Each kind of part is judged by its own rows, so that a fixed one keeps its transforms."""
+    by_row = steps.by_row(dataset, kinds)
+
+    def judged(kind: int) -> list[str]:
+        alone = steps.rebuilt(dataset, lambda p: p if kinds[id(p)] == kind else range(len(p)))
+        return _of(Subset(alone, np.flatnonzero(by_row == kind).tolist()), max_side).left_out
+
+    lost = {kind: judged(kind) for kind in np.unique(by_row).tolist()}
+    plain = steps.rebuilt(
+        dataset, lambda part: steps.without(lost.get(kinds[id(part)], ()), steps.unchanged, part)
+    )
+    source = Source(plain, max_side, list(dict.fromkeys(chain(*lost.values()))))
+    if not _probe(source):
+        raise _random(dataset)
+    if source.left_out:
+        edges = [0, *(np.flatnonzero(np.diff(by_row)) + 1).tolist(), len(by_row)]
+        source.runs = [Run(a, b, lost[by_row.item(a)]) for a, b in pairwise(edges)]
+    return source
+
+
+def _random(dataset: Any) -> StokerError:
+    culprit = next(p for p in steps.parts_of(dataset) if type(p) is not range)
+    return StokerError(
+        f"{type(culprit).__name__} gives other samples each time, and a pack would freeze one "
         "draw. Pack a dataset that stops before its first random step, "
         "and give the rest to PackedDataset(transform=)."
     )

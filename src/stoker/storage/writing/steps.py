@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain, combinations, islice
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from PIL import Image
@@ -28,19 +29,56 @@ def rebuilt(dataset: Any, change: Callable[[Any], Any]) -> Any:
     return change(dataset)
 
 
+def parts_of(dataset: Any) -> Iterator[Any]:
+    """The datasets inside its Subsets and ConcatDatasets."""
+    if type(dataset) is Subset:
+        yield from parts_of(dataset.dataset)
+    elif type(dataset) is ConcatDataset:
+        yield from chain.from_iterable(map(parts_of, dataset.datasets))
+    else:
+        yield dataset
+
+
 def named_in(dataset: Any) -> dict[str, Any]:
     """What may be a transform of the input, by the name of its attribute."""
     found: dict[str, Any] = {}
-
-    def note(leaf: Any) -> Any:
-        for name, value in attributes(leaf).items():
+    for part in parts_of(dataset):
+        for name, value in attributes(part).items():
             is_step = callable(value) and any(word in name.lower() for word in _STEP_WORDS)
             if is_step and not _is_alias(value) and not name.startswith(("target", "label")):
                 found.setdefault(name, value)
-        return leaf
-
-    rebuilt(dataset, note)
     return found
+
+
+def kinds_of(dataset: Any) -> dict[int, int]:
+    """A number for each part, by its id. Parts of one class, with equal steps, share theirs."""
+    numbers: dict[Any, int] = {}
+    kinds: dict[int, int] = {}
+    marks: dict[int, Any] = {}
+
+    def mark(step: Any) -> Any:
+        if id(step) not in marks:
+            try:
+                marks[id(step)] = hash(cloudpickle.dumps(step))
+            except Exception:  # The user's objects may raise anything.
+                marks[id(step)] = id(step)
+        return marks[id(step)]
+
+    parts = list(parts_of(dataset))
+    for part in parts:
+        own = named_in(part).items() if len(parts) > 1 else ()
+        key = type(part), *((name, mark(step)) for name, step in own)
+        kinds[id(part)] = numbers.setdefault(key, len(numbers))
+    return kinds
+
+
+def by_row(dataset: Any, kinds: dict[int, int]) -> np.ndarray:
+    """The kind of the part that each row comes from."""
+    if type(dataset) is Subset:
+        return by_row(dataset.dataset, kinds)[np.asarray(dataset.indices, np.int64)]
+    if type(dataset) is ConcatDataset:
+        return np.concatenate([by_row(part, kinds) for part in dataset.datasets])
+    return np.full(len(dataset), kinds[id(dataset)], np.int32)
 
 
 def choices(names: list[str]) -> list[tuple[str, ...]]:
@@ -50,6 +88,8 @@ def choices(names: list[str]) -> list[tuple[str, ...]]:
 
 
 def without(names: Sequence[str], stand_in: Callable[..., Any], leaf: Any) -> Any:
+    if not names:
+        return leaf
     twin = copy.copy(leaf)
     for name, value in attributes(leaf).items():
         if _is_alias(value):

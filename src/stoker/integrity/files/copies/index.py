@@ -13,6 +13,7 @@ import numpy as np
 
 from stoker import machine
 from stoker.integrity.files.copies.align import grid, sampler
+from stoker.isolate import isolated
 from stoker.progress import progress
 
 #: Starts and extents along one side. Any crop of up to 15% a side is within 4.5% of one of them.
@@ -39,24 +40,47 @@ PAIR = np.dtype([("source", "i4"), ("copy", "i4"), ("mirrored", "?"), ("window",
 def propose(sketches: np.ndarray) -> np.ndarray:
     """Pairs, as `PAIR` records."""
     describe = _Describer(sketches)
-    starts = range(0, len(sketches), CHUNK)
+    if len(sketches) <= EXHAUSTIVE_LIMIT:
+        return _proposed(sketches, describe, _Exhaustive())
+    return isolated(lambda: _proposed(sketches, describe, _trained_index(describe, sketches)))
+
+
+def _proposed(sketches: np.ndarray, describe: "_Describer", index: Any) -> np.ndarray:
+    starts, found = range(0, len(sketches), CHUNK), []
     with progress("Indexing", 2 * len(starts)) as advance:
-        index = _empty_index(describe, sketches)
         for start in starts:
             index.add(describe(sketches[start : start + CHUNK], len(VIEWS)))
             advance(1)
-        found = []
         for start in starts:
             chunk = sketches[start : start + CHUNK]
             queries = np.stack([describe(chunk, 1), describe(chunk[..., ::-1], 1)], axis=1)
             distances, hits = index.search(queries.reshape(-1, DIMENSIONS), HITS)
-            found.append(
-                _best(
-                    start, 1 - distances.reshape(len(chunk), -1) / 2, hits.reshape(len(chunk), -1)
-                )
-            )
+            scores = 1 - distances.reshape(len(chunk), -1) / 2
+            found.append(_best(start, scores, hits.reshape(len(chunk), -1)))
             advance(1)
     return np.concatenate(found)
+
+
+class _Exhaustive:
+    """Answers as a faiss index does, but with one view of each image, which is far less to sort."""
+
+    def __init__(self) -> None:
+        self._views = np.empty((0, len(VIEWS), DIMENSIONS), np.float32)
+
+    def add(self, vectors: np.ndarray) -> None:
+        self._views = np.concatenate([self._views, vectors.reshape(-1, *self._views.shape[1:])])
+
+    def search(self, queries: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+        most = min(most, AT_MOST + 1, len(self._views))
+        by_view = np.ascontiguousarray(self._views.transpose(1, 2, 0))
+        scores = []
+        for some in np.array_split(
+            queries, 1 + len(queries) // 64
+        ):  # These stay in the CPU's cache.
+            nearest = np.argpartition((some @ by_view).max(axis=0), -most)[:, -most:]
+            scores.append((nearest, (self._views[nearest] @ some[:, None, :, None])[..., 0]))
+        images, views = map(np.concatenate, zip(*scores, strict=True))
+        return 2 - 2 * views.max(axis=2), images * len(VIEWS) + views.argmax(axis=2)
 
 
 class _Describer:
@@ -94,14 +118,12 @@ class _Describer:
         return vectors / np.sqrt(np.einsum("ij,ij->i", vectors, vectors) + 1e-12)[:, None]
 
 
-def _empty_index(describe: _Describer, sketches: np.ndarray) -> Any:
+def _trained_index(describe: _Describer, sketches: np.ndarray) -> Any:
     # This runs in a forked child, where threads that faiss had already started would be missing.
     threads = 1 if "faiss" in sys.modules else machine.own_cores()
     import faiss
 
     faiss.omp_set_num_threads(threads)
-    if len(sketches) <= EXHAUSTIVE_LIMIT:
-        return faiss.IndexFlatL2(DIMENSIONS)
     lists = int(2 * len(sketches) ** 0.5)
     index = faiss.index_factory(DIMENSIONS, f"IVF{lists},PQ{DIMENSIONS}x4fs")
     index.nprobe, index.cp.niter, index.pq.cp.niter = PROBES, 6, 6
@@ -126,5 +148,6 @@ def _best(start: int, scores: np.ndarray, hits: np.ndarray) -> np.ndarray:
     rows, columns = np.nonzero(usable & (rank <= np.where(scores > GOOD_SCORE, AT_MOST, ALWAYS)))
     pairs = np.empty(len(rows), PAIR)
     pairs["source"], pairs["copy"] = sources[rows, columns], start + rows
-    pairs["mirrored"], pairs["window"] = order[rows, columns] >= HITS, VIEWS[views[rows, columns]]
+    pairs["mirrored"] = order[rows, columns] >= hits.shape[1] // 2
+    pairs["window"] = VIEWS[views[rows, columns]]
     return pairs

@@ -8,7 +8,6 @@ import numpy as np
 from stoker import pool
 from stoker.integrity.files.copies.align import overlay
 from stoker.integrity.files.copies.index import propose
-from stoker.isolate import isolated
 from stoker.progress import progress
 
 #: Pairs are looked at three times, ever more closely: grid cells a side, steps, and the bar.
@@ -19,6 +18,8 @@ PLAIN_SPREAD = 2.0
 #: Images that resemble each other are look-alikes if they are more than this, or if they match more
 #: loosely than this. Among them, a copy must be this many times nearer than any other.
 CROWD, LOOSE, MARGIN = 12, 0.87, 6.0
+#: Where most images are in such crowds, stray look-alikes match up to this well.
+LOOSE_AMONG_CROWDS = 0.95
 CHUNK = 512
 
 #: Gives some images in grey, `CLOSE_SIDE` pixels a side.
@@ -35,17 +36,17 @@ def similar_pairs(
     varied = np.flatnonzero(spreads > PLAIN_SPREAD)
     if len(varied) < 2:
         return []
-    pairs = isolated(lambda: propose(sketches[varied] if len(varied) < len(sketches) else sketches))
+    pairs = propose(sketches[varied] if len(varied) < len(sketches) else sketches)
     pairs["source"], pairs["copy"] = varied[pairs["source"]], varied[pairs["copy"]]
     pairs, scores = _compared(sketches, pairs, (GLANCE, LOOK))
     pairs, scores = _best_of_each(pairs, scores)
     large = np.minimum(sides[pairs["source"]], sides[pairs["copy"]]) >= CLOSE_SIDE
     passes = scores >= LOOK[2]
-    passes &= large | _stands_out(pairs, scores)
+    passes &= large | _stands_out(pairs, scores, len(varied))
     if (again := np.flatnonzero(large & passes)).size:
         images = enlarge(sorted({*pairs["source"][again].tolist(), *pairs["copy"][again].tolist()}))
         _, close = _compared(images, pairs[again], (CLOSE_LOOK,))
-        passes[again] = (close >= CLOSE_LOOK[2]) & _stands_out(pairs[again], close)
+        passes[again] = (close >= CLOSE_LOOK[2]) & _stands_out(pairs[again], close, len(varied))
     found = zip(pairs["source"][passes], pairs["copy"][passes], scores[passes], strict=True)
     return [(int(a), int(b), min(round(float(score), 3), 0.999)) for a, b, score in found]
 
@@ -59,6 +60,9 @@ def _compared(
     """
     pairs, scores = pairs.copy(), np.zeros(len(pairs), np.float32)
     starts = range(0, len(pairs), CHUNK)
+    if len(starts) == 1:  # Less work than starting a process.
+        pairs["window"], scores = _compare((images, pairs, looks), 0)
+        return pairs, scores
     with progress("Comparing", len(starts)) as advance:
         for start, done in pool.run(_compare, starts, shared=(images, pairs, looks)):
             if not isinstance(done, pool.Lost):
@@ -92,7 +96,7 @@ def _best_of_each(pairs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np
     return pairs[order], scores[order]
 
 
-def _stands_out(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _stands_out(pairs: np.ndarray, scores: np.ndarray, n_images: int) -> np.ndarray:
     """Scans, forms and digits all look alike. Among such images, only a far better match counts.
 
     Copies of one picture are a small, closed circle. Look-alikes chain on into a large one.
@@ -102,10 +106,14 @@ def _stands_out(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
     circle = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
     stands_out = np.ones(len(pairs), bool)
     names, sizes = np.unique(list(roots.values()), return_counts=True)
-    for name, size in zip(names[sizes > 3].tolist(), sizes[sizes > 3].tolist(), strict=True):
-        inside = np.flatnonzero(circle == name)
+    is_crowded = 2 * sizes[sizes > CROWD].sum() > n_images
+    loose, judged = (LOOSE_AMONG_CROWDS, sizes > 1) if is_crowded else (LOOSE, sizes > 3)
+    order = np.argsort(circle, kind="stable")
+    starts, stops = (circle[order].searchsorted(names[judged], side) for side in ("left", "right"))
+    for start, stop, size in zip(starts, stops, sizes[judged], strict=True):
+        inside = order[start:stop]
         usual = np.median(scores[inside[alike[inside]]])
-        if size > CROWD or usual < LOOSE:
+        if size > CROWD or usual < loose:
             rivals = _rival_scores(pairs[inside], scores[inside])
             stands_out[inside] = (1 - scores[inside]) * MARGIN < 1 - np.maximum(rivals, usual)
     return stands_out

@@ -1,0 +1,90 @@
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+import stoker
+
+
+def write(path, /, **columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns), path)
+
+
+def test_parts_are_one_table_in_the_order_of_their_numbers(tmp_path):
+    folder = tmp_path / "out.parquet"
+    for n in range(12):
+        write(folder / f"part.{n}.parquet", x=[2 * n, 2 * n + 1], y=[n, None if n == 7 else n])
+    write(folder / "part.12.parquet", x=[], y=[])
+    write(folder / "_temporary" / "part.0.parquet", x=[99], y=[99])
+    for name in ("_SUCCESS", ".part.0.parquet.crc", "README.md"):
+        (folder / name).touch()
+    rows = list(stoker.PackedDataset(folder))
+    assert rows == [{"x": n, "y": None if n == 15 else n // 2} for n in range(24)]
+    assert {type(row["y"]) for row in rows} == {int, type(None)}
+    assert list(stoker.PackedDataset(stoker.pack(folder, tmp_path / "pack"))) == rows
+
+
+def test_columns_in_folder_names(tmp_path):
+    frame = pd.DataFrame({"x": [0.0, 1, 2], "label": [1, 2, 10], "by": ["train", "a/b", "test"]})
+    frame.to_parquet(tmp_path, partition_cols=["label", "by"])
+    (batch,) = stoker.DataLoader(stoker.PackedDataset(tmp_path), 3)
+    assert {name: list(values) for name, values in batch.items()} == frame.to_dict("list")
+
+
+def test_splits_in_file_names(tmp_path):
+    x = np.random.default_rng(0).random((30, 8)).tolist()
+    write(tmp_path / "hub" / "data" / "train-00000-of-00002.parquet", x=x[:10])
+    write(tmp_path / "hub" / "data" / "train-00001-of-00002.parquet", x=x[10:20])
+    write(tmp_path / "hub" / "data" / "validation-00000-of-00001.parquet", x=x[19:])
+    write(tmp_path / "hub" / "data" / "unsupervised-00000-of-00001.parquet", x=x[:3])
+    assert len(stoker.PackedDataset(tmp_path / "hub")) == 20
+    with pytest.raises(stoker.StokerError, match="one of: train, val, other"):
+        stoker.PackedDataset(tmp_path / "hub", split="test")
+    (leak,) = stoker.check(tmp_path / "hub").findings
+    assert (leak.kind, leak.samples) == ("leakage", [[19, 0]])
+    stoker.pack(tmp_path / "hub", tmp_path / "pack")
+    packs = [stoker.PackedDataset(tmp_path / "pack", split=s) for s in ("train", "val", "other")]
+    assert list(map(len, packs)) == [20, 11, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "columns", "cause"),
+    [
+        ("1.parquet", {"x": [0.5]}, "int64 in .*0.parquet, and double in .*1.parquet"),
+        ("1.parquet", {"x": [1], "y": [1]}, "0.parquet has no single column 'y'"),
+        ("1.parquet", None, "1.parquet is damaged"),
+        ("_delta_log/0.json", {"x": [1]}, "Delta table"),
+    ],
+)
+def test_parts_that_make_no_table(tmp_path, name, columns, cause):
+    write(tmp_path / "0.parquet", x=[1])
+    write(tmp_path / name, **columns) if columns else (tmp_path / name).write_text("cut short")
+    with pytest.raises(stoker.StokerError, match=cause):
+        stoker.PackedDataset(tmp_path)
+
+
+def test_a_table_beside_images_leaves_it_an_image_folder(tmp_path):
+    write(tmp_path / "labels.parquet", path=["0.png"])
+    (tmp_path / "cat").mkdir()
+    Image.new("L", (8, 8)).save(tmp_path / "cat" / "0.png")
+    assert stoker.check(tmp_path).images == 1
+
+
+def test_rows_stay_right_when_the_cache_gives_memory_back(tmp_path):
+    table = pa.table({"x": range(1, 9001), "text": [str(n) for n in range(9000)]})
+    pq.write_table(table, tmp_path / "a.parquet", row_group_size=3000)
+    dataset = stoker.PackedDataset(tmp_path / "a.parquet")
+    for _ in range(2):
+        assert dataset.__getitems__(range(9000)) == table.to_pylist()
+        assert dataset._cache.used
+        dataset._cache.release(dataset._cache.used)
+
+
+def test_large_row_groups_without_the_cache(tmp_path):
+    pq.write_table(pa.table({"x": np.arange(300_000)}), tmp_path / "a.pq", row_group_size=140_000)
+    rows = [299_999, 5, 140_000, 5, 139_999, 200_000]
+    dataset = stoker.PackedDataset(tmp_path / "a.pq", cache=False)
+    assert dataset.__getitems__(rows) == [{"x": row} for row in rows]
