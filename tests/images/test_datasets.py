@@ -10,6 +10,7 @@ import weakref
 
 import cv2
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageFile, ImageOps
@@ -239,3 +240,49 @@ def test_a_dropped_loader_frees_its_cache_at_once(image_folder, own_code):
         assert cache() is None
     finally:
         gc.enable()
+
+
+class Holds(data.Dataset):
+    def __init__(self, items, transform):
+        self.items, self.transform = items, transform
+
+    def __len__(self):
+        return len(self.items)
+
+
+class Unconverted(Holds):
+    def __getitem__(self, index):
+        return self.transform(Image.open(self.items[index]))
+
+
+class TableOfPixels(Holds):
+    def __getitem__(self, index):
+        return self.transform(self.items.iloc[index, 1:].values.astype(np.uint8).reshape(6, 8, 1))
+
+
+class Indexed(Holds):
+    def __getitem__(self, index):
+        return self.transform(self.items[index])
+
+
+def test_files_that_are_not_converted_keep_their_modes(image_folder):
+    dataset = Unconverted(
+        sorted(image_folder.glob("*/*")), v1.Compose([v1.Resize((9, 9)), v1.ToTensor()])
+    )
+    loader = stoker.DataLoader(dataset)
+    for _ in range(2):
+        assert_same(list(loader), list(data.DataLoader(dataset)))
+    assert "none of your code" in " ".join(loader.explain().split())
+
+
+def test_images_in_tables_lists_and_tensors():
+    pixels = torch.randint(256, (12, 3, 6, 8), generator=torch.Generator().manual_seed(0)).byte()
+    on_arrays = v1.Compose([v1.ToPILImage(), v1.RandomRotation(40), v1.ToTensor()])
+    on_tensors = v2.Compose([v2.RandomCrop(5), v2.ToDtype(torch.float32, scale=True)])
+    for dataset in (
+        TableOfPixels(pd.DataFrame(pixels.flatten(1)[:, :49].long().numpy()), on_arrays),
+        Indexed(list(pixels.permute(0, 2, 3, 1).numpy()), on_arrays),
+        Indexed(pixels, on_tensors),
+        Indexed(pixels[:, :1], on_arrays),
+    ):
+        assert "none of your code" in " ".join(compare(dataset).split())

@@ -45,6 +45,8 @@ class Holder(data.Dataset):
         self.encodings = {"ids": [[i, 1, 2] for i in range(COUNT)], "mask": [[1.0, 0.5]] * COUNT}
         self.classes = {"class0": 0, "class1": 1}
         self.frame = pd.DataFrame({"name": self.names, "label": self.labels, "w": self.weights})
+        self.table = pd.DataFrame(self.a[:COUNT, :3], columns=list("abc")).assign(y=self.labels)
+        self.columns = ["a", "c"]
         self.mean, self.window, self.transform = self.x.mean(0), 4, None
         self.config = SimpleNamespace(step=2)
         self.inner = data.Subset(data.TensorDataset(self.x, self.y), range(COUNT, 0, -1))
@@ -132,10 +134,22 @@ x, y = self.inner[i]; return x if self.transform is None else self.transform(x),
 return self.classes[self.names[i].split("/")[0]], os.path.join("root", f"{i:03d}-{self.names[i]}")
 return self.frame.iloc[i, 0], self.frame.iloc[i, 1], self.frame.loc[i, "w"], self.frame["label"][i]
 row = self.frame.iloc[i]; return row["name"], torch.tensor(row.label), self.frame.w.iloc[i]
+return self.table.iloc[i].values, self.table.iloc[i, 1:].values.astype(np.float32), self.table.iloc[i]["y"]
+row = self.table.iloc[i]; return torch.tensor(row[self.columns].values), row.y, row.iloc[0], row.drop("y").to_numpy("float32")
+return self.table.loc[i, self.columns].to_numpy(), np.array(self.table.iloc[i, :2], dtype=np.float32), self.table.loc[i, ["y"]].values
+return self.frame.iloc[i, 1:].values.astype("float32"), self.frame.iloc[i][["w", "label"]].astype(float).values
+return self.pixels[i].max(), self.y[i : i + 4].sum(), torch.max(self.x[i]), np.min(self.a[i : i + 3], axis=0)
+return self.pixels[i].mean(1, keepdims=True), self.x[i].abs().clamp(min=0.5), np.clip(self.a[i], 0, None)
+return torch.cat([self.x[i], self.y[i : i + 2]]), np.stack((self.a[i], self.a[i + 1]), axis=-1), np.stack([self.n[i], self.a[i, 0]])
 if isinstance(i, slice) or getattr(self, "absent", False):;     return None; return self.x[i]
 """
 
 REFUSED = """
+return self.x[i].max(0)[0]
+return self.x[i] - self.x.mean()
+return np.clip(self.a[i], self.a[0], 9)
+return self.table.iloc[i].astype(int).values
+return self.table.iloc[i : i + 2].values
 return self.x[i] + torch.randn(6)
 return self.x[random.randrange(5)]
 self.seen.append(i); return self.x[i]
@@ -147,7 +161,7 @@ x = self.x[i]; x[0] = 0; return x
 print(i); return self.x[i]
 return self.x[i] if i % 2 else -self.x[i]
 if self.labels[i] == 0:;     return self.x[0]; return self.x[i]
-return self.x[i] / self.x[i].max()
+return self.x[i] / self.x[i].norm()
 return self.x[: i + 1]
 return self.x[i : 2 * i + 1]
 return torch.FloatTensor(self.labels[i])
@@ -326,3 +340,11 @@ def test_the_batch_read_protocol():
     assert_reads_as_torch(data.Subset(Squares() + Squares(), [3, 12, 8]))
     with pytest.raises(NotKnown):
         reader_for(Cubes(), Resources())
+
+
+def test_each_window_is_standardised_by_itself(written):
+    body = "a, x = self.a[i : i + 9], self.x[i : i + 9]; a = (a - a.mean(0)) / (np.std(a, axis=0) + 1e-6)"
+    dataset = written(
+        f"{body}; return a, np.log1p(np.abs(a)), (x - x.mean()) / x.std(dim=1, keepdim=True)"
+    )
+    assert_same(read(dataset, [3, 1, 4]), torchs(dataset, [3, 1, 4]), 1e-6)

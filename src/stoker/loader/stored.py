@@ -1,4 +1,4 @@
-"""Python values in the cache. Large arrays are copied once on the way in, and once on the way out."""
+"""Python values in the cache. A large array is copied once on its way in, and once out."""
 
 import io
 import pickle

@@ -24,7 +24,9 @@ AHEAD_FACTOR = 4
 
 
 class Batch:
-    def __init__(self, count: int, channels: int, resources: Resources) -> None:
+    def __init__(self, count: int, channels: int, resources: Resources, converts: bool) -> None:
+        """Unless it `converts`, a file of another mode is unusual."""
+        self.converts = converts
         self.jobs: Jobs = np.zeros(count, JOB)
         self.jobs["channels"] = channels
         self._mode = "RGB" if channels == 3 else "L"
@@ -43,6 +45,8 @@ class Batch:
         if (decoder := jpeg.decoder()) is not None:
             jobs["decoder"] = address_of(decoder)
             team.run(int(decoder[0]), address_of(jobs), len(jobs), self._threads)
+            if not self.converts:
+                jobs["failed"] |= jobs["components"] != jobs["channels"]
             jobs["failed"] |= jobs["height"] * jobs["width"] > (Image.MAX_IMAGE_PIXELS or 2**62)
         self._decode_failed(jobs)
         self.jobs[which] = jobs
@@ -84,6 +88,8 @@ class Batch:
             for number in pile:
                 job = jobs[number]
                 image = Image.open(io.BytesIO(self._memory[job["address"]]))  # type: ignore[arg-type]
+                if not self.converts and (image.mode != self._mode or "transparency" in image.info):
+                    raise Unusual
                 pixels = np.asarray(
                     image if image.mode == self._mode else image.convert(self._mode)
                 )

@@ -29,8 +29,8 @@ class Decoded:
     def fill(self, batch: Batch, source: Source) -> int | None:
         """Give each job its image. Returns the oldest offset used, to ask the cache about later."""
         # A file that is cut short gives pixels under one setting, and an error under the other.
-        lenient = b"lenient" if ImageFile.LOAD_TRUNCATED_IMAGES else b""
-        keys = [key and key + lenient for key in source.keys()]  # noqa: SIM118
+        how = b"%d %d " % (bool(ImageFile.LOAD_TRUNCATED_IMAGES), batch.converts)
+        keys = [key and key + how for key in source.keys()]  # noqa: SIM118
         found = [self._find(key) if key else None for key in keys]
         missing = [number for number, hit in enumerate(found) if hit is None]
         if missing:

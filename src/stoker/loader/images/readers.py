@@ -23,12 +23,18 @@ CHANNELS = {"RGB": 3, "L": 1}
 
 
 def file_reader(
-    paths_of: Callable[[Rows], Sequence[Any]], mode: str, transform: Any, resources: Resources
+    paths_of: Callable[[Rows], Sequence[Any]],
+    mode: str,
+    transform: Any,
+    resources: Resources,
+    converts: bool = True,
 ) -> "ImageReader":
-    """For `transform(Image.open(path).convert(mode))`."""
+    """For `transform(Image.open(path).convert(mode))`, or for files that have that mode."""
     need(sys.platform == "linux", "whole batches of files are read on Linux only")
     storage = Storage()
-    reader = _EncodedReader(lambda rows: Files(paths_of(rows), storage), mode, transform, resources)
+    reader = _EncodedReader(
+        lambda rows: Files(paths_of(rows), storage), mode, transform, resources, converts
+    )
     _ = files.identify.address, files.read.address
     return reader
 
@@ -41,10 +47,10 @@ def encoded_reader(
 
 
 def array_reader(
-    images: NDArray[np.uint8], transform: Any, resources: Resources, as_pil: bool = True
+    images: NDArray[np.uint8], transform: Any, resources: Resources, container: Any = "pil"
 ) -> "ImageReader":
-    """For `transform(Image.fromarray(images[row]))`, or else `transform(images[row])`."""
-    return _ArrayReader(images, "pil" if as_pil else "array", transform, resources)
+    """For `transform(Image.fromarray(images[row]))`, or the same in another container."""
+    return _ArrayReader(images, container, transform, resources)
 
 
 def gathered_reader(
@@ -52,13 +58,15 @@ def gathered_reader(
     channels: int,
     transform: Any,
     resources: Resources,
+    container: Any = "pil",
 ) -> "ImageReader":
-    """For `transform(Image.fromarray(image))`, where a batch's images come as one array."""
-    return _GatheredReader(images_of, channels, transform, resources)
+    """The same, where a batch's images come as one array."""
+    return _GatheredReader(images_of, Form(container, channels), transform, resources)
 
 
 class ImageReader:
     notes: list[str]
+    _converts = True
 
     def __init__(self, form: Form, transform: Any, resources: Resources) -> None:
         program = fuse_whole(transform, form)
@@ -76,7 +84,7 @@ class ImageReader:
             raise Unusual
         while True:
             state = generator.get_state() if self.draws else None
-            batch = Batch(len(rows), self._channels, self._resources)
+            batch = Batch(len(rows), self._channels, self._resources, self._converts)
             still_valid = self._fill(batch, rows)
             images = batch.produce(self._program, state)
             if still_valid():
@@ -92,11 +100,16 @@ class ImageReader:
 
 class _EncodedReader(ImageReader):
     def __init__(
-        self, source_of: Callable[[Rows], Source], mode: str, transform: Any, resources: Resources
+        self,
+        source_of: Callable[[Rows], Source],
+        mode: str,
+        transform: Any,
+        resources: Resources,
+        converts: bool = True,
     ) -> None:
         need(mode in CHANNELS, f"its images have mode {mode}")
         super().__init__(Form("pil", CHANNELS[mode]), transform, resources)
-        self._source_of, self._cache = source_of, resources.cache
+        self._source_of, self._cache, self._converts = source_of, resources.cache, converts
         self._decoded = Decoded(self._cache, self._program, self._channels) if self._cache else None
         if self._decoded:
             self._decoded.load()
@@ -116,8 +129,8 @@ class _EncodedReader(ImageReader):
 
 
 class _GatheredReader(ImageReader):
-    def __init__(self, images_of: Any, channels: int, transform: Any, resources: Resources) -> None:
-        super().__init__(Form("pil", channels), transform, resources)
+    def __init__(self, images_of: Any, form: Form, transform: Any, resources: Resources) -> None:
+        super().__init__(form, transform, resources)
         self._images_of, self.notes = images_of, []
 
     def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:

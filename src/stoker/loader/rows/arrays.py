@@ -139,6 +139,54 @@ def converted(column: Dense, operation: Callable[[Any], Any]) -> Dense:
     return Dense((column,), example, lambda rows: cast(column.read(rows)), stacked=column.stacked)
 
 
+def reduced(column: Dense, name: str, options: dict[str, Any]) -> Dense:
+    """A method such as `mean`, over one axis of each sample or over all."""
+    before, options = column.example, dict(options)
+    example = getattr(before, name)(**options)
+    in_torch = type(before) is torch.Tensor
+    axis = options.pop("dim" if in_torch else "axis", None)
+    is_wide = str(before.dtype).removeprefix("torch.") in ("float32", "float64", "int64", "uint8")
+    if not (is_wide and before.ndim) or isinstance(example, tuple) or type(axis) is tuple:
+        raise NotKnown(f"it calls .{name}() in a way that stoker doesn't know")
+    method = {"min": "amin", "max": "amax"}.get(name, name) if in_torch else name
+    axes = tuple(range(1, before.ndim + 1)) if axis is None else axis % before.ndim + 1
+
+    def read(rows: Rows) -> Stack:
+        stack = as_tensor(column.read(rows)) if in_torch else as_numpy(column.read(rows))
+        return getattr(stack, method)(axes, **options)
+
+    return Dense((column,), example, read, stacked=column.stacked)
+
+
+def mapped(column: Dense, operation: Callable[[Any], Any]) -> Dense:
+    """A function of each element alone."""
+    example, in_torch = operation(column.example), type(column.example) is torch.Tensor
+    if (type(example) is torch.Tensor) != in_torch or example.shape != column.example.shape:
+        raise NotKnown("a function of each element changes the array's kind or shape")
+    as_own = as_tensor if in_torch else as_numpy
+    return Dense(
+        (column,), example, lambda r: operation(as_own(column.read(r))), stacked=column.stacked
+    )
+
+
+def joined(function: Any, columns: list[Dense], axis: int) -> Dense:
+    """`cat`, `concatenate` or `stack`, of torch or of NumPy."""
+    example = function([column.example for column in columns], axis)
+    in_torch = type(example) is torch.Tensor
+    if any(c.stacked or (type(c.example) is torch.Tensor) != in_torch for c in columns):
+        raise NotKnown("it joins arrays that may differ in shape, or tensors with arrays")
+    as_own, axis, cast = (
+        as_tensor if in_torch else as_numpy,
+        axis % example.ndim,
+        _caster(example.dtype),
+    )
+    return Dense(
+        tuple(columns),
+        example,
+        lambda rows: function([as_own(cast(c.read(rows))) for c in columns], axis + 1),
+    )
+
+
 def _device_of(array: Any) -> str:
     return str(array.device) if type(array) is torch.Tensor else "cpu"
 

@@ -60,6 +60,7 @@ _ARRAY_METHODS = _table(
     (arrays.converted, "clone copy detach contiguous numpy cpu"),
     (arrays.reshaped, "reshape view flatten ravel squeeze unsqueeze"),
     (arrays.permuted, "permute transpose t swapaxes movedim"),
+    (arrays.mapped, "abs sqrt log log1p exp clamp clip"),
     (_number, "item tolist"),
     (_same_for_all, "size dim numel"),
 )
@@ -69,7 +70,10 @@ _ARITHMETIC_METHODS["div"] = operator.truediv
 _TEXT_METHODS = {"split", "rsplit", "strip", "rstrip", "lstrip", "lower", "upper", "replace"}
 _TEXT_METHODS |= {"format", "zfill", "removeprefix", "removesuffix", "joinpath", "with_suffix"}
 _PATH_ATTRIBUTES = {"name", "stem", "suffix", "parent", "parts"}
-_KEYWORDS = {"dtype", "dim", "axis", "axes", "start_dim", "end_dim", "copy"}
+_KEYWORDS = {"dtype", "dim", "axis", "axes", "start_dim", "end_dim", "copy", "min", "max"}
+_REDUCTIONS = ("mean", "std", "sum", "min", "max")
+_REDUCING_FUNCTIONS = {getattr(home, name): name for home in (np, torch) for name in _REDUCTIONS}
+_JOINS = (np.concatenate, np.stack, torch.cat, torch.stack)
 
 #: These take a lone integer for a size, and return uninitialised memory.
 _LEGACY = (torch.Tensor, torch.FloatTensor, torch.DoubleTensor, torch.LongTensor, torch.IntTensor)
@@ -80,6 +84,8 @@ _ARRAY_FUNCTIONS: dict[Any, Rule] = {
     **dict.fromkeys((torch.reshape, torch.squeeze, torch.unsqueeze), arrays.reshaped),
     **dict.fromkeys((np.transpose, np.moveaxis, torch.permute, torch.transpose), arrays.permuted),
     **dict.fromkeys((int, float, bool), _number),
+    **dict.fromkeys((np.abs, np.sqrt, np.log, np.log1p, np.exp, np.clip), arrays.mapped),
+    **dict.fromkeys((torch.abs, torch.sqrt, torch.log, torch.log1p, torch.clamp), arrays.mapped),
     np.ascontiguousarray: arrays.converted,
     torch.flatten: arrays.reshaped,
     len: _same_for_all,
@@ -88,6 +94,7 @@ _SCALAR_FUNCTIONS = (
     *(int, float, bool, str, abs, min, max, len, range, format, *NUMPY_NUMBERS),
     *(os.fspath, os.path.join, os.path.basename, os.path.dirname, os.path.splitext, pathlib.Path),
 )
+_FUNCTIONS = (*_ARRAY_FUNCTIONS, *_SCALAR_FUNCTIONS, *_REDUCING_FUNCTIONS, *_JOINS)
 
 
 @dataclass(frozen=True)
@@ -97,7 +104,7 @@ class Method:
 
 
 def is_known(function: Any) -> bool:
-    return any(function is known for known in (*_ARRAY_FUNCTIONS, *_SCALAR_FUNCTIONS))
+    return any(function is known for known in _FUNCTIONS)
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -121,21 +128,30 @@ def call_method(method: Method, arguments: list[Any], keywords: dict[str, Any]) 
         return _apply(getattr(kind, name), owner, *arguments)
     if kind is torch.Tensor and name in _ARITHMETIC_METHODS and not keywords:
         return binary(_ARITHMETIC_METHODS[name], owner, *arguments)
+    if kind in ARRAYS and name in _REDUCTIONS:
+        return _reduction(name, owner, arguments, keywords)
     if kind not in ARRAYS | NUMPY_NUMBERS or name not in _ARRAY_METHODS:
         raise NotKnown(f"it calls .{name}() on a {kind.__name__}")
     _check_options(arguments, keywords)
+    _check_bounds(_ARRAY_METHODS[name], arguments, keywords)
     operation = operator.methodcaller(name, *arguments, **keywords)
     return _on_array(_ARRAY_METHODS[name], owner, operation)
 
 
 def call_function(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     value, *options = arguments
+    if function in _JOINS:
+        return _join(function, value, [*options, *keywords.values()], set(keywords))
+    if function in _REDUCING_FUNCTIONS:
+        function(example_of(value))  # torch refuses arrays, and NumPy most tensors.
+        return _reduction(_REDUCING_FUNCTIONS[function], value, options, keywords)
     is_array = isinstance(value, Dense) or (isinstance(value, Index) and function is int)
     if function in _SCALAR_FUNCTIONS and not (is_array and function in _ARRAY_FUNCTIONS):
         if keywords:
             raise NotKnown(f"it gives keywords to {function.__name__}")
         return _apply(function, *arguments)
     _check_options(options, keywords)
+    _check_bounds(_ARRAY_FUNCTIONS[function], options, keywords)
 
     def operation(sample: Any) -> Any:
         return function(sample, *options, **keywords)
@@ -145,6 +161,24 @@ def call_function(function: Any, arguments: list[Any], keywords: dict[str, Any])
     if function in _MAKERS and not is_plain(value) and not _converts_whole(value, operation):
         return _from_numbers(value, operation)
     return _on_array(_ARRAY_FUNCTIONS[function], value, operation)
+
+
+def _reduction(name: str, value: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    axis = "dim" if type(example_of(value)) is torch.Tensor else "axis"
+    options = dict(zip([axis], arguments, strict=False), **keywords)
+    known = options.keys() <= {axis, "keepdim", "keepdims"} and type(options.get(axis, 0)) is int
+    if not (
+        known and len(arguments) <= 1 and isinstance(value, Dense) and is_plain([*options.values()])
+    ):
+        raise NotKnown(f"it computes {name} in a way that stoker doesn't know")
+    return arrays.reduced(value, name, options)
+
+
+def _join(function: Any, parts: Any, options: list[Any], names: set[str]) -> Dense:
+    known = names <= {"dim", "axis"} and list(map(type, options)) in ([], [int])
+    if not (known and type(parts) in (list, tuple) and all(isinstance(p, Dense) for p in parts)):
+        raise NotKnown("it joins arrays in a way that stoker doesn't know")
+    return arrays.joined(function, list(parts), *options or [0])
 
 
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -160,9 +194,18 @@ def _check_options(arguments: list[Any], keywords: dict[str, Any]) -> None:
         raise NotKnown("an array operation has an argument that stoker doesn't know")
 
 
+def _check_bounds(rule: Rule, arguments: list[Any], keywords: Any) -> None:
+    """A further array would be an `out`, or be aligned with the batch's axis."""
+    options = [*arguments, *keywords.values()]
+    if rule is arrays.mapped and not set(map(type, options)) <= NUMBERS | {type(None)}:
+        raise NotKnown("a function of each element is given more than numbers")
+
+
 def _on_array(rule: Rule, value: Any, operation: Callable[[Any], Any]) -> Any:
     if isinstance(value, Dense):
         return rule(value, operation)
+    if rule is arrays.mapped:  # Its result could go stale, as the array may be edited in place.
+        raise NotKnown("it computes with an array that is the same for all samples")
     if isinstance(value, Index) and rule is _number:
         return Index((value,), operation(value.example), value.read, value.line)
     if not is_plain(value):

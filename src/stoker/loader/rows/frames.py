@@ -1,26 +1,98 @@
-"""One cell of a pandas table for each sample: `df.iloc[i, 0]`, `df.iloc[i]["path"]` and so on."""
+"""Cells or a row of a pandas table for each sample: `df.iloc[i, 0]`, `df.iloc[i][names].values`."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from stoker.loader.plan import NotKnown
-from stoker.loader.rows.columns import Column, Index, as_index, objects, varies, within
-from stoker.loader.rows.state import MISSING, of_class
+from stoker.loader.plan import NotKnown, Rows
+from stoker.loader.rows import arrays
+from stoker.loader.rows.columns import (
+    SCALARS,
+    Column,
+    Dense,
+    Index,
+    Irregular,
+    as_index,
+    objects,
+    varies,
+    within,
+)
+from stoker.loader.rows.operations import is_plain
+from stoker.loader.rows.state import MISSING, State, of_class
 
 
 @dataclass(frozen=True)
 class Indexer:
+    #: A DataFrame, a Series or a `Row`.
     table: Any
     by_label: bool
 
 
 @dataclass(frozen=True)
 class Row:
+    """Each sample's row of a frame, or some of its cells."""
+
     frame: Any
     at: Index
+    example: Any
+    #: A Series with the same labels, which holds the cells' positions in the frame.
+    places: Any
+    #: The dtype before any cast. pandas gives a row the one that all its cells fit in.
+    dtype: Any
+
+    def picked(self, pick: Callable[[Any], Any]) -> Any:
+        example, places = pick(self.example), pick(self.places)
+        if type(places) is type(self.places):
+            return replace(self, example=example, places=places)
+        if self.example.dtype == object:
+            return _cells(self.frame, lambda: self.frame.iloc[:, places], self.at, example)
+        cell = replace(self, places=np.array([places]))._dense(np.array([example]))
+        return arrays.sliced(cell, (0,))
+
+    def values(self) -> Dense:
+        return self._dense(self.example.to_numpy())
+
+    def _dense(self, example: Any) -> Dense:
+        frame, at, places, dtype = self.frame, self.at, np.asarray(self.places), self.dtype
+        if not all(isinstance(d, np.dtype) and d.kind in "biufO" for d in (dtype, example.dtype)):
+            raise NotKnown(f"it takes a row of {dtype} from a pandas table")
+        labels, names, first = frame.index, frame.columns, frame.iloc[0].dtype
+        whole = dtype == first and dtype.kind != "O"
+
+        def read(rows: Rows) -> Any:
+            taken = frame.take(within(at.read(rows), len(frame)))
+            if frame.index is not labels or frame.columns is not names:
+                raise Irregular("the table's rows or columns have changed")
+            if taken.iloc[0].dtype != first:
+                raise Irregular("the table's dtypes have changed")
+            cells = taken.to_numpy(dtype)[:, places] if whole else taken.take(places, 1)
+            return (cells if whole else cells.to_numpy(dtype)).astype(example.dtype, order="C")
+
+        return Dense((at,), example, read)
+
+
+@dataclass(frozen=True)
+class RowMethod:
+    row: Row
+    name: str
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        row, name = self.row, self.name
+        if not all(map(_is_labels, (*arguments, *keywords.values()))) or "inplace" in keywords:
+            raise NotKnown(f"it gives .{name}() of a pandas row what stoker doesn't know")
+        if name == "drop":
+            return row.picked(lambda series: series.drop(*arguments, **keywords))
+        if len(arguments) + len(keywords) > 1 or not keywords.keys() <= {"dtype"}:
+            raise NotKnown(f"it gives .{name}() of a pandas row more than a dtype")
+        made = getattr(row.example, name)(*arguments, **keywords)
+        # pandas refuses to cast NaN to an integer, where NumPy would not.
+        is_safe = made.dtype.kind == "f" or made.dtype == row.dtype or row.dtype.kind in "biu"
+        if row.example.dtype != row.dtype or not is_safe:
+            raise NotKnown("it casts a pandas row to integers, or twice")
+        return replace(row, example=made) if name == "astype" else row._dense(made)
 
 
 def is_pandas(value: Any) -> bool:
@@ -29,59 +101,85 @@ def is_pandas(value: Any) -> bool:
 
 
 def attribute(owner: Any, name: str) -> Any:
-    if type(owner) not in (Indexer, Row):
-        if name in ("iloc", "iat", "loc", "at"):
-            return Indexer(owner, by_label=name in ("loc", "at"))
-        if name == "shape":
-            return owner.shape
-    frame = owner.frame if type(owner) is Row else owner
+    if type(owner) is Indexer:
+        raise NotKnown(f"it uses .{name} of a pandas indexer")
+    if name in ("iloc", "iat", "loc", "at"):
+        return Indexer(owner, by_label=name in ("loc", "at"))
+    is_row = type(owner) is Row
+    table = owner.example if is_row else owner
+    if name == "shape":
+        return table.shape
+    if is_row and name == "values":
+        return owner.values()
+    if is_row and name in ("to_numpy", "astype", "drop"):
+        return RowMethod(owner, name)
     # A column's name is looked up only after everything that pandas defines.
-    defined = of_class(sys.modules["pandas"].Series if type(owner) is Row else type(owner), name)
-    if defined is MISSING and name in getattr(frame, "columns", ()) and name not in vars(frame):
-        return subscript(owner, name)
+    is_label = name in (table.index if is_row else getattr(table, "columns", ()))
+    if is_label and of_class(type(table), name) is MISSING and name not in vars(table):
+        return owner.picked(lambda series: series[name]) if is_row else owner[name]
     raise NotKnown(f"it uses .{name} of a pandas table")
 
 
-def subscript(owner: Any, key: Any) -> Any:
-    if type(owner) is Row and type(key) is str:
-        example = owner.frame.iloc[int(owner.at.example)][key]
-        return _cells(owner.frame, lambda: owner.frame[key], owner.at, example)
-    if type(owner) is Indexer:
-        return _located(owner.table, owner.by_label, key)
-    if type(owner) is not Row and owner.ndim == 1:
-        return _located(owner, True, key)
-    if type(owner) is not Row and type(key) is str:
-        return owner[key]
+def subscript(owner: Any, key: Any, state: State) -> Any:
+    by_label = type(owner) is not Indexer or owner.by_label
+    table = owner.table if type(owner) is Indexer else owner
+    if type(table) is Row:
+        key = _labels(key, state)
+        if type(owner) is Indexer:
+            return table.picked(lambda series: (series.loc if by_label else series.iloc)[key])
+        if type(key) is int and key not in table.example.index:
+            raise NotKnown("it takes a number for a label of a pandas row")
+        return table.picked(lambda series: series[key])
+    if type(owner) is Indexer or table.ndim == 1:
+        row, names = key if type(key) is tuple and len(key) == 2 else (key, None)
+        return _located(table, by_label, row, _labels(names, state))
+    if type(key) is str:
+        return table[key]
     raise NotKnown("it indexes a pandas table in a way that stoker doesn't know")
 
 
-def _located(table: Any, by_label: bool, key: Any) -> Any:
-    row, name = key if type(key) is tuple and len(key) == 2 else (key, None)
-    if not varies(row) or (name is not None and type(name) is not (str if by_label else int)):
-        raise NotKnown("it takes more than one cell of a pandas table at a time")
+def _is_labels(key: Any) -> bool:
+    if type(key) is list:
+        return set(map(type, key)) <= SCALARS
+    return type(key) is sys.modules["pandas"].Index or is_plain(key)
+
+
+def _labels(key: Any, state: State) -> Any:
+    if not _is_labels(key):
+        raise NotKnown("it picks a pandas table's columns in a way that stoker doesn't know")
+    return state.contents(key) if type(key) is list else key
+
+
+def _located(table: Any, by_label: bool, row: Any, names: Any) -> Any:
+    if not varies(row):
+        raise NotKnown("it takes more than one row of a pandas table at a time")
     at, pandas = as_index(row), sys.modules["pandas"]
-    if by_label and not (type(table.index) is pandas.RangeIndex and _counts_rows(table.index)):
+    if by_label and not _counts_rows(table.index):
         raise NotKnown("it looks up rows by label, and the labels are not 0, 1, 2, ...")
     located = table.loc if by_label else table.iloc
-    example = located[at.example] if name is None else located[at.example, name]
+    example = located[at.example] if names is None else located[at.example, names]
     if table.ndim == 1:
         return _cells(table, lambda: table, at, example)
-    if name is None:
-        return Row(table, at)
-    return _cells(table, lambda: located[:, name], at, example)
+    if type(example) is not pandas.Series:
+        return _cells(table, lambda: located[:, names], at, example)
+    places = pandas.Series(range(table.shape[1]), table.columns)
+    if names is not None:
+        places = (places.loc if by_label else places.iloc)[names]
+    return Row(table, at, example, places, example.dtype)
 
 
 def _counts_rows(index: Any) -> bool:
-    return bool(index.start == 0 and index.step == 1)
+    is_range = type(index) is sys.modules["pandas"].RangeIndex
+    return is_range and index.start == 0 and index.step == 1
 
 
 def _cells(table: Any, series: Any, at: Index, example: Any) -> Column:
     """The column is looked up for each batch, so that it follows edits to the table."""
-    labels = table.index
+    labels, names = table.index, getattr(table, "columns", None)
 
     def read(rows: Any) -> list[Any]:
-        if table.index is not labels:
-            raise NotKnown("the table's rows have changed")
+        if table.index is not labels or (table.ndim == 2 and table.columns is not names):
+            raise Irregular("the table's rows or columns have changed")
         return list(np.asarray(series().array.take(within(at.read(rows), len(table)))))
 
     # A row of a table with several dtypes may hold a cell as another type than its column does.

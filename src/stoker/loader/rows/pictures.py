@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import torch
+from PIL import Image
 
 from stoker.loader.plan import NotKnown, Reader, Resources
-from stoker.loader.rows.columns import PATHS, Dense, Items, Varying, within
+from stoker.loader.rows.columns import PATHS, Dense, Items, Varying, as_numpy, within
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,16 +58,27 @@ def _path(value: Any) -> Items:
 def from_array(obj: Any, mode: Any = None) -> Picture:
     found = _mode_of(obj)
     if found is None or (mode is not None and mode != found):
-        raise NotKnown("its images are not rows of one uint8 array, grey or RGB")
+        raise NotKnown("its images are not uint8 arrays, grey or RGB")
     return Picture((obj,), obj, found)
 
 
 def _mode_of(value: Any) -> str | None:
-    if not isinstance(value, Dense) or type(value.table) is not np.ndarray:
+    if _channels_of(value) is None or not isinstance(value.example, np.ndarray):
         return None
-    if not isinstance(value.example, np.ndarray) or value.table.dtype != np.uint8:
+    return "L" if value.example.ndim == 2 else "RGB" if value.example.shape[2] == 3 else None
+
+
+def _channels_of(value: Any) -> int | None:
+    """If the value is each sample's image, as a uint8 array or tensor."""
+    if not isinstance(value, Dense) or 0 in value.example.shape:
         return None
-    return "L" if value.table.ndim == 3 else "RGB" if value.table.shape[3:] == (3,) else None
+    example, channels = value.example, None
+    if type(example) is torch.Tensor:
+        if example.dtype is torch.uint8 and example.is_cpu and example.ndim == 3:
+            channels = len(example)
+    elif example.dtype == np.uint8 and example.ndim in (2, 3):
+        channels = (*example.shape, 1)[2]
+    return channels if channels in (1, 3) else None
 
 
 def convert(image: Any, mode: Any) -> Picture:
@@ -78,28 +91,55 @@ def convert(image: Any, mode: Any) -> Picture:
 
 
 def is_image(value: Any) -> bool:
-    return isinstance(value, Picture | Opened) or _mode_of(value) is not None
+    return isinstance(value, Picture | Opened) or _channels_of(value) is not None
 
 
 def transformed(image: Any, transform: Any, resources: Resources) -> Transformed:
-    # Imported late, so that datasets without images never load the compiler.
-    from stoker.loader.images.readers import array_reader, file_reader
+    source = image.path if isinstance(image, Opened) else getattr(image, "source", image)
+    reader_of = _file_reader if isinstance(source, Items) else _array_reader
+    reader, read = reader_of(image, source, transform, resources)
+    return Transformed((image,), read, reader.draws, tuple(reader.notes))
 
-    if isinstance(image, Opened):
-        raise NotKnown('its images keep the mode of each file, with no .convert("RGB")')
-    read: Reader
-    source: Any = image.source if isinstance(image, Picture) else image
-    if isinstance(source, Items):
-        reader = read = file_reader(
-            lambda rows: list(map(os.fspath, source.read(rows))), image.mode, transform, resources
-        )
+
+def _file_reader(image: Any, paths: Items, transform: Any, resources: Resources) -> Any:
+    # Imported late, here and below, so that datasets without images never load the compiler.
+    from stoker.loader.images.readers import file_reader
+
+    converts = isinstance(image, Picture)
+    if not converts and (image.closed or not image.is_image):
+        raise NotKnown("it transforms something other than an open image")
+    if converts:
+        mode = image.mode
     else:
-        reader = array_reader(source.table, transform, resources, as_pil=source is not image)
+        with Image.open(paths.example) as first:
+            mode = first.mode
+    reader = file_reader(
+        lambda rows: list(map(os.fspath, paths.read(rows))), mode, transform, resources, converts
+    )
+    return reader, reader
 
-        def read(rows: Any, generator: Any) -> Any:
-            return reader(within(source.at.read(rows), len(source.table)), generator)
 
-    return Transformed((image,), read, reader.draws, tuple(getattr(reader, "notes", ())))
+def _array_reader(image: Any, source: Any, transform: Any, resources: Resources) -> Any:
+    from stoker.loader.images.readers import array_reader, gathered_reader
+
+    in_torch, table = type(source.example) is torch.Tensor, source.table
+    container = "pil" if source is not image else "tensor" if in_torch else "array"
+
+    def interleaved(stack: Any) -> Any:
+        stack = stack.transpose(0, 2, 3, 1) if in_torch else stack
+        return stack[..., 0] if stack.shape[3:] == (1,) else stack
+
+    if type(table) is np.ndarray:
+        reader = array_reader(interleaved(table), transform, resources, container)
+        return reader, lambda rows, rng: reader(within(source.at.read(rows), len(table)), rng)
+    reader = gathered_reader(
+        lambda rows: np.ascontiguousarray(interleaved(as_numpy(source.read(rows)))),
+        _channels_of(source) or 1,
+        transform,
+        resources,
+        container,
+    )
+    return reader, reader
 
 
 #: By `origin`, so that a patched function is not taken for the real one.

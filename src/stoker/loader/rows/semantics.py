@@ -58,7 +58,7 @@ class Semantics:
     def subscript(self, owner: Any, key: Any) -> Any:
         owner = self._unwrapped(owner)
         if frames.is_pandas(owner):
-            return frames.subscript(owner, key)
+            return frames.subscript(owner, key, self.state)
         if type(owner) in (list, dict) and type(key) in (str, int):
             return owner[key] if id(owner) in self._made else self.state.entry(owner, key)
         if varies(owner) or type(owner) in CONTAINERS | ARRAYS or is_plain(owner):
@@ -95,18 +95,22 @@ class Semantics:
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if type(function) is calls.Method:
             return self._call_method(function, arguments, keywords)
+        if type(function) is frames.RowMethod:
+            return function(*arguments, **keywords)
         if type(function) is MethodType:
             return self.call(function.__func__, [function.__self__, *arguments], keywords)
         if rule := self._rule_for(function):
             return rule(*arguments, **keywords)
         if calls.is_known(function):
+            if function in (np.array, np.asarray) and type(arguments[0]) is frames.Row:
+                arguments = [arguments[0].values(), *arguments[1:]]
             return calls.call_function(function, arguments, keywords)
         if type(function) is FunctionType:
             return self._run(function, arguments, keywords)
-        if len(arguments) == 1 and not keywords and pictures.is_image(arguments[0]):
-            return pictures.transformed(arguments[0], function, self._resources)
         if _is_users(type(function)) and not keywords:
             return self._special(function, "__call__", *arguments)
+        if len(arguments) == 1 and not keywords and pictures.is_image(arguments[0]):
+            return pictures.transformed(arguments[0], function, self._resources)
         raise NotKnown("it calls code that stoker doesn't know")
 
     def _rule_for(self, function: Any) -> Callable[..., Any] | None:

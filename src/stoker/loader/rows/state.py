@@ -18,6 +18,7 @@ class State:
     def __init__(self) -> None:
         self._entries: dict[tuple[int, Any], tuple[Any, Any, Any]] = {}
         self._lengths: list[tuple[Any, int]] = []
+        self._contents: list[tuple[list[Any], list[Any]]] = []
 
     def check(self) -> None:
         for holder, key, value in self._entries.values():
@@ -26,6 +27,14 @@ class State:
         for holder, length in self._lengths:
             if len(holder) != length:
                 raise Irregular("a length has changed")
+        for holder, values in self._contents:
+            if holder != values:
+                raise Irregular("a list has changed")
+
+    def contents(self, holder: list[Any]) -> list[Any]:
+        """For a list of plain values."""
+        self._contents.append((holder, holder.copy()))
+        return holder
 
     def entry(self, holder: Any, key: Any) -> Any:
         value = holder[key]

@@ -121,7 +121,8 @@ def _decode(picture: Any, job: Any) -> None:
         else:
             fields = int32s_at(decoder)
             job.height, job.width = fields[_HEIGHT], fields[_WIDTH]
-            suits = fields[_COMPONENTS] == 1 or fields[_COMPONENTS] == job.channels
+            job.components = fields[_COMPONENTS]
+            suits = job.components == 1 or job.components == job.channels
             job.failed = not (suits and _is_one_whole_scan(decoder))
     _destroy(decoder)
 

@@ -31,7 +31,7 @@ JOB = native.record(
     *("address", "kind", "height", "width", "channels", "start", "size", "decoder", "failed"),
     *("operations", "out", "out_height", "out_width"),
     *("top", "left", "part_height", "part_width"),
-    *("path", "identity"),
+    *("path", "identity", "components"),
 )
 job_at = native.record_at(JOB)
 
