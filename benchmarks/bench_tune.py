@@ -51,11 +51,14 @@ class Stepping:
         return (time.sleep(STEP) for _ in self.loader)
 
 
-def seconds(dataset, epochs, **settings):
-    loader = DataLoader(dataset, 8, **settings)
-    if settings.get("persistent_workers"):
-        epoch_seconds(loader)
-    return statistics.median(epoch_seconds(Stepping(loader)) for _ in range(epochs))
+def seconds(dataset, epochs, *choices, **fixed):
+    """The median epoch under each choice. They take turns, so that drift falls on all alike."""
+    loaders = [DataLoader(dataset, 8, **settings, **fixed) for settings in choices]
+    for loader in loaders:
+        if loader.persistent_workers:
+            epoch_seconds(loader)
+    rounds = [[epoch_seconds(Stepping(loader)) for loader in loaders] for _ in range(epochs)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def main():
@@ -68,8 +71,8 @@ def main():
         times[name] = time.perf_counter() - start
         counts = [8, 16, 24, 32, 48] if name == "blocking" else [0, 1, CORES, CORES + 1, 2 * CORES]
         grid = [{"num_workers": n, "persistent_workers": n > 0} for n in counts]
-        best = min(grid, key=lambda settings: seconds(dataset, 1, **settings, **fixed))
-        own, theirs = (seconds(dataset, 3, **settings, **fixed) for settings in (chosen, best))
+        best = min(grid, key=lambda settings: seconds(dataset, 1, settings, **fixed))
+        own, theirs = seconds(dataset, 5, chosen, best, **fixed)
         detail = f"{chosen['num_workers']} workers against {best['num_workers']}"
         report(
             f"Share of the grid's best, {name}",

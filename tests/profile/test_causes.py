@@ -3,14 +3,18 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, SubsetRandomSampler
 from torchvision.transforms import Compose
 from toy_data import Calls, Noisy, slowly
 
 import stoker
+from stoker.diagnosis.run import diagnose
+from stoker.report import saved
 
 SEEN = {}
 
@@ -121,6 +125,23 @@ def test_workers_are_not_told_to_persist_in_loaders_that_do_not():
             list(DataLoader(range(3), num_workers=1, worker_init_fn=slowly(0.1)))
 
     assert "Each pass has a new loader" in findings_of(loop)["slow-startup"].fix
+
+
+@pytest.mark.parametrize(
+    ("cores", "warned"), [(4, []), (0.5, ["slow-dataset-code"])], ids=["shared", "too few"]
+)
+def test_a_wait_that_other_programs_cause_is_not_put_down_to_the_code(cores, warned):
+    """A saved record, with figures from a worker that waited for a core half of the time."""
+    record = saved.read(next((Path(__file__).parents[1] / "reports/saved/records-1").iterdir()))
+    loader, record["cores"] = record.loaders[0], cores
+    loader.series.wait["total"], loader.series.step["total"] = 0.6, 0.6
+    loader.overheads.update(first_batch=0.05, shutdown=0.0, receiving=0.012)
+    loader.work.update(affinity=[], stacks=[[frames, 1, 0] for frames, *_ in loader.work.stacks])
+    loader.work.totals.update(wall=1.2, probed_wall=1.2, scheduled_wall=1.2, first_wall=0.1)
+    loader.work.totals.update(cpu=0.6, queued=0.6, helper_cpu=0.0)
+    found = diagnose([record])["findings"]
+    assert [finding.kind for finding in found if finding.severity == "warning"] == warned
+    assert any("Other programs" in finding.fix for finding in found) == (not warned)
 
 
 def test_a_generator_is_found_among_very_many_datasets():

@@ -13,7 +13,7 @@ STAGE_SHARE = 0.25
 LEAST_GAIN = 1.1
 #: Workers that make a batch in this share of a step hide their work, whatever else is waited for.
 HIDDEN = 0.5
-#: More workers come first if they bring this share of what any other fix would.
+#: More workers come first if they keep up, or bring this share of what any other fix would.
 WORKERS_SUFFICE = 0.85
 MOST_WORKERS = 64
 #: A sample that is quicker than this costs little but the Python around it.
@@ -23,6 +23,10 @@ OUTLIER_DOUBLINGS, OUTLIER_COUNT_SHARE, OUTLIER_TIME_SHARE = 3, 0.1, 0.4
 #: Bytes read for each byte returned, from which a read is mostly waste.
 READ_AMPLIFICATION = 8
 QUEUED_SHARE = 0.3
+#: Other programs have the cores if fetches wait this much for one while the job uses under that.
+CROWDED_SHARE, OWN_SHARE = 0.15, 0.8
+#: A worker's other threads matter from this much CPU time, beside its own or its time blocked.
+HELPING_SHARE = 0.25
 #: A single start is worth a finding from this long.
 SLOW_START_SECONDS = 2.0
 LARGE_PICKLE_BYTES = 16 * MB

@@ -132,15 +132,35 @@ class Loop:
             wait = max(0.0, self.wait - once) * self.batches / (self.batches - firsts)
         return wait / (wait + self.step) if wait else 0.0
 
+    @property
+    def period(self) -> float:
+        """Measured seconds a batch."""
+        return (self.wait + self.step) / (self.batches or 1)
+
+    @property
+    def is_crowded_out(self) -> bool:
+        """Whether fetches wait for cores that this job leaves free, and so for other programs."""
+        costs = self.costs
+        has_room = costs.on_cpu < limits.OWN_SHARE * costs.cores * (self.period - costs.startup)
+        return has_room and (self.queued_share or 0) >= limits.CROWDED_SHARE
+
+    @property
+    def own_fraction(self) -> float:
+        """The steady wait, less what other programs cause."""
+        if not self.is_crowded_out:
+            return self.steady_fraction
+        calm = self.costs.with_cores(self.costs.cores, self.handover)
+        return min(self.steady_fraction, 1 - calm.step / (calm.period - calm.startup))
+
     def gain(self, after: Costs) -> float:
         """What the model misses is taken to shrink with the wait that it does explain."""
-        now, measured = self.costs, (self.wait + self.step) / self.batches
+        now, measured = self.costs, self.period
         left = (after.period - now.step) / max(now.period - now.step, 1e-9)
         return max(1.0, measured / max(now.step + left * (measured - now.step), 1e-9))
 
     def whole_gain(self, after: Costs) -> float:
         """For a cause of what the model misses: a queue that is held up, or batches being freed."""
-        return max(1.0, (self.wait + self.step) / self.batches / after.period)
+        return max(1.0, self.period / after.period)
 
     def severity(self, fraction: float) -> Severity | None:
         """For a cause that makes the loop wait for this share of its time."""

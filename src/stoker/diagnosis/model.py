@@ -39,15 +39,30 @@ class Costs:
         return self.cpu + self.blocked
 
     @property
+    def on_cpu(self) -> float:
+        return self.cpu + self.helping + self.sending + self.sampler + self.step_cpu
+
+    @property
     def period(self) -> float:
         """The loop is as slow as the slowest of itself, its workers and the cores."""
         if not self.workers:
             return self.making + self.sampler + self.step + self.startup
-        # Nothing overlaps the making of an epoch's first batch, or its last step.
-        loop = self.step + self.receiving + self.sampler + self.making * self.firsts
-        supply = (self.making + self.sending) / self.workers + self.step * self.firsts
-        on_cpu = self.cpu + self.helping + self.sending + self.sampler + self.step_cpu
-        return max(loop, supply, on_cpu / self.cores) + self.startup
+        return max(self._loop, self._supply) + self.startup
+
+    @property
+    def keeps_up(self) -> bool:
+        return self._supply <= self._loop
+
+    @property
+    def _loop(self) -> float:
+        """Nothing overlaps the making of an epoch's first batch."""
+        return self.step + self.receiving + self.sampler + self.making * self.firsts
+
+    @property
+    def _supply(self) -> float:
+        """By the workers or the cores. Nothing overlaps an epoch's last step."""
+        by_workers = (self.making + self.sending) / self.workers + self.step * self.firsts
+        return max(by_workers, self.on_cpu / self.cores)
 
     def without(self, cpu: float, blocked: float) -> "Costs":
         """Receiving a batch takes a word from its worker, which is slower while that works."""
@@ -61,12 +76,17 @@ class Costs:
             receiving=self.receiving - delay,
         )
 
+    def with_cores(self, cores: float, handover: float) -> "Costs":
+        """With no wait for a core, which also delays the word that receiving takes."""
+        receiving = min(self.receiving, BUSY_RECEIVING_SECONDS + handover)
+        return replace(self, cores=cores, receiving=receiving)
+
     def with_workers(self, workers: int, handover: float) -> "Costs":
         """`handover` is a guess at each side's cost, for a loader that had no workers."""
         if self.workers:
             return replace(self, workers=workers)
-        on_cpu = self.step_cpu + handover
-        return replace(self, workers=workers, sending=handover, receiving=handover, step_cpu=on_cpu)
+        used = self.step_cpu + handover
+        return replace(self, workers=workers, sending=handover, receiving=handover, step_cpu=used)
 
     def fewest_workers(self, most: int, handover: float, slack: float = 1.03) -> int:
         """The least that come within `slack` of the best."""

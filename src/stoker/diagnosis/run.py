@@ -84,8 +84,8 @@ def _speed_findings(loops: Sequence[Loop]) -> list[Finding]:
     def importance(finding: Finding) -> float:
         gain = finding.predicted_speedup or 1
         if finding.kind == "too-few-workers":  # It is the cheapest fix, but it only hides a read.
-            suffices = gain >= limits.WORKERS_SUFFICE * best and not finding.details["blocks"]
-            return best + 1 if suffices else 0.5 * gain
+            suffices = finding.details["keeps_up"] or gain >= limits.WORKERS_SUFFICE * best
+            return best + 1 if suffices and not finding.details["blocks"] else 0.5 * gain
         return best + 2 if finding.kind in _ROOT_CAUSES else gain
 
     found.sort(key=importance, reverse=True)
@@ -158,7 +158,7 @@ def _bound(loop: Loop, speed: Sequence[Finding]) -> str | None:
         return "startup"
     if not loop.costs.making:
         return None
-    return "io" if loop.costs.blocked > loop.costs.cpu else "cpu"
+    return "io" if loop.costs.blocked > loop.costs.cpu + loop.costs.helping else "cpu"
 
 
 def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:

@@ -7,7 +7,6 @@ from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
 from stoker.diagnosis.model import (
-    BUSY_RECEIVING_SECONDS,
     COPY_SECONDS_A_BYTE,
     IDLE_RECEIVING_SECONDS,
     START_SECONDS,
@@ -133,7 +132,7 @@ def _transfer(loop: Loop) -> Finding | None:
 
 
 def _too_few_workers(loop: Loop) -> Finding | None:
-    costs, severity = loop.costs, loop.severity(loop.steady_fraction)
+    costs, severity = loop.costs, loop.severity(loop.own_fraction)
     if not severity or not costs.making or not (loop.is_torchs or costs.workers):
         return None
     workers = costs.fewest_workers(limits.MOST_WORKERS, loop.handover)
@@ -155,7 +154,7 @@ def _too_few_workers(loop: Loop) -> Finding | None:
         f"Set num_workers={workers}."
         + " First split the stream by worker, or samples will repeat." * loop.facts["stream"],
         predicted_speedup=gain,
-        details={"num_workers": workers, "blocks": blocks},
+        details={"num_workers": workers, "blocks": blocks, "keeps_up": after.keeps_up},
     )
 
 
@@ -175,22 +174,25 @@ def _contention(loop: Loop) -> Finding | None:
         fix = (
             "Reset the affinity in worker_init_fn: os.sched_setaffinity(0, range(os.cpu_count()))."
         )
-        receiving = min(costs.receiving, BUSY_RECEIVING_SECONDS + loop.handover)
-        gain = loop.gain(replace(costs, cores=cores, receiving=receiving))
-    elif totals.helper_cpu > 0.25 * totals.cpu and loop.work.native_threads > 0:
+        gain = loop.gain(costs.with_cores(cores, loop.handover))
+    elif totals.helper_cpu > limits.HELPING_SHARE * totals.cpu and loop.work.native_threads > 0:
         seen += f"each runs {loop.work.native_threads} more threads of OpenCV, OpenMP or BLAS."
         fix = "Call cv2.setNumThreads(0) in worker_init_fn, and set OMP_NUM_THREADS=1."
     elif loop.workers >= 3 * cores or throttled > limits.NOTABLE * (loop.wait + loop.step):
         seen += f"{loop.workers} of them share {cores:g} cores"
         seen += f", throttled for {units.duration(throttled)}." if throttled else "."
         fix = f"Set num_workers={costs.fewest_workers(loop.workers, 0.0)}."
+    elif loop.is_crowded_out:  # Nothing in the script is at fault.
+        severity = "note"
+        seen += f"this job uses only {costs.on_cpu / loop.period:.1f} of {cores:g} cores."
+        fix = "Other programs use the rest. Stop them, or ask for cores that are not shared."
     else:
         return None
     return loop.finding("cpu-contention", severity, loop.name, seen, fix, predicted_speedup=gain)
 
 
 def _device_copy(loop: Loop) -> Finding | None:
-    copies, period = loop.loader["copies"], (loop.wait + loop.step) / loop.batches
+    copies, period = loop.loader["copies"], loop.period
     seconds = copies["seconds"] / (copies["steps"] or 1)
     if seconds < limits.NOTABLE * period or copies["bytes"] < limits.MB * copies["steps"]:
         return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
+from stoker.diagnosis import limits
 from stoker.record.frames import COLLATE, Frame, Stack, library_path, short_path
 from stoker.record.work import Work
 
@@ -96,11 +97,14 @@ def stages_of(work: Work, sources: Mapping[str, str]) -> list[Stage]:
     """Slowest first."""
     stages: dict[tuple[Kind, str], Stage] = {}
     cpu_scale, blocked_scale = scales(work)
+    # A worker that sleeps while its own threads compute is waiting for them, and not for storage.
+    asleep = work.totals.probed_wall - work.totals.cpu - work.totals.queued
+    reads = not work.native_threads or work.totals.helper_cpu < limits.HELPING_SHARE * asleep
     for stack, (cpu, blocked) in work.stacks.items():
         for seconds, is_blocked in ((cpu * cpu_scale, False), (blocked * blocked_scale, True)):
             if not seconds:
                 continue
-            kind, name, frame = classify(stack, is_blocked, sources)
+            kind, name, frame = classify(stack, is_blocked and reads, sources)
             stage = stages.setdefault((kind, name), Stage(kind, name))
             stage.blocked += seconds * is_blocked
             stage.cpu += seconds * (not is_blocked)

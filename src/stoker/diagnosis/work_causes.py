@@ -31,10 +31,9 @@ def causes(loop: Loop) -> Iterator[Finding]:
     if outliers := _outliers(loop, severity):
         yield outliers
         return
-    if (
-        costs.workers
-        and costs.making / min(costs.workers, costs.cores) < limits.HIDDEN * costs.step
-    ):
+    busy = min(costs.workers, costs.cores)
+    is_hidden = costs.making < limits.HIDDEN * costs.step * busy
+    if is_hidden or not (severity := loop.severity(loop.own_fraction)):
         return
     own_collate = loop.facts.get("collate") and loop.stages[0].kind == "collate"
     if costs.making / loop.rows < limits.TINY_SAMPLE_SECONDS and loop.rows >= 4 and not own_collate:
