@@ -87,11 +87,11 @@ def page(number):
     return image
 
 
-def speed():
+def speed(times):
     from cleanvision import Imagelab
     from imagededup.methods import PHash
 
-    with copied_photos(12) as folder:
+    with copied_photos(times) as folder:
         for number, path in enumerate(sorted(folder.glob("*/*"))):
             cropped(Image.open(path)).rotate(number * 37).resize((500, 375)).save(path, quality=92)
         runs = {
@@ -110,7 +110,7 @@ def speed():
             speeds[name] = (number + 1) / (time.perf_counter() - start)
     detail = ", ".join(f"{name} {value:,.0f}/s" for name, value in speeds.items())
     report(
-        "Whole scan against the faster peer",
+        f"Whole scan of {number + 1:,} against the faster peer",
         speeds.pop("stoker") / max(speeds.values()),
         at_least=2,
         detail=detail,
@@ -179,7 +179,8 @@ def main(folder):
             unit="",
         )
     for name, part in (
-        ("speed", speed),
+        ("speed on few", lambda: speed(5)),
+        ("speed on many", lambda: speed(12)),
         ("scale", scale),
         ("labels", lambda: labels(folder / "flipped")),
     ):

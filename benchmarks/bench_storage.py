@@ -1,5 +1,6 @@
 """Shuffled reads of users' files and of packs, the recommendation, and the memory of packing."""
 
+import statistics
 import tempfile
 import threading
 import time
@@ -16,7 +17,7 @@ from torch.utils.data import Dataset
 
 import stoker
 from benchmarks.bench_engine import Made
-from benchmarks.common import epoch_seconds, later_epoch_seconds, report, torchs_best
+from benchmarks.common import epoch_seconds, later_epoch_seconds, report, torchs_best, wanted
 
 ROWS, SAME = 20_000, {"batch_size": 64, "shuffle": True}
 
@@ -71,19 +72,31 @@ def peak_of(work):
     return peak[0]
 
 
-def main(folder):
-    x, y = np.random.default_rng(0).integers(99, size=(ROWS, 256)).astype("f4"), np.arange(ROWS)
+def values():
+    return np.random.default_rng(0).integers(99, size=(ROWS, 256)).astype("f4")
+
+
+def files(folder):
+    x, y = values(), np.arange(ROWS)
     with h5py.File(folder / "a.h5", "w") as file:
         file.create_dataset("x", data=x, compression="gzip")
         file["y"] = y
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(x.ravel(), 256), "y": y})
     pq.write_table(table, folder / "a.parquet", row_group_size=2000)
     stoker.DataLoader(stoker.PackedDataset(folder / "a.h5"))
-    for name, kind in (("a.h5", Hdf5Rows), ("a.parquet", ParquetRows)):
-        theirs = torchs_best(kind(folder / name), **SAME)[0]
-        report(f"First shuffled epoch of {name}", theirs / first_epoch(folder / name), at_least=5)
-    for index in range(ROWS):
-        np.save(folder / f"{index}.npy", x[index])
+    # A Parquet epoch is over in a fraction of a second, so one run says little.
+    for name, kind, runs in (("a.h5", Hdf5Rows, 1), ("a.parquet", ParquetRows, 5)):
+        path = folder / name
+        ratios = [torchs_best(kind(path), **SAME)[0] / first_epoch(path) for _ in range(runs)]
+        detail = " ".join(f"{ratio:.1f}" for ratio in ratios)
+        report(
+            f"First shuffled epoch of {name}", statistics.median(ratios), at_least=5, detail=detail
+        )
+
+
+def packs(folder):
+    for index, row in enumerate(values()):
+        np.save(folder / f"{index}.npy", row)
     loose = Made(lambda index: np.load(folder / f"{index}.npy"), ROWS)
     stoker.pack(loose, folder / "pack")
     theirs = torchs_best(loose, **SAME)[0]
@@ -110,6 +123,9 @@ def main(folder):
         unit="%",
         detail=str(chosen),
     )
+
+
+def memory(folder):
     small, large = (
         peak_of(
             lambda n=n: stoker.pack(
@@ -123,4 +139,6 @@ def main(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+        for part in (files, packs, memory):
+            if wanted(part.__name__):
+                part(Path(name))

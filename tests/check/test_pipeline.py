@@ -39,3 +39,13 @@ def test_an_endless_stream_that_draws_at_random_is_sound():
                 yield from torch.randperm(2000).tolist()
 
     assert raised(stoker.check(torch.utils.data.DataLoader(Endless(), 64, num_workers=2))) == []
+
+
+def test_copies_are_found_among_more_rows_than_are_fetched(monkeypatch):
+    monkeypatch.setattr("stoker.integrity.pipeline.limits.MAX_SAMPLES", 50)
+    monkeypatch.setattr("stoker.integrity.pipeline.limits.WHOLE_ARRAY_BYTES", 10_000)
+    train, val = torch.rand(3000, 16), torch.rand(16, 500).T
+    train[:9], train[2999], val[400] = 0, train[20], train[1500]
+    result = stoker.check(*map(torch.utils.data.TensorDataset, (train, val)))
+    found = [(finding.kind, finding.samples) for finding in result.findings]
+    assert found == [("leakage", [[1500, 400]]), ("duplicate", [[20, 2999]])]

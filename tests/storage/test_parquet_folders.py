@@ -88,3 +88,11 @@ def test_large_row_groups_without_the_cache(tmp_path):
     rows = [299_999, 5, 140_000, 5, 139_999, 200_000]
     dataset = stoker.PackedDataset(tmp_path / "a.pq", cache=False)
     assert dataset.__getitems__(rows) == [{"x": row} for row in rows]
+
+
+def test_a_row_group_is_packed_in_slices(tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.storage.sizes.SLICE_BYTES", 100)
+    rows = [{"ids": [n] * (n % 9), "about": {"name": str(n), "n": n or None}} for n in range(300)]
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.pq", row_group_size=130)
+    packed = stoker.PackedDataset(stoker.pack(tmp_path / "a.pq", tmp_path / "pack"))
+    assert [row | {"ids": row["ids"].tolist()} for row in packed] == rows

@@ -4,6 +4,7 @@ import os
 import shlex
 import tempfile
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ from stoker.storage.writing.source import source_of
 AS_GOOD = 0.05
 #: A conversion must bring this much.
 WORTH_IT = 1.2
+#: The best of many timings is often lucky, so a smaller gain than this is measured again.
+SURE = 2.0
 
 
 class FormatsResult(Result):
@@ -73,15 +76,21 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
         tempfile.TemporaryDirectory(prefix=".stoker-formats-", dir=folder) as scratch,
         progress("Measuring", 1 + len(choices)) as advance,
     ):
-        results = [comparing.measure(Measured(None), lambda: present, [])]
-        for choice in choices:
+
+        def measured(format: str | None, compression: str | None = None) -> Measured:
             advance(1)
-            results.append(
-                comparing.measure_format(sample, Path(scratch, "pack"), transform, *choice)
-            )
-    best, speed = _best(results, len(given) / len(sample.indices))
-    now = results[0].speeds.get("shuffled_warm")
-    gain = (best.speeds["shuffled_warm"] or 0) / now if now else None
+            if format is None:
+                return comparing.measure(Measured(None), lambda: present, [])
+            out = Path(scratch, "pack")
+            return comparing.measure_format(sample, out, transform, format, compression)
+
+        results = [measured(None), *starmap(measured, choices)]
+        best, speed = _best(results, len(given) / len(sample.indices))
+        if (gain := _gain(results[0], best)) and WORTH_IT <= gain < SURE:
+            again = measured(None), measured(best.format, best.compression)
+            if second := _gain(*again):
+                results[0], results[results.index(best)] = again
+                best, gain = again[1], second
     converts = gain is None or gain >= WORTH_IT
     return FormatsResult(
         {
@@ -98,6 +107,11 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             "command": _command(best, target) if converts else None,
         }
     )
+
+
+def _gain(present: Measured, other: Measured) -> float | None:
+    now, then = (result.speeds.get("shuffled_warm") for result in (present, other))
+    return then / now if now and then else None
 
 
 def _applies(transform: Any, dataset: Any) -> bool:

@@ -21,7 +21,7 @@ from stoker.storage.dataset import PackedDataset
 from stoker.storage.folders import OTHER, stored_splits
 from stoker.storage.formats import codec_for
 from stoker.storage.paths import datasets_at
-from stoker.storage.writing import bulk, destination
+from stoker.storage.writing import destination
 from stoker.storage.writing.packer import write_packs
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import source_of
@@ -108,10 +108,8 @@ def _refuse_own_source(datasets: list[Any], folders: list[Path]) -> None:
 
 
 def _for_one_pass(dataset: Any) -> Any:
-    """Rows that are read once, in order, would fill the cache for nothing."""
-    if type(dataset) is not PackedDataset or not bulk.is_known(dataset):
-        return dataset
-    return PackedDataset(dataset.path, columns=dataset.columns, split=dataset.split, cache=False)
+    is_table = type(dataset) is PackedDataset and not dataset.window
+    return dataset.for_one_pass() if is_table else dataset
 
 
 def _bytes_in(folder: Path) -> int:

@@ -51,7 +51,7 @@ class PackedDataset(Dataset[Any]):
         self.path, self.split, self.transform = Path(path).absolute(), split, transform
         self.window, self.stride = window, stride
         self.columns = [columns] if isinstance(columns, str) else list(columns or ()) or None
-        self._cache = make_cache(cache)
+        self._cache, self._in_order = make_cache(cache), False
         self._open()
 
     def _open(self) -> None:
@@ -60,7 +60,7 @@ class PackedDataset(Dataset[Any]):
             p.access == "decoded" for part in parts for p in part.pieces.values()
         ):
             self._cache.open()  # Now, so that the workers of any loader inherit it.
-        self.table = Table(parts, self._cache)
+        self.table = Table(parts, self._cache, self._in_order)
         if "classes" in attributes:
             self.classes = attributes["classes"]
         node = self.table.structure
@@ -75,6 +75,12 @@ class PackedDataset(Dataset[Any]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._open()
+
+    def for_one_pass(self) -> "PackedDataset":
+        """A copy for one thread that reads in order. It keeps no rows, however large the files."""
+        twin = object.__new__(PackedDataset)
+        twin.__setstate__(self.__getstate__() | {"_cache": None, "_in_order": True})
+        return twin
 
     def __len__(self) -> int:
         return max(0, (self.table.rows - (self.window or 1)) // self.stride + 1)

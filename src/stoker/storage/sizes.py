@@ -15,6 +15,8 @@ VALUE_OVERHEAD_BYTES = 200
 BLOCK_BYTES = 32 * 2**10
 #: pyarrow spends about as long on a call as on decoding this much.
 ROW_GROUP_BYTES = 128 * 2**10
+#: Of a large row group, this much is decoded at a time when it is read from front to back.
+SLICE_BYTES = 2**20
 #: Small chunks of a user's file are decoded together, when the cache will keep them.
 SPAN_BYTES = 256 * 2**10
 

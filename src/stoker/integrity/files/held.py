@@ -19,6 +19,10 @@ def add_served(collection: Collection, served: Served) -> bool:
     if split.is_stream or not served.keys or type(served.keys[0]) is not int:
         return False
     keys, role = sorted(set(served.keys)), split.role or split.name
+    leaves = stored.leaves_of(split.dataset, keys)
+    held = [_paths(leaf) or _images(leaf) for leaf, _, _ in leaves]
+    if any(images is None for images in held):
+        return False
     refuse_too_many(len(collection.items) + len(keys))
     names = {number: name for name, number in (labels.class_map(split) or {}).items()}
     known, numbers = labels.labels_in_order(split, keys, served.sweep)
@@ -27,18 +31,14 @@ def add_served(collection: Collection, served: Served) -> bool:
         k: names.get(n, str(n)) for k, n in zip(known, numbers.tolist(), strict=True) if is_class
     }
     items = []
-    for leaf, places, rows in stored.leaves_of(split.dataset, keys):
-        pairs = [
-            (keys[place], row) for place, row in zip(places.tolist(), rows.tolist(), strict=True)
-        ]
-        if paths := _paths(leaf):
-            items += [Item(paths[row], role, label_of.get(key)) for key, row in pairs]
-        elif (images := _images(leaf)) is not None:
+    for (_, places, rows), images in zip(leaves, held, strict=True):
+        pairs = zip(map(keys.__getitem__, places.tolist()), rows.tolist(), strict=True)
+        if isinstance(images, list):
+            items += [Item(images[row], role, label_of.get(key)) for key, row in pairs]
+        elif images is not None:
             collection.arrays.append(images)
             number = len(collection.arrays) - 1
             items += [Item(key, role, label_of.get(key), number, row) for key, row in pairs]
-        else:
-            return False
     # A file that gives several samples, such as patches, is one image.
     collection.items += {item.name: item for item in items}.values()
     collection.labels_are_listed = True

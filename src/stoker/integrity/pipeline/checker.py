@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from stoker.integrity import classes
-from stoker.integrity.pipeline import augmentation, labels, overlap, ranks, workers
+from stoker.integrity.pipeline import augmentation, labels, limits, overlap, ranks, workers
 from stoker.integrity.pipeline.batched import check_batched_fetch
 from stoker.integrity.pipeline.draws import check_draws
 from stoker.integrity.pipeline.order import check_order
@@ -64,7 +64,8 @@ def _check_split(split: Split, splits: list[Split], world: int | None, checked: 
     run("pickling for workers", workers.check_start)
     if not sweep.keys:
         return Served(split, keys, sweep)
-    good = [] if split.is_stream else sweep.keys[:64]
+    most = min(limits.MAX_HELD, max(2, limits.HELD_BYTES // (sweep.sample_bytes or 1)))
+    good = [] if split.is_stream else sweep.keys[:most]
     if split.is_stream:
         run("the stream's workers", check_stream)
     else:

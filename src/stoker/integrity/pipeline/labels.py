@@ -81,7 +81,7 @@ def check_labels(
     }
     if split.trains and (finding := classes.imbalance(split.name, named)):
         notes.findings.append(finding)
-    return dict(list(named.items())[: limits.MAX_CLASSES_SAVED])
+    return named
 
 
 def _check_range(

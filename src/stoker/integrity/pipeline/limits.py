@@ -7,6 +7,8 @@ STUCK_SECONDS = 30.0
 
 MAX_KEYS = 2_000_000
 MAX_SAMPLES = 20_000
+#: Samples that later probes use, and copy several times over: fewer if they are large.
+MAX_HELD, HELD_BYTES = 64, 64 * 2**20
 MAX_REDRAWN = 24
 #: With this many draws, a lone flip with p=0.5 is missed once in 16 times for each sample.
 DRAWS = 5
@@ -36,4 +38,3 @@ MIN_IMAGE_SIDE = 8
 PREVIEW_BATCH = 32
 PREVIEW_SAMPLES = 4
 PREVIEW_DRAWS = 6
-MAX_CLASSES_SAVED = 1000

@@ -1,7 +1,6 @@
 """Shared indices and exact copies, for data of any kind."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
@@ -15,6 +14,9 @@ from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.split import Notes, Split
 from stoker.integrity.pipeline.values import Sweep
 from stoker.units import count
+
+#: Keys, and a digest for each.
+Digests = tuple[list[Any], np.ndarray]
 
 
 @dataclass
@@ -59,40 +61,45 @@ def _are_apart(first: Split, second: Split) -> bool:
 
 
 def check_copies(served: list[Served], notes: Notes) -> None:
-    groups: dict[int, list[Member]] = defaultdict(list)
-    for each in served:
-        split = each.split
-        for key, content in _stored_digests(each) or each.sweep.digests.items():
-            label = each.sweep.labels.get(key)
-            groups[content].append(Member(key, split.role or split.name, label))
-    copies = [members for members in groups.values() if len(members) > 1]
+    found = [_stored_digests(each) or _fetched_digests(each) for each in served]
+    digests = np.concatenate([own for _, own in found])
+    _, numbers, times = np.unique(digests, return_inverse=True, return_counts=True)
     # Data with few possible values repeats by nature.
-    total = sum(map(len, groups.values()))
-    if len(groups) > 0.3 * total:
-        notes.findings += copy_findings.of_groups([(members, 1.0) for members in copies], "sample")
+    if len(times) <= 0.3 * len(digests):
+        return
+    groups: dict[int, list[Member]] = defaultdict(list)
+    by_split = np.split(numbers, np.cumsum([len(keys) for keys, _ in found]))
+    for each, (keys, _), own in zip(served, found, by_split, strict=False):
+        where = each.split.role or each.split.name
+        for place in np.flatnonzero(times[own] > 1).tolist():
+            key = keys[place]
+            groups[own.item(place)].append(Member(key, where, each.sweep.labels.get(key)))
+    notes.findings += copy_findings.of_groups([(m, 1.0) for m in groups.values()], "sample")
 
 
-def _stored_digests(served: Served) -> list[tuple[Any, int]]:
+def _fetched_digests(served: Served) -> Digests:
+    digests = served.sweep.digests
+    return list(digests), np.array(list(digests.values()), np.uint64)
+
+
+def _stored_digests(served: Served) -> Digests | None:
     """Of all rows, where the samples are rows of one array as it is. Sweeps see only some."""
-    found: list[tuple[Any, int]] = []
     keys = list(dict.fromkeys(served.keys)) if served.keys and type(served.keys[0]) is int else []
+    found: list[Any] = []
+    digests = []
     for leaf, places, rows in stored.leaves_of(served.split.dataset, keys):
         arrays = [c for c in stored.columns_of(leaf).values() if getattr(c, "ndim", 0) > 1]
         largest = max(arrays, key=lambda array: array.nbytes, default=None)
         if largest is None or largest.nbytes > limits.SEARCHED_ARRAY_BYTES:
-            return []
+            return None
         table = fields_of(largest)[""]
         if not isinstance(table, np.ndarray) or table[0].nbytes < limits.DISTINCT_BYTES:
-            return []
-        found += ((keys[place], hash(row)) for place, row in _varied_rows(table, places, rows))
-    return found
-
-
-def _varied_rows(
-    table: np.ndarray, places: np.ndarray, rows: np.ndarray
-) -> Iterator[tuple[int, bytes]]:
-    flat = table.reshape(len(table), -1)
-    varied = flat.min(axis=1) != flat.max(axis=1)
-    for place, row in zip(places.tolist(), rows.tolist(), strict=True):
-        if varied[row]:
-            yield place, flat[row].tobytes()
+            return None
+        step = max(1, limits.WHOLE_ARRAY_BYTES // table[0].nbytes)
+        for at in range(0, len(rows), step):
+            some = table[rows[at : at + step]].reshape(-1, table[0].size)
+            varied = (some != some[:, :1]).any(axis=1)
+            whole = np.ascontiguousarray(some[varied]).view(f"V{table[0].nbytes}").ravel().tolist()
+            digests.append(np.fromiter(map(hash, whole), np.int64).view(np.uint64))
+            found += map(keys.__getitem__, places[at : at + step][varied].tolist())
+    return (found, np.concatenate(digests)) if found else None

@@ -40,11 +40,15 @@ def _fields(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
         yield path, value
     elif isinstance(value, os.PathLike):
         yield path, os.fspath(value)
-    elif isinstance(value, list) and value and all(isinstance(v, _NUMBERS) for v in value):
+    elif isinstance(value, list) and value and _are_numbers(value):
         yield path, np.asarray(value)
     elif depth < MAX_DEPTH:
         for spelling, member in _members(value)[:MAX_MEMBERS]:
             yield from _fields(member, path + spelling, depth + 1)
+
+
+def _are_numbers(values: list[Any]) -> bool:
+    return all(issubclass(kind, _NUMBERS) for kind in set(map(type, values)))
 
 
 def _members(value: Any) -> list[tuple[str, Any]]:
@@ -94,9 +98,13 @@ def digest(*values: Any) -> int:
     """A number that is the same for equal values, in any process."""
     total = hashlib.sha1(usedforsecurity=False)
     for value in values:
-        is_plain = isinstance(value, np.ndarray) and value.dtype != object
-        total.update(value.tobytes() if is_plain else repr(value).encode())
+        is_plain = isinstance(value, np.ndarray) and value.itemsize and not value.dtype.hasobject
+        total.update(_bytes_of(value) if is_plain else repr(value).encode())
     return int.from_bytes(total.digest()[:8])
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def spelled(path: str) -> str:

@@ -13,6 +13,7 @@ from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.images import as_channels, picture_field
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
 from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
+from stoker.isolate import heartbeat
 from stoker.units import count
 
 _LABEL_NAME = re.compile(r"label|target|class|categ|'y'", re.IGNORECASE)
@@ -27,6 +28,8 @@ class Sweep:
     #: Of each sample's largest field, where that is large enough to tell samples apart.
     digests: dict[Any, int] = field(default_factory=dict)
     has_pictures: bool = False
+    #: Of the largest sample's arrays.
+    sample_bytes: int = 0
 
 
 @dataclass
@@ -34,7 +37,7 @@ class _Seen:
     failures: dict[Any, BaseException] = field(default_factory=dict)
     gaps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     #: For each field, the keys by shape and by dtype.
-    forms: dict[tuple[str, str], dict[str, list[Any]]] = field(
+    forms: dict[tuple[str, str], dict[Any, list[Any]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
     #: For each picture: its key, the spread within a channel, and its largest magnitude.
@@ -49,12 +52,15 @@ def check_values(split: Split, notes: Notes, keys: list[Any]) -> Sweep:
         fields = fields_of(sample)
         sweep.keys.append(key)
         _look(key, fields, seen)
+        n_bytes = sum(getattr(value, "nbytes", 0) for value in fields.values())
+        sweep.sample_bytes = max(sweep.sample_bytes, n_bytes)
         if (label := label_in(fields)) is not None:
             sweep.labels[key] = label
         if (content := _content(fields)) is not None:
             sweep.digests[key] = content
     sweep.has_pictures = bool(seen.pictures)
-    if len(sweep.keys) + len(seen.failures) < len(set(map(repr, keys))):
+    distinct = set(keys if keys and type(keys[0]) is int else map(repr, keys))
+    if len(sweep.keys) + len(seen.failures) < len(distinct):
         notes.skip(split, f"the values of all but {count(len(sweep.keys), 'sample')}")
     _report_failures(split, notes, seen.failures, len(sweep.keys))
     for path, bad in list(seen.gaps.items())[:1]:
@@ -87,6 +93,9 @@ def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, 
             yield key, split.dataset[key]
         except Exception as error:  # The user's code may raise anything.
             seen.failures[key if isinstance(key, int | str) else repr(key)] = error
+        if number < len(ends):  # The first reads may open and decode whole files.
+            heartbeat()
+            clock = Clock(split.seconds)
         if clock.is_up() and number >= 8:
             return
 
@@ -94,8 +103,8 @@ def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, 
 def _look(key: Any, fields: Fields, seen: _Seen) -> None:
     for path, value in fields.items():
         if isinstance(value, np.ndarray):
-            seen.forms[path, "shape"][str(list(value.shape))].append(key)
-            seen.forms[path, "dtype"][str(value.dtype)].append(key)
+            seen.forms[path, "shape"][value.shape].append(key)
+            seen.forms[path, "dtype"][value.dtype].append(key)
             if value.dtype.kind == "f" and not np.isfinite(value).all():
                 seen.gaps[path].append(key)
     if (picture := picture_field(fields)) is not None:
@@ -161,6 +170,8 @@ def _report_forms(split: Split, notes: Notes, seen: _Seen) -> None:
         if len(forms) > 1:
             (usual, _), (other, _) = Counter({f: len(k) for f, k in forms.items()}).most_common(2)
             odd = [key for form, keys in forms.items() if form != usual for key in keys]
+            if what == "shape":
+                usual, other = list(usual), list(other)
             effect = "can't stack them" if what == "shape" else "gives each batch its first one's"
             notes.report(
                 "bad-values",

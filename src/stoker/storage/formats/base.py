@@ -80,6 +80,8 @@ class Piece:
     open: Callable[[], Segment]
     #: Gives each block's checksum. None for a file that has none, of which any rows can be read.
     checksums: Callable[[], np.ndarray] | None = None
+    #: Gives the same rows in smaller blocks, for one thread that reads them in order.
+    in_order: "Callable[[], Piece] | None" = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,15 @@
 """Parquet columns as blocks, for packs and for users' own files."""
 
+from collections.abc import Iterator
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from stoker.errors import require
+from stoker.storage import sizes
 from stoker.storage.blocks import Blobs, Block, Spec
 from stoker.storage.formats import base
 
@@ -44,21 +47,65 @@ class RowGroups:
             reader = self._reader()
         table = reader.read_row_group(group, [".".join(names)], use_threads=False)
         self.idle.append(reader)
-        column = table.column(names[0])
-        for name in names[1:]:
-            column = column.flatten()[column.type.get_field_index(name)]
-        return column.slice(start - self.bounds[group], stop - start)
+        return _field(table, names).slice(start - self.bounds[group], stop - start)
+
+    def slice_rows(self, names: list[str]) -> list[int]:
+        """For each row group, how many rows of this column are decoded at a time in a pass."""
+        leaves, found = self.leaves_under(names), []
+        for group in self.groups:
+            chunks = list(map(group.column, leaves))
+            n_bytes = sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks)
+            found.append(max(1, group.num_rows * sizes.SLICE_BYTES // max(1, n_bytes)))
+        return found
+
+    def slices(self, names: list[str], group: int, rows: int) -> Iterator[Any]:
+        """A row group in small parts. Whole, it takes about four times its size to decode."""
+        batches = self._reader().iter_batches(rows, [group], [".".join(names)], use_threads=False)
+        return (_field(arrow().Table.from_batches([batch]), names) for batch in batches)
 
     def has_nulls(self, names: list[str]) -> bool:
         """Reads only row groups whose statistics are missing, or count an empty list as null."""
         leaves = self.leaves_under(names)
-        for at, group in enumerate(self.groups):
-            counts = (getattr(group.column(leaf).statistics, "null_count", None) for leaf in leaves)
-            if group.num_rows and any(count != 0 for count in counts):
-                column = self.read(names, self.bounds[at], self.bounds[at + 1])
-                if any(map(_holds_null, column.chunks)):
-                    return True
-        return False
+        doubtful = [
+            at
+            for at, group in enumerate(self.groups)
+            if group.num_rows
+            if any(getattr(group.column(n).statistics, "null_count", 1) != 0 for n in leaves)
+        ]
+        rows = self.slice_rows(names) if doubtful else []
+        parts = (part for at in doubtful for part in self.slices(names, at, rows[at]))
+        return any(_holds_null(chunk) for part in parts for chunk in part.chunks)
+
+
+class Pass:
+    """Reads a column from front to back, for one thread. Going back starts the row group again."""
+
+    def __init__(self, groups: RowGroups, names: list[str]) -> None:
+        self._groups, self._names, self._rows = groups, names, groups.slice_rows(names)
+        ranges = map(range, groups.bounds[:-1], groups.bounds[1:], self._rows)
+        self.bounds = np.array([*chain.from_iterable(ranges), groups.bounds[-1]])
+        self._slices: Iterator[Any] = iter(())
+        #: The row group of `_slices`, and the row that it gives next.
+        self._group, self._row = -1, 0
+
+    def read(self, start: int, stop: int) -> Any:
+        group = int(self._groups.bounds.searchsorted(start, "right")) - 1
+        if group != self._group or start < self._row:
+            self._slices = self._groups.slices(self._names, group, self._rows[group])
+            self._group, self._row = group, int(self._groups.bounds[group])
+        chunks: list[Any] = []
+        while self._row < stop:
+            part = next(self._slices)
+            chunks += part.chunks if self._row >= start else []
+            self._row += len(part)
+        return arrow().chunked_array(chunks)
+
+
+def _field(table: Any, names: list[str]) -> Any:
+    column = table.column(names[0])
+    for name in names[1:]:
+        column = column.flatten()[column.type.get_field_index(name)]
+    return column
 
 
 def _holds_null(array: Any) -> bool:

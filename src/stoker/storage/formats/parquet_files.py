@@ -2,7 +2,7 @@
 
 import pickle
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from stoker.errors import StokerError
 from stoker.storage.blocks import Blobs, Block, Segment
 from stoker.storage.formats import base, npy
 from stoker.storage.formats.base import Contents, Piece
-from stoker.storage.formats.parquet_columns import RowGroups, arrow, is_list, to_block
+from stoker.storage.formats.parquet_columns import Pass, RowGroups, arrow, is_list, to_block
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -45,8 +45,7 @@ def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -
             return Branch(["dict", *keys], children)
         leaf = _common_leaf(names, kinds, files)
         for file, found in zip(files, pieces, strict=True):
-            opener = partial(_segment, file, names, leaf)
-            found[leaf.column] = Piece(str(file.path), "decoded", np.unique(file.bounds), opener)
+            found[leaf.column] = _piece(file, names, leaf)
         return leaf
 
     def partition(name: str) -> Leaf:
@@ -158,15 +157,22 @@ def _leaf(name: str, kind: Any) -> Leaf | None:
     is_number = types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind)
     if not is_number or (None in shape and len(shape) > 1):
         return None
-    return npy.leaf_for(name, pa.array([], kind).to_numpy(zero_copy_only=False).dtype, tuple(shape))
+    return npy.leaf_for(name, np.dtype(kind.to_pandas_dtype()), tuple(shape))
 
 
-def _segment(groups: RowGroups, names: list[str], leaf: Leaf) -> Segment:
-    def read(start: int, stop: int) -> Block:
-        column = groups.read(names, start, stop)
-        if leaf.type == "object":
-            # These pickles are made here, from Arrow's values, and live only in memory.
-            return Blobs.of([pickle.dumps(value) for value in column.to_pylist()])
-        return to_block(column, leaf.spec)
+def _piece(file: RowGroups, names: list[str], leaf: Leaf) -> Piece:
+    def piece(bounds: np.ndarray, read: Callable[[int, int], Any], **more: Any) -> Piece:
+        return Piece(str(file.path), "decoded", bounds, lambda: partial(_block, leaf, read), **more)
 
-    return read
+    def in_order() -> Piece:
+        one = Pass(file, names)
+        return piece(one.bounds, one.read)
+
+    return piece(np.unique(file.bounds), partial(file.read, names), in_order=in_order)
+
+
+def _block(leaf: Leaf, read: Callable[[int, int], Any], start: int, stop: int) -> Block:
+    if leaf.type == "object":
+        # These pickles are made here, from Arrow's values, and live only in memory.
+        return Blobs.of([pickle.dumps(value) for value in read(start, stop).to_pylist()])
+    return to_block(read(start, stop), leaf.spec)

@@ -19,14 +19,17 @@ from stoker.storage.samples.structure import Branch, Leaf, Node
 
 
 class Table:
-    def __init__(self, parts: Sequence[Contents], cache: Cache | None) -> None:
+    def __init__(self, parts: Sequence[Contents], cache: Cache | None, in_order: bool) -> None:
         self._parts = parts
         self._starts = np.cumsum([0, *(part.rows for part in parts)])
         self.rows = int(self._starts[-1])
         pieces: dict[Spec, list[tuple[int, Piece]]] = defaultdict(list)
         for start, part in zip(self._starts.tolist(), parts, strict=False):
             for spec in structure.specs(part.structure):
-                pieces[spec].append((start, part.pieces[spec.name]))
+                piece = part.pieces[spec.name]
+                pieces[spec].append(
+                    (start, piece.in_order() if in_order and piece.in_order else piece)
+                )
         self.columns = {spec: Column(spec, found, cache) for spec, found in pieces.items()}
         is_uniform = parts and all(part.structure == parts[0].structure for part in parts)
         #: None if the parts differ.
