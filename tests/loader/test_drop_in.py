@@ -319,3 +319,26 @@ def test_a_dropped_stream_is_closed():
     loader = stoker.DataLoader(Reading(), 2)
     next(iter(loader))
     assert closed
+
+
+class Ragged(data.Dataset):
+    """It only indexes, but its rows can't be stacked before they are summed."""
+
+    def __init__(self):
+        self.rows = [torch.ones(index + 1) for index in range(60)]
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        return self.rows[index].sum()
+
+
+@pytest.mark.parametrize("workers", [0, 2, "auto"])
+def test_known_code_that_keeps_failing_goes_to_workers(workers, no_old_workers):
+    loader, batches, children = stoker.DataLoader(Ragged(), 4, num_workers=workers), [], 0
+    for batch in loader:
+        batches.append(batch)
+        children = max(children, len(multiprocessing.active_children()))
+    assert_same(batches, list(data.DataLoader(Ragged(), 4)))
+    assert bool(children) == bool(workers) and not multiprocessing.active_children()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from torch.utils.data import default_collate
@@ -22,4 +23,6 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
     except NotKnown as reason:
         slow = shortcuts.plan(dataset, resources)
         return replace(slow, notes=(f"Your code runs for each sample: {reason}.", *slow.notes))
-    return Plan(read, notes=tuple(notes))
+    # Few batches need the user's code after all, so it is surveyed only when one does.
+    later = cache(lambda: shortcuts.plan(dataset, resources).shortcuts)
+    return Plan(read, lambda: later()(), tuple(notes))

@@ -59,14 +59,21 @@ class Arena:
         """A forked child may read any batch that is alive now, so hold these while it lives."""
         return [lease() for arena in cls._all for _, lease in list(arena._lent.values())]
 
+    @classmethod
+    def forget_leases(cls) -> None:
+        """In a forked child, whose batches are not its own to give back."""
+        for arena in cls._all:
+            arena._lent.clear()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Arena, (reduction.DupFd(self._file),)
 
     def lent(self) -> list[Block]:
-        return sorted((offset, size) for offset, (size, _) in list(self._lent.items()))
+        self._lent = {at: loan for at, loan in self._lent.items() if loan[1]() is not None}
+        return sorted((offset, size) for offset, (size, _) in self._lent.items())
 
     def borrow(self, blocks: Sequence[Block]) -> list[Bytes]:
-        held = sum(size for size, _ in list(self._lent.values()))
+        held = sum(size for _, size in self.lent())
         crowded = held > limits.LENT_BYTES or len(self._lent) > limits.LENT_BLOCKS
         return [self._lease(*block).copy() if crowded else self._lease(*block) for block in blocks]
 
@@ -88,15 +95,19 @@ class Arena:
             with suppress(OSError):  # One call in place of a fault for each page. Linux 5.14.
                 self._mapping.madvise(MADV_POPULATE_READ, start, self._mapped_to - start)
         lease = np.frombuffer(self.memory, np.uint8, size, offset)
-        returned = partial(_give_back, self._lent, self.memory, self._pid, offset)
-        self._lent[offset] = size, weakref.ref(lease, returned)
+        lower_flag = partial(self.memory.__setitem__, offset - 1)
+        self._lent[offset] = size, _Zero(lease, lower_flag)  # type: ignore[arg-type]
         return lease
 
 
-def _give_back(lent: dict[int, Any], memory: memoryview, pid: int, offset: int, _: Any) -> None:
-    if os.getpid() == pid:
-        del lent[offset]
-        memory[offset - 1] = 0
+class _Zero(weakref.ref[Bytes]):
+    """Reads as 0, so its callback needs no Python code, in which a Ctrl-C would be swallowed."""
+
+    __index__ = int
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=Arena.forget_leases)
 
 
 class Shelves:

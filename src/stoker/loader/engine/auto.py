@@ -25,6 +25,7 @@ class Pace:
         #: Averages, in seconds a batch.
         self._work = self._cpu = self._step = 0.0
         self._batches = self._steps = self._too_many = 0
+        self._evidence = limits.AUTO_EVIDENCE
         self._cores = machine.own_cores()
         self._ceiling, self._ceiling_at = 1, -math.inf
 
@@ -35,14 +36,19 @@ class Pace:
     @property
     def only_costs(self) -> bool:
         """Whether to make a batch takes less than to receive one, and needs no worker."""
-        quick = self._batches >= limits.AUTO_EVIDENCE and self._work < limits.HANDOVER_SECONDS
+        quick = self._batches >= self._evidence and self._work < limits.HANDOVER_SECONDS
         return quick and not self.uses_worker_info
 
-    def note_batch(self, receipt: Receipt) -> None:
+    def note_batch(self, receipt: Receipt, here: bool = False) -> None:
+        """`here` says that the main process made it."""
         self._batches += 1
         weight = max(1 / self._batches, limits.AUTO_WEIGHT)
-        self._work += weight * (receipt.work - self._work)
-        self._cpu += weight * (receipt.cpu - self._cpu)
+        # One pause, as for a garbage collection, is no reason to start a worker.
+        work = min(receipt.work, limits.AUTO_PAUSE_SECONDS) if here else receipt.work
+        self._work += weight * (work - self._work)
+        self._cpu += weight * ((min(receipt.cpu, work) if here else receipt.cpu) - self._cpu)
+        if here and not self.only_costs:  # A worker is slow to start, so it stays longer each time.
+            self._evidence = limits.AUTO_RETURN_FACTOR * self._batches
 
     def note_step(self, seconds: float) -> None:
         self._steps += 1

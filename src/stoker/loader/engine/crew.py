@@ -39,6 +39,8 @@ class Crew:
         self._serial = self._wanted_from = 0
 
     def hire(self) -> Worker:
+        if self.recipe.cache:
+            self.recipe.cache.open()
         taken = {worker.id for worker in self.workers}
         id = min(set(range(len(taken) + 1)) - taken)
         arena = self._spare.pop(0) if self._spare else Arena.create()

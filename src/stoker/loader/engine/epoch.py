@@ -1,7 +1,8 @@
 """Sets one epoch up: its order, its seed, and who makes its batches."""
 
 from collections.abc import Sized
-from contextlib import nullcontext, suppress
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader
@@ -58,14 +59,16 @@ class Epoch:
         position = self.position
         assert position.base_seed is not None and position.at_iter is not None
         seed = mixed(position.base_seed, rank(), position.round, position.at_iter["epoch"] or 0)
+        if settings.workers:
+            crew = crew or self._new_crew()
+        ordinary = partial(self._with_user_code, feed, crew, seed)
         if kitchen.reads_here:
-            return KnownCode(feed, kitchen, seed, order.as_arrays), crew
-        if not settings.workers:
-            return OnDemand(feed, kitchen), crew
-        crew = crew or self._new_crew()
-        return self._on_workers(feed, crew, seed), crew
+            return KnownCode(feed, kitchen, seed, order.as_arrays, ordinary), crew
+        return ordinary(), crew
 
-    def _on_workers(self, feed: Feed, crew: Crew, seed: int) -> Source:
+    def _with_user_code(self, feed: Feed, crew: Crew | None, seed: int) -> Source:
+        if crew is None or not self.settings.workers:
+            return OnDemand(feed, self.kitchen)
         if not self.settings.auto:
             return Scheduled(feed, crew, seed)
         kitchen = None if self.kitchen.needs_processes else self.kitchen
@@ -86,9 +89,8 @@ class Epoch:
         return Readers(crew, position.readers, position.turn), crew
 
     def _new_crew(self) -> Crew:
-        recipe, settings, plan = self.recipe, self.settings, self.kitchen.plan
-        if recipe.cache and (plan.read or plan.shortcuts is not nullcontext):
-            recipe.cache.open()
+        """It starts no process until it is given a job."""
+        recipe, settings = self.recipe, self.settings
         most = self._engine.pace.most if settings.auto and not recipe.stream else settings.workers
         assert self.position.base_seed is not None
         return Crew(recipe, settings, self.position.base_seed, most, self._engine.arenas)

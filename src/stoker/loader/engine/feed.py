@@ -79,9 +79,10 @@ class Feed:
             return self._waiting.popleft()
         return None
 
-    @property
-    def drained(self) -> bool:
-        return not self._waiting and (self._ended or 0 < self._settled <= self._read)
+    def unpack_arrays(self) -> None:
+        """From now on, give lists of keys in place of arrays of rows."""
+        self._waiting = deque((number, rows.tolist()) for number, rows in self._waiting)
+        self._items = ((number, rows.tolist()) for number, rows in self._items)
 
     def _pull(self) -> bool:
         item = None if self._ended else next(self._items, None)

@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Subset, default_collate
 
 from stoker.anatomy import runs_as, sample_path
-from stoker.loader.engine import failures, hand
+from stoker.loader.engine import failures, hand, limits
 from stoker.loader.engine.collation import Collation
 from stoker.loader.engine.hooks import Wrap
 from stoker.loader.engine.threads import Threads
@@ -27,6 +27,19 @@ def fetches_batches(dataset: Any) -> bool:
     if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
         return fetches_batches(dataset.dataset)
     return bool(getattr(dataset, "__getitems__", None))
+
+
+class Attempts:
+    """Counts the reads of known code that fail, so that their batches take the ordinary way."""
+
+    def __init__(self) -> None:
+        self.made = self._failed = 0
+        self.given_up = False
+
+    def note_failure(self) -> None:
+        self._failed += 1
+        if self._failed >= max(limits.FAILED_READS, limits.FAILED_READS_SHARE * self.made):
+            self.given_up = True
 
 
 class BaseFetcher:
@@ -93,7 +106,7 @@ class Fetcher(BaseFetcher):
         dataset = recipe.dataset
         self._sample = wrap("sample", lambda key: dataset[key])
         self._whole = recipe.batched and fetches_batches(dataset)
-        self._threads = None
+        self._threads, self._attempts = None, Attempts()
         if recipe.most_threads > 1 and plan.read is None:
             self._threads = Threads(recipe.most_threads, measured=recipe.threads == "auto")
 
@@ -120,11 +133,14 @@ class Fetcher(BaseFetcher):
     def fetch(self, job: Job, begun: Begun | None, receipt: Receipt) -> Any:
         self._cells[hand.FIRST_THREAD] = 0 if begun else job.serial << hand.POSITION_BITS
         keys = keys_of(self.recipe, job)
-        if self.plan.read and not job.careful and (rows := as_rows(job.keys)) is not None:
+        is_known = not job.careful and not self._attempts.given_up
+        if self.plan.read and is_known and (rows := as_rows(job.keys)) is not None:
+            self._attempts.made += 1
             with suppress(Exception):  # The ordinary way then raises the user's own error.
                 batch = self.plan.read(rows, torch.default_generator)
                 receipt.samples = len(keys)
                 return batch
+            self._attempts.note_failure()
         collation = self._collation(len(keys))
         with self.plan.shortcuts():
             if self._whole and not (job.careful and self.recipe.skip):

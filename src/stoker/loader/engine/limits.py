@@ -27,6 +27,8 @@ AUTO_LOOKAHEAD = 64
 THREADS_A_READ = 2
 #: A quicker read of known code is not worth handing to a thread.
 INLINE_READ_SECONDS = 300e-6
+#: Known code is given up for an epoch once this many of its reads fail, and this share of them.
+FAILED_READS, FAILED_READS_SHARE = 3, 0.2
 
 # num_workers="auto"
 #: What a batch costs the main process when a worker makes it.
@@ -39,6 +41,10 @@ AUTO_HEADROOM = 1.3
 AUTO_WEIGHT = 0.1
 #: Batches before doing without workers, and batches with workers to spare before any leave.
 AUTO_EVIDENCE, AUTO_PATIENCE = 16, 32
+#: Workers that had to come back stay until this many times as many batches have been made.
+AUTO_RETURN_FACTOR = 2
+#: The most that a batch which the main process made can count for.
+AUTO_PAUSE_SECONDS = 4 * HANDOVER_SECONDS
 #: A first batch that takes longer starts a worker on each core.
 AUTO_FIRST_WAIT_SECONDS = 0.05
 #: More workers may take this share of the free memory, each counted as no less than this.

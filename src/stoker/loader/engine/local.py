@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
@@ -11,12 +12,12 @@ import torch
 
 from stoker.loader.engine import limits
 from stoker.loader.engine.feed import Feed
-from stoker.loader.engine.fetcher import Begun, Fetcher, fetches_batches
+from stoker.loader.engine.fetcher import Attempts, Begun, Fetcher, fetches_batches
 from stoker.loader.engine.hooks import Wrap
 from stoker.loader.engine.seeding import Seeder, batch_seed
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.stream import StreamFetcher
-from stoker.loader.engine.work import Delivery, Job, Recipe
+from stoker.loader.engine.work import Delivery, Job, Recipe, Source
 from stoker.loader.plan import Resources
 from stoker.loader.rows.sampling import as_rows
 from stoker.randomness import preserved
@@ -96,8 +97,18 @@ def depth_for_threads(recipe: Recipe) -> int:
 class KnownCode:
     """Whole batches from the plan's reader. With workers asked for, threads stand in for them."""
 
-    def __init__(self, feed: Feed, kitchen: Kitchen, epoch_seed: int, as_arrays: bool) -> None:
+    def __init__(
+        self,
+        feed: Feed,
+        kitchen: Kitchen,
+        epoch_seed: int,
+        as_arrays: bool,
+        ordinary: Callable[[], Source],
+    ) -> None:
+        """`ordinary` takes the feed over if too many batches turn out to need the user's code."""
         assert kitchen.plan.read is not None
+        self._ordinary, self._attempts = ordinary, Attempts()
+        self._successor: Source | None = None
         self._feed, self._kitchen, self._epoch_seed = feed, kitchen, epoch_seed
         self._as_arrays, self._pin = as_arrays, kitchen.settings.pin
         self._read = kitchen.wrap("batch", kitchen.plan.read)
@@ -108,10 +119,15 @@ class KnownCode:
         self._pool: ThreadPoolExecutor | None = None
         #: How long the last read took. Mere gathers start out as quick.
         self._seconds = 0.0 if getattr(kitchen.plan.read, "light", False) else float("inf")
-        self._launch()
+        if self._seconds:
+            self._launch()
 
     def __next__(self) -> Delivery:
+        attempts = self._attempts
+        if attempts.given_up and not self._flight:
+            return next(self._successor or self._hand_over())
         self._feed.advance()
+        attempts.made += 1
         if self._flight:
             number, keys, future = self._flight.popleft()
             batch = future.result()
@@ -124,15 +140,27 @@ class KnownCode:
             self._launch()
         if batch is not None:
             return number, batch, None
+        attempts.note_failure()
         keys = keys.tolist() if self._as_arrays else keys
         return self._kitchen.make(Job(number, keys, self._epoch_seed))
 
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(wait=False, cancel_futures=True)
+        if self._successor:
+            self._successor.close()
+
+    def _hand_over(self) -> Source:
+        if self._pool:
+            self._pool.shutdown()  # Workers may be forked next.
+        if self._as_arrays:
+            self._feed.unpack_arrays()
+            self._as_arrays = False
+        self._successor = self._ordinary()
+        return self._successor
 
     def _launch(self) -> None:
-        while self._ahead and self._seconds > limits.INLINE_READ_SECONDS:
+        while self._ahead and not self._attempts.given_up:
             if len(self._flight) >= self._ahead or not (item := self._feed.take()):
                 return
             self._pool = self._pool or background(self._ahead, self._pin)

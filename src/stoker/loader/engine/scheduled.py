@@ -161,7 +161,7 @@ class Paced(Scheduled):
         delivery = self._kitchen.make(Job(*item, self._epoch_seed))
         # Only twice the cost of a hand-over sends the work back, so that it doesn't see-saw.
         cost = Receipt(work=(time.perf_counter() - wall) / 2, cpu=(time.thread_time() - cpu) / 2)
-        self._pace.note_batch(cost)
+        self._pace.note_batch(cost, here=True)
         return delivery
 
     def _dispatch(self, waiting: bool = False) -> None:

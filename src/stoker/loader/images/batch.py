@@ -12,7 +12,7 @@ from PIL import Image
 from stoker.loader.helpers import together
 from stoker.loader.images import team
 from stoker.loader.images.kernels import interpreter, jpeg
-from stoker.loader.images.kernels.picture import INTERLEAVED, JOB, JPEG
+from stoker.loader.images.kernels.picture import FOR_PILLOW, INTERLEAVED, JOB, JPEG
 from stoker.loader.images.program import Jobs, Program, Unusual
 from stoker.loader.images.team import address_of
 from stoker.loader.plan import Resources
@@ -36,9 +36,11 @@ class Batch:
         self._bytes_a_thread = BYTES_A_THREAD * (AHEAD_FACTOR if resources.ahead else 1)
         #: What the jobs' addresses point into, by address.
         self._memory: dict[int, NDArray[np.uint8]] = {}
+        #: Files that Pillow has opened and not yet decoded, likewise.
+        self._headers: dict[int, Image.Image] = {}
 
     def set_encoded(self, which: list[int], contents: Sequence[NDArray[np.uint8]]) -> None:
-        """Plain JPEGs are only checked, to be decoded when their crop is known."""
+        """Files are only checked, to be decoded when their crop is known."""
         jobs = self.jobs[which]
         jobs["address"] = [self.keep(content) for content in contents]
         jobs["size"], jobs["kind"], jobs["failed"] = list(map(len, contents)), JPEG, True
@@ -48,7 +50,14 @@ class Batch:
             if not self.converts:
                 jobs["failed"] |= jobs["components"] != jobs["channels"]
             jobs["failed"] |= jobs["height"] * jobs["width"] > (Image.MAX_IMAGE_PIXELS or 2**62)
-        self._decode_failed(jobs)
+        for number in np.flatnonzero(jobs["failed"]).tolist():
+            job = jobs[number]
+            image = self._headers[int(job["address"])] = self._opened(job)
+            job["kind"], job["failed"], (job["width"], job["height"]) = (
+                FOR_PILLOW,
+                False,
+                image.size,
+            )
         self.jobs[which] = jobs
 
     def produce(self, program: Program, state: torch.Tensor | None) -> torch.Tensor:
@@ -68,35 +77,35 @@ class Batch:
         return out
 
     def render(self, jobs: Jobs, threads: int) -> None:
-        team.run(
-            interpreter.render.address, address_of(jobs), len(jobs), min(threads, self._threads)
-        )
+        threads = min(threads, self._threads)
+        team.run(interpreter.render.address, address_of(jobs), len(jobs), threads)
         if jobs["failed"].any():
-            again = jobs[jobs["failed"] != 0]
-            sizes = again[["height", "width"]].tolist()
-            self._decode_failed(again)
-            if again[["height", "width"]].tolist() != sizes:
-                raise Unusual
-            self.render(again, threads)
+            self._render_with_pillow(jobs[jobs["failed"] != 0])
 
-    def _decode_failed(self, jobs: Jobs) -> None:
-        """Pillow decodes, or refuses, whatever the JPEG kernel did not take."""
-        pending = np.flatnonzero(jobs["failed"]).tolist()
-        pile = iter(pending)
+    def _render_with_pillow(self, jobs: Jobs) -> None:
+        """It decodes, or refuses, what the JPEG kernel did not take. Each thread holds one image."""
+        pile = iter(range(len(jobs)))
 
         def work() -> None:
             for number in pile:
                 job = jobs[number]
-                image = Image.open(io.BytesIO(self._memory[job["address"]]))  # type: ignore[arg-type]
-                if not self.converts and (image.mode != self._mode or "transparency" in image.info):
-                    raise Unusual
+                image = self._opened(job)
                 pixels = np.asarray(
                     image if image.mode == self._mode else image.convert(self._mode)
                 )
-                job["address"], job["kind"], job["failed"] = self.keep(pixels), INTERLEAVED, False
-                job["height"], job["width"] = pixels.shape[:2]
+                if pixels.shape[:2] != (job["height"], job["width"]):
+                    raise Unusual
+                job["address"], job["kind"] = pixels.ctypes.data, INTERLEAVED
+                team.run(interpreter.render.address, address_of(jobs[number:]), 1, 1)
 
-        together(work, min(self._threads, len(pending)))
+        together(work, min(self._threads, len(jobs)))
+
+    def _opened(self, job: Any) -> Image.Image:
+        address = int(job["address"])
+        image = self._headers.pop(address, None) or Image.open(io.BytesIO(self._memory[address]))  # type: ignore[arg-type]
+        if not self.converts and (image.mode != self._mode or "transparency" in image.info):
+            raise Unusual
+        return image
 
     def keep(self, array: NDArray[Any]) -> int:
         """The address of an array, which then lives as long as the batch."""

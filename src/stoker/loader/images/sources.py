@@ -19,6 +19,8 @@ from stoker.loader.keys import SETTLE_SECONDS, key_of_bytes
 #: Storage that takes longer than this for a file is waited for by many threads at once.
 SLOW_FILE_SECONDS = 0.0005
 WAITING_THREADS = 32
+#: A batch's files are in memory all at once. Larger ones go the ordinary way, one at a time.
+MAX_BATCH_BYTES = 512 * 2**20
 
 
 class Source(Protocol):
@@ -83,6 +85,8 @@ class Files:
 
     def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
         jobs, sizes = self._jobs[which], self._status[which, files.SIZE]
+        if sizes.sum() > MAX_BATCH_BYTES:
+            raise Unusual
         contents = [np.empty(size + 1, np.uint8) for size in sizes.tolist()]
         jobs["address"], jobs["size"] = list(map(address_of, contents)), sizes
         self._storage.run(files.read.address, jobs)

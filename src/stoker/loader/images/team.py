@@ -44,6 +44,8 @@ _local = _Local()
 def run(task: int, jobs: int, count: int, threads: int) -> None:
     """Do the task at an address for each of the jobs at an address."""
     counter = ctypes.c_int64()
+    if threads <= 1:
+        return for_each(task, jobs, count, ctypes.addressof(counter), _local.workspace.picture)
 
     def work() -> None:
         for_each(task, jobs, count, ctypes.addressof(counter), _local.workspace.picture)

@@ -33,6 +33,8 @@ from stoker.torch_private.collation_rules import changed_rule
 
 #: A value that is used twice is computed twice, so sharing could multiply the work.
 MAX_OPERATIONS = 2_000
+#: With more parts, each has so few rows of a batch that they are fetched sooner one by one.
+MAX_PARTS = 32
 #: These fetch what `__getitem__` fetches, so long as the datasets inside them do.
 _WRAPPERS = {"Subset": "dataset", "StackDataset": "datasets"}
 
@@ -116,6 +118,8 @@ def _subset(dataset: Any, key: Any, state: State, resources: Resources) -> Known
 
 def _concat(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
     ends = np.array(state.attribute(dataset, "cumulative_sizes"), np.int64)
+    if len(ends) > MAX_PARTS:
+        raise NotKnown(f"the ConcatDataset has more than {MAX_PARTS} parts")
     filled = np.diff(ends, prepend=0) > 0
     datasets = [
         d for d, use in zip(state.attribute(dataset, "datasets"), filled, strict=True) if use

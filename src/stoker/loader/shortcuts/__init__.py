@@ -2,19 +2,21 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from stoker.loader.cache import Cache
 from stoker.loader.plan import Plan, Resources
 from stoker.loader.shortcuts import decoders, hdf5, pillow, promises
-from stoker.loader.shortcuts.patches import Patch, Shortcuts
+from stoker.loader.shortcuts.patches import Patch, here, standing_in
 from stoker.loader.shortcuts.survey import Survey
 
 #: Names in the user's code that tell what it does.
 _OPENING = {"Image", "loader", "pil_loader"}
 _EDITING = {"resize", "resized_crop", "to_tensor", "Resize", "ToTensor"}
+#: After this many fetches that call no stand-in, only one in so many gets them.
+IDLE_FETCHES, RESTING_FETCHES = 8, 32
 
 
 def plan(dataset: Any, resources: Resources) -> Plan:
@@ -43,13 +45,31 @@ def plan(dataset: Any, resources: Resources) -> Plan:
             notes += pipelines.prepare(survey.pipelines)
     if not patches:
         return Plan()
-    return Plan(shortcuts=partial(_fetching, patches, resources.cache, edits), notes=tuple(notes))
+    return Plan(shortcuts=_Fetches(patches, resources.cache, edits), notes=tuple(notes))
 
 
-@contextmanager
-def _fetching(patches: Sequence[Patch], cache: Cache | None, edits: bool) -> Iterator[None]:
-    with Shortcuts(patches, cache, edits):
-        try:
-            yield
-        finally:
-            promises.keep_all()
+class _Fetches:
+    """Gives the context for each fetch.
+
+    To put stand-ins in place costs more than a small batch does. Those that only cache change no
+    value, so they are left out for a while if nothing calls them.
+    """
+
+    def __init__(self, patches: Sequence[Patch], cache: Cache | None, edits: bool) -> None:
+        self._patches, self._cache, self._edits = patches, cache, edits
+        self._idle = 0
+
+    def __call__(self) -> AbstractContextManager[None]:
+        self._idle += 1
+        rests = not self._edits and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
+        return nullcontext() if rests else self._swapped()
+
+    @contextmanager
+    def _swapped(self) -> Iterator[None]:
+        here.called = False
+        with standing_in(self._patches, self._cache, self._edits):
+            try:
+                yield
+            finally:
+                promises.keep_all()
+                self._idle = 0 if here.called else self._idle

@@ -45,7 +45,7 @@ def by_name(
 
 
 class _Here(threading.local):
-    fetching = False
+    fetching = called = False
     cache: Cache | None = None
     #: Whether the kernels that edit promised images are loaded.
     edits = False
@@ -61,23 +61,21 @@ _users: Counter[Patch] = Counter()
 _swapped: dict[Patch, tuple[Any, Any]] = {}
 
 
-class Shortcuts:
-    def __init__(self, patches: Sequence[Patch], cache: Cache | None, edits: bool) -> None:
-        self._patches, self._cache, self._edits = patches, cache, edits
-
-    def __enter__(self) -> None:
-        self._before = here.fetching, here.cache, here.edits
+@contextmanager
+def standing_in(patches: Sequence[Patch], cache: Cache | None, edits: bool) -> Iterator[None]:
+    before = here.fetching, here.cache, here.edits
+    with _lock:
+        for patch in patches:
+            if not _users[patch]:
+                _install(patch)
+            _users[patch] += 1
+    here.fetching, here.cache, here.edits = True, cache, edits
+    try:
+        yield
+    finally:
+        here.fetching, here.cache, here.edits = before
         with _lock:
-            for patch in self._patches:
-                if not _users[patch]:
-                    _install(patch)
-                _users[patch] += 1
-        here.fetching, here.cache, here.edits = True, self._cache, self._edits
-
-    def __exit__(self, *_: object) -> None:
-        here.fetching, here.cache, here.edits = self._before
-        with _lock:
-            for patch in self._patches:
+            for patch in patches:
                 _users[patch] -= 1
                 original, stand_in = _swapped[patch]
                 if not _users[patch] and vars(patch.owner).get(patch.name) is stand_in:
@@ -101,6 +99,7 @@ def _install(patch: Patch) -> None:
         @wraps(original)
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             if here.fetching:
+                here.called = True
                 return shortcut(original, *args, **kwargs)
             return original(*args, **kwargs)
 

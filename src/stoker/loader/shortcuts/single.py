@@ -28,6 +28,7 @@ from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
 from stoker.loader.shortcuts.promises import Edit, Promise
 
 _FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image") for n in (1, 3)}  # type: ignore[arg-type]
+_CPU = torch.device("cpu")
 _NOTHING = {n: Program((), _FORMS["pil", n]) for n in (1, 3)}
 _OUT, _OUT_HEIGHT, _OUT_WIDTH = map((JOB.names or ()).index, ("out", "out_height", "out_width"))
 
@@ -143,7 +144,7 @@ def _pixel_source(pixels: Pixels, program: Program) -> _Source:
         return whole
     planes = _render(first.program(pixels.shape[2]), whole).numpy()
     shape = *planes.shape[1:], len(planes)
-    if planes.size <= whole.holder.size:
+    if planes.size <= len(whole.holder):
         pixels.store(planes, shape, first.variant)
     else:
         pixels.keep_whole()
@@ -151,8 +152,11 @@ def _pixel_source(pixels: Pixels, program: Program) -> _Source:
 
 
 def _buffer_source(data: Any, shape: tuple[int, ...]) -> _Source:
-    array = np.frombuffer(data, np.uint8)
-    return _Source((array.ctypes.data, INTERLEAVED, *shape, 0), array)
+    if type(data) is bytes:  # A third of the time that NumPy takes to tell an address.
+        address = int.from_bytes(ctypes.c_char_p(data), sys.byteorder)
+    else:
+        address = data.ctypes.data
+    return _Source((address, INTERLEAVED, *shape, 0), data)
 
 
 def _array_source(image: Any) -> _Source:
@@ -175,7 +179,7 @@ def _render(program: Program, source: _Source) -> Any:
     state = torch.default_generator.get_state() if program.draws else None
     operations = program.draw(address, 1, state)
     shape = program.form.channels, words[_OUT_HEIGHT], words[_OUT_WIDTH]
-    out = torch.empty(shape, dtype=program.dtype, device="cpu")
+    out = torch.empty(*shape, dtype=program.dtype, device=_CPU)
     words[_OUT] = out.data_ptr()
     team.run(interpreter.render.address, address, 1, 1)
     del operations

@@ -8,6 +8,8 @@ from stoker.anatomy import MAX_ITEMS, walk
 
 PIPELINE_HOMES = ("torchvision.transforms", "torchvision.transforms.v2")
 MAX_FUNCTIONS = 500
+#: Further ones are fused when they are first called.
+MAX_PIPELINES = 16
 #: Their code is not searched.
 _LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collections", "pathlib")
 
@@ -35,7 +37,7 @@ class Survey:
         if kind.__module__.startswith(PIPELINE_HOMES):
             if any(name.startswith(f"{outer}.") for outer in self.pipelines):
                 return
-            if kind in self._classes:
+            if kind in self._classes and len(self.pipelines) < MAX_PIPELINES:
                 self.pipelines[name] = value
             else:
                 self.has_transforms |= callable(value)

@@ -27,6 +27,7 @@ from stoker.loader.images.kernels.native import (
 )
 from stoker.loader.images.kernels.picture import (
     CACHED_INTERLEAVED,
+    FOR_PILLOW,
     INTERLEAVED,
     JOB,
     JPEG,
@@ -96,6 +97,9 @@ def for_each(routine: int, jobs: int, count: int, counter: int, picture: int) ->
 @task
 def render(picture: Any, job: Any) -> None:
     operation = job.operations
+    if job.kind == FOR_PILLOW:
+        job.failed = True
+        return
     if job.kind == JPEG:
         first = doubles_at(operation)
         job.top, job.left, job.part_height, job.part_width = 0, 0, job.height, job.width

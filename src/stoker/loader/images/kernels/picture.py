@@ -24,8 +24,8 @@ WORK = 2
 picture_at = native.record_at(PICTURE)
 
 #: What a job's `address` holds: planes or interleaved pixels in the cache, the same with no
-#: slack, or a JPEG file of `size` bytes.
-CACHED, CACHED_INTERLEAVED, PLANAR, INTERLEAVED, JPEG = range(5)
+#: slack, a JPEG file of `size` bytes, or a file that only Pillow can decode.
+CACHED, CACHED_INTERLEAVED, PLANAR, INTERLEAVED, JPEG, FOR_PILLOW = range(6)
 #: One image of a batch. `start` is its place in the program, `operations` what was drawn for it.
 JOB = native.record(
     *("address", "kind", "height", "width", "channels", "start", "size", "decoder", "failed"),

@@ -56,8 +56,7 @@ def translator_of(transform: Any) -> Translator | None:
         return None
     own = attributes(transform)
     for name in ("__call__", "forward", "get_params", "make_params", "transform"):
-        method = getattr(kind, name, None) if name in dir(kind) else None
-        origin = getattr(method, "__globals__", {}).get("__name__", "torch.")
+        origin = getattr(getattr(kind, name, None), "__globals__", {}).get("__name__", "torch.")
         if name in own or not origin.startswith(("torch.", "torchvision.", "stoker.")):
             return None
     return _TRANSLATORS[kind.__name__]
