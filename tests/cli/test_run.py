@@ -93,6 +93,14 @@ def test_the_wait_is_shown_while_it_runs(tmp_path):
     assert is_running and "train.py:4 has waited" in line and "stalls in" in line
 
 
+def test_watching_each_epoch_gives_one_report(tmp_path):
+    text = "import stoker\nfor epoch in range(50):\n    list(stoker.watch(range(4)))"
+    done = subprocess.run(
+        [sys.executable, script(tmp_path, text)], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stderr.count("waits for data") == 1 and "200 batches" in done.stderr
+
+
 def test_a_slow_start_gives_the_size_of_the_pickled_dataset(tmp_path):
     text = """
     def wake(_):

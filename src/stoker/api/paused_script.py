@@ -7,8 +7,8 @@ import inspect
 import os
 import shlex
 import sys
-import sysconfig
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -24,10 +24,9 @@ from stoker.anatomy import MAX_ITEMS, attributes
 from stoker.api.target import Source, Target
 from stoker.errors import StokerError
 from stoker.isolate import finish
+from stoker.record.frames import library_path
 from stoker.script import Script
 from stoker.splits import Role, role_of
-
-LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + os.sep, "<frozen")
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,7 @@ class _Pause:
         self.script = None if words[0] == "-m" else Path(words[0]).absolute()
         self.work = work
         self.built: list[_Built] = []
+        self.dataset_ids: set[int] = set()
         self.hooked: set[type] = set()
         self.stopped = False
 
@@ -97,7 +97,7 @@ class _Pause:
         self._hook(type(loader))
         frame = next(_user_frames(), None)
         # Frameworks rebuild the user's loader; the one to report on is the one that they wrote.
-        rebuilt = any(b.loader.dataset is loader.dataset for b in self.built) and any(
+        rebuilt = id(loader.dataset) in self.dataset_ids and any(
             f.f_globals.get("__name__", "").startswith(
                 ("accelerate.", "lightning", "pytorch_lightning")
             )
@@ -106,6 +106,7 @@ class _Pause:
         if frame and not rebuilt:
             place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
             self.built.append(_Built(loader, place, frame.f_code.co_name))
+            self.dataset_ids.add(id(loader.dataset))
 
     def _hook(self, kind: type[DataLoader]) -> None:
         if kind in self.hooked:
@@ -142,11 +143,13 @@ class _Pause:
 def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: Any) -> list[Source]:
     if iterated is not None and all(b.loader is not iterated for b in built):
         iterated = next((b.loader for b in built if b.loader.dataset is iterated.dataset), None)
-    sources = []
+    sources, names_of = [], defaultdict(list)
+    for name, value in variables:
+        names_of[id(value)].append(name)
     for item in built:
         loader = item.loader
-        names = [name for name, value in variables if value is loader]
-        clues = [*names, *(name for name, value in variables if value is loader.dataset)]
+        names = names_of[id(loader)]
+        clues = [*names, *names_of[id(loader.dataset)]]
         if item.function.endswith(("loader", "loaders")):
             clues.insert(len(names), item.function)
         role = next(filter(None, map(role_of, clues)), None)
@@ -154,9 +157,11 @@ def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: An
         sources.append(
             Source(item.place, loader.dataset, loader, role, variable, loader is iterated)
         )
+    taken = {source.role for source in sources}
     for number, source in enumerate(sources):
-        if not source.role and (guess := _guess_role(source)) not in [s.role for s in sources]:
+        if not source.role and (guess := _guess_role(source)) not in taken:
             sources[number] = replace(source, role=guess)
+            taken.add(guess)
     return sources
 
 
@@ -201,9 +206,7 @@ def _frames_below(last: FrameType | None) -> Iterator[FrameType]:
 def _user_frames() -> Iterator[FrameType]:
     """Frames of the user's own code, innermost first, past a loader subclass's constructor."""
     for frame in _frames_below(None):
-        file = frame.f_code.co_filename
-        library = file.startswith(LIBRARIES) or "site-packages" in file or "dist-packages" in file
-        if frame.f_globals is vars(sys.modules["__main__"]):
-            library = False
-        if not library and not issubclass(type(frame.f_locals.get("self")), DataLoader):
+        is_main = frame.f_globals is vars(sys.modules["__main__"])
+        is_own = is_main or library_path(frame.f_code.co_filename) is None
+        if is_own and not issubclass(type(frame.f_locals.get("self")), DataLoader):
             yield frame

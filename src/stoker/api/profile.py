@@ -1,8 +1,10 @@
 """`stoker.profile` and `stoker.watch`."""
 
 import atexit
+import os
 import sys
 from collections.abc import Iterable, Iterator
+from functools import cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from torch.utils.data import DataLoader
@@ -105,7 +107,7 @@ def profile(stall_threshold: float = STALL_THRESHOLD, *, quiet: bool = False) ->
 class Watched(Generic[T]):
     def __init__(self, batches: Iterable[T], name: str) -> None:
         self._batches, self._name = batches, name
-        #: Its own profile, if it was iterated outside any other.
+        #: The profile that reports at exit, if it was iterated outside any other.
         self.profile: Profile | None = None
 
     def __len__(self) -> int:
@@ -116,10 +118,7 @@ class Watched(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         if (recorder := hooks.current()) is None:
-            if self.profile is None:
-                self.profile = profile()
-                self.profile._recorder.begin()
-                atexit.register(self.profile._finish)
+            self.profile = _profile_until_exit(os.getpid())
             recorder = self.profile._recorder
         elif isinstance(self._batches, DataLoader):
             return iter(self._batches)
@@ -135,6 +134,15 @@ class Watched(Generic[T]):
             return tape.probe.fetch(None, next, source)
 
         return _Calls(lambda: hooks.timed_next(recorder, tape, advance, iterator))
+
+
+@cache
+def _profile_until_exit(pid: int) -> Profile:
+    """One for each process, as a loop may call `watch` again for each epoch."""
+    shared = profile()
+    shared._recorder.begin()
+    atexit.register(shared._finish)
+    return shared
 
 
 class _Calls(Iterator[T]):

@@ -56,9 +56,6 @@ class Target:
     def main(self) -> Source:
         return self.sources[0]
 
-    def by_role(self, role: Role) -> Source | None:
-        return next((source for source in self.sources if source.role == role), None)
-
 
 def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
     """Call `work` with the target that `words` name, and return its result.

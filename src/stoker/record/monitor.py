@@ -58,6 +58,8 @@ class Monitor:
                 self._save_due = 0.0
         recorder.stopped_early |= overdue
         if last or now >= self._save_due:
+            # Not counted as saving: a longer pause would only leave more of them for next time.
+            recorder.absorb()
             start = time.thread_time()
             recorder.save() if options.folder else recorder.record(exact=False)
             self._save_due = now + (time.thread_time() - start) / SAVING_SHARE

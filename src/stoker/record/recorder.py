@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from dataclasses import asdict, dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -152,6 +153,13 @@ class Recorder:
     def _track(self, tape: Tape) -> Track:
         return next(track for track in self.tracks if track.tape is tape)
 
+    @harmless
+    def absorb(self) -> None:
+        """Take over what finished workers saved."""
+        with self._lock:
+            for track in list(self.tracks):
+                worker.absorb_exited(track.tape.probe.folder, track.finished)
+
     def record(self, exact: bool = True) -> dict[str, Any]:
         with self._lock:
             loaders = [self._loader(track, exact) for track in self.tracks]
@@ -174,8 +182,7 @@ class Recorder:
     @harmless
     def _loader(self, track: Track, exact: bool) -> dict[str, Any]:
         tape, work = track.tape, Work()
-        worker.absorb_exited(tape.probe.folder, track.finished)
-        for part in (track.finished, tape.probe.work, *worker.saved_work(tape.probe.folder)):
+        for part in chain([track.finished, tape.probe.work], worker.saved_work(tape.probe.folder)):
             work.add(part)
         if (dataset := track.dataset()) is not None and tape.facts.get("engine"):
             tape.facts["containers_now"] = holdings.containers(dataset)

@@ -161,9 +161,9 @@ def absorb_exited(folder: Path, into: Work) -> None:
                 (folder / f"{worker.pid}.{suffix}").unlink(missing_ok=True)
 
 
-def saved_work(folder: Path) -> list[Work]:
-    """What the other workers have saved so far."""
-    return [_read(file) for file in folder.glob("*.work")]
+def saved_work(folder: Path) -> Iterator[Work]:
+    """What the workers that were not absorbed have saved so far."""
+    return map(_read, folder.glob("*.work"))
 
 
 def _read(file: Path) -> Work:
