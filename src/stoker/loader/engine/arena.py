@@ -96,7 +96,7 @@ class Arena:
                 self._mapping.madvise(MADV_POPULATE_READ, start, self._mapped_to - start)
         lease = np.frombuffer(self.memory, np.uint8, size, offset)
         lower_flag = partial(self.memory.__setitem__, offset - 1)
-        self._lent[offset] = size, _Zero(lease, lower_flag)  # type: ignore[arg-type]
+        self._lent[offset] = size, _Zero(lease, lower_flag)
         return lease
 
 

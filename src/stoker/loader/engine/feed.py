@@ -45,7 +45,7 @@ def is_settled(sampler: Any) -> bool:
     if runs_as(sampler, data.BatchSampler, "__iter__", "__len__"):
         sampler = sampler.sampler
     if isinstance(sampler, data.RandomSampler) and sampler.generator is not None:
-        draws_again = sampler.replacement or sampler.num_samples > len(sampler.data_source)  # type: ignore[arg-type]
+        draws_again = sampler.replacement or sampler.num_samples > len(sampler.data_source)
         if draws_again:
             return False
     return type(sampler) in (list, tuple, range) or any(

@@ -31,7 +31,7 @@ class StreamFetcher(BaseFetcher):
             dataset.load_state_dict(state["dataset"])
         self._samples = iter(dataset)
         if "iterator" in state:
-            self._samples.load_state_dict(state["iterator"])  # type: ignore[attr-defined]
+            self._samples.load_state_dict(state["iterator"])
 
     @property
     def stateful(self) -> bool:

@@ -75,7 +75,7 @@ class Skipped(NamedTuple):
     """A sample that `on_error="skip"` left out."""
 
     #: The sample's key; for a stream, its place in that worker's stream.
-    index: Any  # type: ignore[assignment]
+    index: Any
     path: str | None
     error: str
 

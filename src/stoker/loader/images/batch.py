@@ -83,7 +83,7 @@ class Batch:
             self._render_with_pillow(jobs[jobs["failed"] != 0])
 
     def _render_with_pillow(self, jobs: Jobs) -> None:
-        """It decodes, or refuses, what the JPEG kernel did not take. Each thread holds one image."""
+        """It decodes, or refuses, what the JPEG kernel did not take, one image on each thread."""
         pile = iter(range(len(jobs)))
 
         def work() -> None:

@@ -64,7 +64,7 @@ class FilePixels(Pixels):
 
     def image(self) -> Image.Image:
         if self._decoded is None and (entry := self.cached()):
-            image = Image.frombytes(self.mode, self.size, self.cache.view(entry))  # type: ignore[arg-type]
+            image = Image.frombytes(self.mode, self.size, self.cache.view(entry))
             if self.cached():
                 return image
         self.keep_whole()

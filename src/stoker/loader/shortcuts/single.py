@@ -27,7 +27,7 @@ from stoker.loader.shortcuts.pillow import PLAIN_MODES, is_plain, promise_of
 from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
 from stoker.loader.shortcuts.promises import Edit, Promise
 
-_FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image") for n in (1, 3)}  # type: ignore[arg-type]
+_FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image") for n in (1, 3)}
 _CPU = torch.device("cpu")
 _NOTHING = {n: Program((), _FORMS["pil", n]) for n in (1, 3)}
 _OUT, _OUT_HEIGHT, _OUT_WIDTH = map((JOB.names or ()).index, ("out", "out_height", "out_width"))
