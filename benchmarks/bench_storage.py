@@ -86,6 +86,8 @@ def files(folder):
     stoker.DataLoader(stoker.PackedDataset(folder / "a.h5"))
     # A Parquet epoch is over in a fraction of a second, so one run says little.
     for name, kind, runs in (("a.h5", Hdf5Rows, 1), ("a.parquet", ParquetRows, 5)):
+        if not wanted(f"files {name}"):
+            continue
         path = folder / name
         ratios = [torchs_best(kind(path), **SAME)[0] / first_epoch(path) for _ in range(runs)]
         detail = " ".join(f"{ratio:.1f}" for ratio in ratios)
@@ -139,6 +141,7 @@ def memory(folder):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
-        for part in (files, packs, memory):
+        files(Path(name))
+        for part in (packs, memory):
             if wanted(part.__name__):
                 part(Path(name))

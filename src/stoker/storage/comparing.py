@@ -23,7 +23,6 @@ from stoker.storage import sizes
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import FORMATS, codec_for
 from stoker.storage.formats.compression import LEVELS
-from stoker.storage.samples import structure
 from stoker.storage.writing.packer import finish
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import Source
@@ -69,7 +68,7 @@ class Sample:
     def write(self, folder: Path, format: str, compression: str | None) -> float:
         """Returns the share of the samples that it wrote."""
         shards = Shards(folder, format, codec_for(format, compression, None), self.source.like)
-        most = _rows_of(SAMPLE_MEMBERS, self.source)
+        most = max(2, SAMPLE_MEMBERS // self.source.n_columns)
         step = -(-len(self.frozen) // most) if FORMATS[format].has_members else 1
         samples, rows = self.frozen[::step], self.shard_rows
         entries = [shards.write(at, samples[at : at + rows]) for at in range(0, len(samples), rows)]
@@ -77,13 +76,9 @@ class Sample:
         return len(samples) / len(self.frozen)
 
 
-def _rows_of(fields: int, source: Source) -> int:
-    return max(2, fields // (len(structure.specs(source.like)) if source.like else 1))
-
-
 def _take(source: Source) -> tuple[list[int], list[Any], int]:
     length, deadline = len(source.dataset), time.perf_counter() + SAMPLE_SECONDS
-    count = min(length, SAMPLE_ROWS, _rows_of(SAMPLE_FIELDS, source))
+    count = min(length, SAMPLE_ROWS, SAMPLE_FIELDS // source.n_columns)
     taken, held = {}, 0
     for index in np.random.default_rng(0).choice(length, count, replace=False).tolist():
         taken[index], n_bytes = source.at(index)

@@ -16,6 +16,7 @@ from stoker.errors import StokerError
 from stoker.progress import progress
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
+from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER
 from stoker.storage.writing import destination
 from stoker.storage.writing.shard import Entry, Shards
@@ -126,7 +127,8 @@ def shard_rows(rows: int, sample_bytes: float) -> int:
 
 def _rows(source: Source, shards: Shards, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
     rows = len(source.dataset)
-    step = shard_rows(rows, source.sample_bytes)
+    members = source.n_columns * (source.is_bulk and FORMATS[shards.format].has_members)
+    step = shard_rows(rows, source.sample_bytes + members * sizes.VALUE_OVERHEAD_BYTES)
     edges = [0, rows]
     if 0 < len(source.runs) <= sizes.MANY_SHARDS:
         # Images from one part and tensors from the next would share no column but JSON.

@@ -19,7 +19,7 @@ from stoker.storage import sizes
 from stoker.storage.samples import images
 from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.frozen import Freezer, digest
-from stoker.storage.samples.structure import Leaf, Node, is_image
+from stoker.storage.samples.structure import Leaf, Node, is_image, specs
 from stoker.storage.writing import bulk, steps
 
 
@@ -51,6 +51,10 @@ class Source:
         #: Gives the same samples, for less work.
         self.dataset = steps.rebuilt(self.plain, _undecoded)
         self.is_bulk = bulk.is_known(self.dataset)
+
+    @property
+    def n_columns(self) -> int:
+        return len(specs(self.like)) if self.like else 1
 
     def samples(self, rows: range) -> tuple[Values, list[str]]:
         """With the digests of the first and the last."""

@@ -95,16 +95,16 @@ class _Describer:
         )
         positions = VIEWS[..., :1] + VIEWS[..., 1:] * grid(cells)
         axes = waves @ sampler(positions, 0.018, sketches.shape[-1])
-        filters = np.einsum("vai,vbj->vabij", axes[:, 0], axes[:, 1]).reshape(
-            len(VIEWS), FREQUENCIES**2, -1
-        )
+        axes = axes.astype(np.float32)
+        filters = axes[:, 0, :, None, :, None] * axes[:, 1, None, :, None, :]
+        filters = filters.reshape(len(VIEWS), FREQUENCIES**2, -1)
         # No filter answers to brightness alone.
         filters -= (
             filters.sum(2, keepdims=True) * filters[:, :1] / filters[:, :1].sum(2, keepdims=True)
         )
         frequency = np.hypot(*np.mgrid[:FREQUENCIES, :FREQUENCIES]).ravel()
         lowest = np.argsort(frequency, kind="stable")[1 : DIMENSIONS + 1]
-        self.filters = (filters[:, lowest] * frequency[lowest, None]).astype(np.float32)
+        self.filters = filters[:, lowest] * frequency[lowest, None].astype(np.float32)
         seen = self(_spread(sketches, 5_000), 1)
         # The identity stands in for the images that a small collection lacks.
         prior = max(200, len(seen) / 20) / DIMENSIONS * np.eye(DIMENSIONS)

@@ -1,5 +1,6 @@
 """From sketches to groups of copies: propose pairs, lay them over each other, and judge."""
 
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
@@ -18,8 +19,8 @@ PLAIN_SPREAD = 2.0
 #: Images that resemble each other are look-alikes if they are more than this, or if they match more
 #: loosely than this. Among them, a copy must be this many times nearer than any other.
 CROWD, LOOSE, MARGIN = 12, 0.87, 6.0
-#: Where most images are in such crowds, stray look-alikes match up to this well.
-LOOSE_AMONG_CROWDS = 0.95
+#: Where over this share of the images are look-alikes, stray ones match up to this well.
+CROWDED_SHARE, LOOSE_AMONG_CROWDS = 0.4, 0.95
 CHUNK = 512
 
 #: Gives some images in grey, `CLOSE_SIDE` pixels a side.
@@ -31,7 +32,10 @@ def similar_pairs(
 ) -> list[tuple[int, int, float]]:
     """Numbers of two sketches, and their similarity. `sides` are the images' shorter sides."""
     spreads = np.concatenate(
-        [part.std(axis=(1, 2)) for part in np.array_split(sketches, 1 + len(sketches) // 4096)]
+        [
+            part.std((1, 2), np.float32)
+            for part in np.array_split(sketches, 1 + len(sketches) // 4096)
+        ]
     )
     varied = np.flatnonzero(spreads > PLAIN_SPREAD)
     if len(varied) < 2:
@@ -106,16 +110,17 @@ def _stands_out(pairs: np.ndarray, scores: np.ndarray, n_images: int) -> np.ndar
     circle = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
     stands_out = np.ones(len(pairs), bool)
     names, sizes = np.unique(list(roots.values()), return_counts=True)
-    is_crowded = 2 * sizes[sizes > CROWD].sum() > n_images
-    loose, judged = (LOOSE_AMONG_CROWDS, sizes > 1) if is_crowded else (LOOSE, sizes > 3)
     order = np.argsort(circle, kind="stable")
-    starts, stops = (circle[order].searchsorted(names[judged], side) for side in ("left", "right"))
-    for start, stop, size in zip(starts, stops, sizes[judged], strict=True):
-        inside = order[start:stop]
-        usual = np.median(scores[inside[alike[inside]]])
-        if size > CROWD or usual < loose:
-            rivals = _rival_scores(pairs[inside], scores[inside])
-            stands_out[inside] = (1 - scores[inside]) * MARGIN < 1 - np.maximum(rivals, usual)
+    starts, stops = (circle[order].searchsorted(names, side) for side in ("left", "right"))
+    insides = [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
+    usual = np.array([statistics.median(scores[own[alike[own]]].tolist()) for own in insides])
+    are_look_alikes = (sizes > CROWD) | ((sizes > 3) & (usual < LOOSE))
+    if sizes[are_look_alikes].sum() > CROWDED_SHARE * n_images:
+        are_look_alikes |= usual < LOOSE_AMONG_CROWDS
+    for number in np.flatnonzero(are_look_alikes).tolist():
+        inside = insides[number]
+        rivals = np.maximum(_rival_scores(pairs[inside], scores[inside]), usual[number])
+        stands_out[inside] = (1 - scores[inside]) * MARGIN < 1 - rivals
     return stands_out
 
 
