@@ -126,11 +126,18 @@ def to_block(column: Any, spec: Spec) -> Block:
     values = array = _whole(column)
     while is_list(values.type):
         values = values.flatten()
-    flat = values.to_numpy(zero_copy_only=False).view(spec.dtype)
+    flat = _numbers(values, spec.dtype)
     if spec.shape is not None:
         return flat.reshape(len(array), *spec.shape)
-    edges = array.offsets.to_numpy().astype(np.int64)
+    edges = _numbers(array.offsets, np.dtype(f"i{array.offsets.type.byte_width}")).astype(np.int64)
     return Blobs((edges - edges[0]) * spec.dtype.itemsize, flat.view(np.uint8))
+
+
+def _numbers(array: Any, dtype: np.dtype) -> np.ndarray:
+    """Where it can, this avoids `to_numpy`, which takes half a second to import pandas."""
+    if array.null_count or not len(array) or array.type.bit_width != 8 * dtype.itemsize:
+        return array.to_numpy(zero_copy_only=False).view(dtype)
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
 
 
 def _whole(column: Any) -> Any:
