@@ -1,16 +1,22 @@
 """Datasets as people write them."""
 
 import pickle
+import random
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 from torch.utils.data import Dataset
 from torchvision import datasets
 from torchvision import transforms as T
+from torchvision.transforms import functional as F
+from torchvision.transforms import v2
+from torchvision.tv_tensors import BoundingBoxes
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NEAREST = T.InterpolationMode.NEAREST
 END = [T.ToTensor(), T.Normalize(MEAN, STD)]
 TRAIN = T.Compose([T.RandomResizedCrop(224), T.RandomHorizontalFlip(), *END])
 EVAL = T.Compose([T.Resize(256), T.CenterCrop(224), *END])
@@ -99,3 +105,47 @@ def cifar10(folder, count):
         return datasets.CIFAR10(folder, transform=SMALL)
     finally:
         datasets.cifar.check_integrity = real
+
+
+class Segmentation(OwnPillow):
+    """An image and its mask, kept aligned with torchvision's functions."""
+
+    def __getitem__(self, index):
+        image = F.resize(Image.open(self.paths[index]).convert("RGB"), [288, 288])
+        mask = F.resize(Image.open(self.paths[index - 1]).convert("L"), [288, 288], NEAREST)
+        box = T.RandomCrop.get_params(image, (256, 256))
+        image, mask = F.crop(image, *box), F.crop(mask, *box)
+        if random.random() < 0.5:
+            image, mask = F.hflip(image), F.hflip(mask)
+        return F.normalize(F.to_tensor(image), MEAN, STD), torch.from_numpy(np.array(mask)).long()
+
+
+class Detection(OwnPillow):
+    pipeline = v2.Compose(
+        [
+            v2.ToImage(),
+            v2.RandomPhotometricDistort(),
+            v2.RandomHorizontalFlip(),
+            v2.Resize((320, 320)),
+            v2.ToDtype(torch.float32, scale=True),
+        ]
+    )
+
+    def __getitem__(self, index):
+        image = Image.open(self.paths[index]).convert("RGB")
+        boxes = BoundingBoxes([[5, 5, 90, 90]], format="XYXY", canvas_size=image.size[::-1])
+        return self.pipeline(image, {"boxes": boxes, "labels": torch.tensor([1])})
+
+
+class PandasRows(Dataset):
+    def __init__(self, count):
+        self.names = [f"x{n}" for n in range(20)]
+        values = np.random.default_rng(0).random((count, 20))
+        self.table = pd.DataFrame(values, columns=self.names).assign(y=1)
+
+    def __len__(self):
+        return len(self.table)
+
+    def __getitem__(self, index):
+        row = self.table.iloc[index]
+        return torch.tensor(row[self.names].values, dtype=torch.float32), int(row["y"])

@@ -342,3 +342,27 @@ def test_known_code_that_keeps_failing_goes_to_workers(workers, no_old_workers):
         children = max(children, len(multiprocessing.active_children()))
     assert_same(batches, list(data.DataLoader(Ragged(), 4)))
     assert bool(children) == bool(workers) and not multiprocessing.active_children()
+
+
+class Records(data.Dataset):
+    def __init__(self, dtype):
+        self.x, self.names = torch.rand(1003, 1, 5).to(dtype), [f"n{i}" for i in range(1003)]
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return {"x": self.x[index], "more": (index, self.names[index]), "name": self.names[index]}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("size", [1, 7])
+def test_small_batches_that_are_read_together(size, dtype):
+    dataset = Records(dtype)
+
+    def epochs(kind, workers):
+        generator = torch.Generator().manual_seed(0)
+        loader = kind(dataset, size, True, num_workers=workers, generator=generator)
+        return list(loader), torch.rand(1, generator=generator)
+
+    assert_same(epochs(stoker.DataLoader, "auto"), epochs(data.DataLoader, 0))

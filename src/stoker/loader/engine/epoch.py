@@ -11,7 +11,8 @@ from stoker.loader.device import OnDevice
 from stoker.loader.engine import resuming
 from stoker.loader.engine.crew import Crew
 from stoker.loader.engine.feed import Feed
-from stoker.loader.engine.local import Kitchen, KnownCode, OnDemand, OneStream
+from stoker.loader.engine.known_code import KnownCode
+from stoker.loader.engine.local import Kitchen, OnDemand, OneStream
 from stoker.loader.engine.order import Order
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.readers import Readers

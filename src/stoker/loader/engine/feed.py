@@ -6,6 +6,7 @@ it any sooner or later than torch would change the order, and by timing at that.
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from torch.utils import data
@@ -78,6 +79,17 @@ class Feed:
         if self._waiting or (self._read < self._settled and self._pull()):
             return self._waiting.popleft()
         return None
+
+    def take_many(self, count: int) -> list[tuple[int, Any]]:
+        """Up to this many next items, as far as they may be had yet."""
+        early = max(0, min(count - len(self._waiting), self._settled - self._read))
+        if more := list(islice(self._items, early)):
+            self._waiting += more
+            self._read, self.last = self._read + len(more), more[-1]
+        return [self._waiting.popleft() for _ in range(min(count, len(self._waiting)))]
+
+    def give_back(self, items: list[tuple[int, Any]]) -> None:
+        self._waiting.extendleft(reversed(items))
 
     def unpack_arrays(self) -> None:
         """From now on, give lists of keys in place of arrays of rows."""

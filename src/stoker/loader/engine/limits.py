@@ -27,6 +27,8 @@ AUTO_LOOKAHEAD = 64
 THREADS_A_READ = 2
 #: A quicker read of known code is not worth handing to a thread.
 INLINE_READ_SECONDS = 300e-6
+#: Where workers were asked for, small batches of mere rows are read up to this much at a time.
+BUNDLE_BATCHES, BUNDLE_BYTES = 64, 512 * KB
 #: Known code is given up for an epoch once this many of its reads fail, and this share of them.
 FAILED_READS, FAILED_READS_SHARE = 3, 0.2
 

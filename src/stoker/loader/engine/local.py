@@ -1,25 +1,20 @@
 """Epochs that start no process."""
 
-import time
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import torch
-
 from stoker.loader.engine import limits
 from stoker.loader.engine.feed import Feed
-from stoker.loader.engine.fetcher import Attempts, Begun, Fetcher, fetches_batches
+from stoker.loader.engine.fetcher import Begun, Fetcher, fetches_batches
 from stoker.loader.engine.hooks import Wrap
-from stoker.loader.engine.seeding import Seeder, batch_seed
+from stoker.loader.engine.seeding import Seeder
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.stream import StreamFetcher
-from stoker.loader.engine.work import Delivery, Job, Recipe, Source
+from stoker.loader.engine.work import Delivery, Job, Recipe
 from stoker.loader.plan import Resources
-from stoker.loader.rows.sampling import as_rows
 from stoker.randomness import preserved
 from stoker.torch_private import loading
 
@@ -92,98 +87,6 @@ def depth_for_threads(recipe: Recipe) -> int:
     whole = recipe.batched and fetches_batches(recipe.dataset)
     size = 1 if whole or not recipe.batched else recipe.batch_size or limits.USUAL_BATCH
     return 1 + -(-2 * recipe.most_threads // size)
-
-
-class KnownCode:
-    """Whole batches from the plan's reader. With workers asked for, threads stand in for them."""
-
-    def __init__(
-        self,
-        feed: Feed,
-        kitchen: Kitchen,
-        epoch_seed: int,
-        as_arrays: bool,
-        ordinary: Callable[[], Source],
-    ) -> None:
-        """`ordinary` takes the feed over if too many batches turn out to need the user's code."""
-        assert kitchen.plan.read is not None
-        self._ordinary, self._attempts = ordinary, Attempts()
-        self._successor: Source | None = None
-        self._feed, self._kitchen, self._epoch_seed = feed, kitchen, epoch_seed
-        self._as_arrays, self._pin = as_arrays, kitchen.settings.pin
-        self._read = kitchen.wrap("batch", kitchen.plan.read)
-        self._ahead = kitchen.ahead
-        self._seeded = self._ahead > 0 and getattr(kitchen.plan.read, "draws", True)
-        self._generator = torch.Generator() if self._seeded else torch.default_generator
-        self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
-        self._pool: ThreadPoolExecutor | None = None
-        #: How long the last read took. Mere gathers start out as quick.
-        self._seconds = 0.0 if getattr(kitchen.plan.read, "light", False) else float("inf")
-        if self._seconds:
-            self._launch()
-
-    def __next__(self) -> Delivery:
-        attempts = self._attempts
-        if attempts.given_up and not self._flight:
-            return next(self._successor or self._hand_over())
-        self._feed.advance()
-        attempts.made += 1
-        if self._flight:
-            number, keys, future = self._flight.popleft()
-            batch = future.result()
-        elif item := self._feed.take():
-            number, keys = item
-            batch = self._try_read(number, keys, self._generator)
-        else:
-            raise StopIteration
-        if self._seconds > limits.INLINE_READ_SECONDS:
-            self._launch()
-        if batch is not None:
-            return number, batch, None
-        attempts.note_failure()
-        keys = keys.tolist() if self._as_arrays else keys
-        return self._kitchen.make(Job(number, keys, self._epoch_seed))
-
-    def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(wait=False, cancel_futures=True)
-        if self._successor:
-            self._successor.close()
-
-    def _hand_over(self) -> Source:
-        if self._pool:
-            self._pool.shutdown()  # Workers may be forked next.
-        if self._as_arrays:
-            self._feed.unpack_arrays()
-            self._as_arrays = False
-        self._successor = self._ordinary()
-        return self._successor
-
-    def _launch(self) -> None:
-        while self._ahead and not self._attempts.given_up:
-            if len(self._flight) >= self._ahead or not (item := self._feed.take()):
-                return
-            self._pool = self._pool or background(self._ahead, self._pin)
-            self._flight.append(
-                (*item, self._pool.submit(self._try_read, *item, torch.Generator()))
-            )
-
-    def _try_read(self, number: int, keys: Any, generator: torch.Generator) -> Any:
-        """The batch, or None if it takes the ordinary way, which raises the user's own error."""
-        rows = keys if self._as_arrays else as_rows(keys)
-        if rows is None:
-            return None
-        if self._seeded:
-            generator.manual_seed(batch_seed(self._epoch_seed, number))
-        start = time.perf_counter()
-        try:
-            batch = self._read(rows, generator)
-        except Exception:
-            return None
-        if self._pin:
-            batch = loading.pin(batch)
-        self._seconds = time.perf_counter() - start
-        return batch
 
 
 def background(threads: int, pin: bool) -> ThreadPoolExecutor:

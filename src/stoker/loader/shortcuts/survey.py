@@ -10,6 +10,7 @@ PIPELINE_HOMES = ("torchvision.transforms", "torchvision.transforms.v2")
 MAX_FUNCTIONS = 500
 #: Further ones are fused when they are first called.
 MAX_PIPELINES = 16
+_WRAPPERS = (staticmethod, classmethod)
 #: Their code is not searched.
 _LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collections", "pathlib")
 
@@ -47,8 +48,9 @@ class Survey:
             self._seen.add(kind)
             for base in kind.__mro__:
                 for method, member in vars(base).items():
-                    if type(member) is FunctionType and method != "__init__":
-                        self._search(member)
+                    function = member.__func__ if type(member) in _WRAPPERS else member
+                    if type(function) is FunctionType and method != "__init__":
+                        self._search(function)
 
     def _search(self, function: FunctionType) -> None:
         home = function.__globals__.get("__name__", "builtins")
