@@ -78,15 +78,14 @@ class Loop:
     def costs(self) -> Costs:
         batches, totals, overheads = self.batches or 1, self.work.totals, self.overheads
         cpu, blocked = cost(self.work)
-        sending = totals.send_cpu / (totals.sent or 1)
-        helping = max(0.0, cpu * totals.helper_cpu / (totals.cpu or 1) - sending)
+        helping = max(0.0, cpu * totals.helper_cpu / (totals.cpu or 1) - self._sending)
         cores = self.cores
         if self.workers and self.work.affinity:
             cores = min(cores, len(self.work.affinity))
         return Costs(
             cpu=cpu,
             blocked=blocked,
-            sending=sending,
+            sending=self._sending,
             helping=helping if self.workers else 0.0,
             receiving=overheads["receiving"] / batches,
             sampler=overheads["sampler"] / batches,
@@ -104,6 +103,10 @@ class Loop:
         return self.record["cores"] / self.record["local_ranks"]
 
     @property
+    def _sending(self) -> float:
+        return self.work.totals.send_cpu / (self.work.totals.sent or 1)
+
+    @property
     def _starting(self) -> float:
         """Seconds that went into starting and stopping, in all."""
         first, sampler = self.overheads["first_batch"], self.overheads["sampler"]
@@ -112,7 +115,8 @@ class Loop:
             sampler *= min(
                 1.0, share * (self.workers * (self.facts.get("prefetch_factor") or 0) + 1)
             )
-        others = self.first_work + sampler + self.overheads["receiving"] * share
+        moving = self.overheads["receiving"] + self._sending * self.batches
+        others = self.first_work + sampler + moving * share
         return max(0.0, first - others) + self.overheads["shutdown"]
 
     def _step_cpu(self, making: float) -> float:

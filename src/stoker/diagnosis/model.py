@@ -8,6 +8,8 @@ IDLE_RECEIVING_SECONDS, START_SECONDS = 1e-3, 0.1
 BUSY_RECEIVING_SECONDS = 3e-3
 #: What default collation takes for a sample of a few small arrays.
 STACKING_SECONDS = 4e-6
+#: Freeing a batch's shared memory falls in the step, and takes this share of its hand-over.
+FREEING_SHARE = 0.08
 #: Copying into memory that is mapped already.
 COPY_SECONDS_A_BYTE = 0.2e-9
 

@@ -8,6 +8,7 @@ from stoker.diagnosis import limits
 from stoker.diagnosis.loop import Loop
 from stoker.diagnosis.model import (
     COPY_SECONDS_A_BYTE,
+    FREEING_SHARE,
     IDLE_RECEIVING_SECONDS,
     START_SECONDS,
 )
@@ -115,6 +116,7 @@ def _transfer(loop: Loop) -> Finding | None:
     after = replace(
         costs.without(faults, 0),
         sending=0.0,
+        step=max(costs.step / 2, costs.step - FREEING_SHARE * loop.handover),
         receiving=min(costs.receiving, IDLE_RECEIVING_SECONDS),
         step_cpu=max(0.0, costs.step_cpu - costs.receiving),
     )
