@@ -74,6 +74,12 @@ def _grown(loop: Loop, now: Mapping[str, int]) -> tuple[str, int] | None:
 def _rise(loop: Loop, key: str) -> tuple[float, float]:
     """A figure's steady rise over the last three quarters of the run, and their seconds."""
     samples = [s for s in (loop.record["health"] or {}).get("samples", ()) if s["batches"] > 1]
+    # After its last batch, a loop may have let go of all that it kept.
+    batches = sum(each["series"]["batches"] for each in loop.record["loaders"] if each["series"])
+    while len(samples) > 1 and samples[-1]["batches"] >= batches:
+        if (samples[-1][key] or 0) >= (samples[-2][key] or 0):
+            break
+        samples.pop()
     samples = samples[len(samples) // 4 :]
     if len(samples) < 3 or samples[0][key] is None:
         return 0.0, 1.0
@@ -169,7 +175,7 @@ def _descriptors(loop: Loop) -> Finding | None:
     (rise, seconds), health = _rise(loop, "descriptors"), loop.record["health"]
     if rise < limits.LEAKED_DESCRIPTORS:
         return None
-    now, limit = health["samples"][-1]["descriptors"], health["descriptor_limit"]
+    now, limit = max(s["descriptors"] for s in health["samples"]), health["descriptor_limit"]
     left = units.duration(max(0, limit - now) / rise * seconds)
     fix = "Each tensor from a worker holds one while it lives. Keep a .clone() of it instead."
     return loop.finding(
