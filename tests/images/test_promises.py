@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import time
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from torchvision.transforms.functional import resize, to_tensor
 from toy_data import Calls
 
 import stoker
+from stoker.loader.keys import SETTLE_SECONDS
 from stoker.loader.swap import engine_of
 
 SMALL = v1.Compose([v1.Resize((70, 100)), v1.RandomHorizontalFlip()])
@@ -115,3 +117,43 @@ def test_a_kept_image_holds_only_its_own_pixels(image_folder):
     dataset = Calls(lambda i: kept.append(Image.open(paths[i]).resize((99, 99))) or i, len(paths))
     list(stoker.DataLoader(dataset, 4))
     assert all(vars(image).keys() == vars(Image.new("L", (1, 1))).keys() for image in kept)
+
+
+def test_a_method_that_the_program_replaced_is_used(image_folder, monkeypatch):
+    paths, own = sorted(image_folder.glob("*/0*")), Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", lambda image, size: own(image, size, 0))
+    dataset = Calls(lambda i: to_tensor(Image.open(paths[i]).resize((99, 99))), len(paths))
+    assert_same(list(stoker.DataLoader(dataset, 4)), list(data.DataLoader(dataset, 4)))
+
+
+def test_a_file_that_is_deleted_after_it_was_read(image_folder, tmp_path):
+    path, sizes = tmp_path / "a.jpg", iter([100, 100, 120])
+    path.write_bytes((image_folder / "class0" / "00000.jpg").read_bytes())
+    time.sleep(SETTLE_SECONDS)
+
+    def sample(_):
+        image, size = Image.open(path).convert("RGB"), next(sizes)
+        if size == 120:
+            path.unlink()
+        return to_tensor(v1.Compose([v1.Resize(size)])(image))
+
+    wanted = to_tensor(resize(Image.open(path), 120))
+    assert_same(list(stoker.DataLoader(Calls(sample, 3), None))[-1], wanted)
+
+
+@pytest.mark.parametrize("hold", [Image.fromarray, lambda a: torch.from_numpy(a).permute(2, 0, 1)])
+def test_crops_of_large_images_in_memory(hold):
+    pixels = np.random.default_rng(0).integers(256, size=(300, 310, 3), dtype=np.uint8)
+    images = [
+        hold(pixels),
+        hold(pixels[:, 5:]),
+        torch.from_numpy(pixels).permute(2, 0, 1).contiguous(),
+    ]
+    steps = [v2.RandomCrop((295, 300)), v2.RandomVerticalFlip(), v2.ToImage(), v2.ToPureTensor()]
+    dataset = Calls(lambda i: v2.Compose(steps)(images[i % 3]), 60)
+
+    def epoch(kind):
+        torch.manual_seed(0)
+        return list(kind(dataset, 6))
+
+    assert_same(epoch(stoker.DataLoader), epoch(data.DataLoader))

@@ -37,7 +37,7 @@ def test_limits_and_other_ranks_count(container, monkeypatch):
 def test_a_full_cache_keeps_what_it_has():
     cache = Cache(limit=10 * 1024)
     stored = [bool(cache.put_bytes(b"%d" % n, bytes([n]) * 1024)) for n in range(20)]
-    assert stored == [True] * 10 + [False] * 10 and cache.get_bytes(b"0") == bytes(1024)
+    assert stored == [True] * 10 + [False] * 10 and cache.view(cache.find(b"0")) == bytes(1024)
 
 
 def test_other_processes_caches_use_up_the_same_budget(container):
@@ -54,4 +54,4 @@ def test_memory_is_given_back_under_pressure(container):
     deadline = time.monotonic() + 30
     while cache.used and time.monotonic() < deadline:
         time.sleep(budget.PATROL_SECONDS)
-    assert cache.get_bytes(b"a") is None
+    assert cache.find(b"a") is None

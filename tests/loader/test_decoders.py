@@ -6,12 +6,15 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from same_batches import assert_same
 from scipy.io import loadmat, savemat
 from torch.utils import data
 from toy_data import Calls
 
 import stoker
+from stoker.loader import stored
+from stoker.loader.cache import Cache
 from stoker.loader.keys import SETTLE_SECONDS
 from stoker.loader.swap import engine_of
 
@@ -71,3 +74,22 @@ def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name):
     assert engine_of(loader).cache.used
     write(folder, 1)
     assert_same(list(loader), list(reference))
+
+
+def test_stored_values_come_back_whole_and_own_their_memory():
+    row, cache = np.arange(6.0), Cache()
+    value = {
+        "twice": (row, row),
+        "layouts": [np.ones((3, 4)).T, np.array(3), np.ones(0), row.astype(">f4"), np.array(["a"])],
+        "tensors": [
+            torch.rand(4, 5, 3).permute(2, 0, 1),
+            torch.tensor(2),
+            torch.rand(3).bfloat16(),
+        ],
+        "many": [np.full(2, n) for n in range(1500)],
+    }
+    stored.put(cache, b"key", stored.taken_apart(value))
+    back = stored.get(cache, b"key")
+    assert_same(back, value)
+    assert back["twice"][0] is back["twice"][1] and back["twice"][0].flags.owndata
+    assert back["tensors"][2].resize_(999).shape == (999,)

@@ -342,6 +342,26 @@ def test_the_batch_read_protocol():
         reader_for(Cubes(), Resources())
 
 
+@pytest.fixture(autouse=True)
+def any_batch_of_a_table_is_worth_reading(monkeypatch):
+    monkeypatch.setattr("stoker.loader.rows.frames.WORTH_ROWS", 1)
+
+
+def test_a_wide_table_with_text_in_it(written):
+    dataset = written("return self.table.iloc[i, 1:].values.astype('f4'), self.table.text[i]")
+    half = pd.DataFrame(dataset.a[:10], columns=list("abcdef")).assign(y=3)
+    half.insert(0, "text", dataset.names[:10])
+    dataset.table = pd.concat([half, half], ignore_index=True)
+    assert_reads_as_torch(dataset)
+
+
+def test_a_missing_category_decides_its_rows_dtype(written):
+    dataset = written("return self.table.iloc[i].values")
+    dataset.table = pd.DataFrame({"a": pd.Categorical([1, None] * 10), "b": dataset.labels})
+    with pytest.raises(NotKnown):
+        read(dataset, [0, 1])
+
+
 def test_each_window_is_standardised_by_itself(written):
     body = "a, x = self.a[i : i + 9], self.x[i : i + 9]; a = (a - a.mean(0)) / (np.std(a, axis=0) + 1e-6)"
     dataset = written(

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
@@ -26,6 +26,8 @@ from stoker.loader import budget
 
 MAX_ENTRIES = 2**25
 _BUCKETS = 2**20
+#: Linux's IOV_MAX.
+_PARTS_A_CALL = 1024
 #: The file's words: these counters, the buckets, and then the records and the entries' bytes.
 _FLOOR, _END, _GRANTED, _COUNT, _FIRST_BUCKET = range(5)
 #: The key's digest, the record before it in its bucket, and the `Entry`.
@@ -125,18 +127,16 @@ class Cache:
     def view(self, entry: Entry) -> memoryview:
         return self._memory[entry.offset : entry.offset + entry.size]
 
-    def get_bytes(self, key: bytes) -> bytearray | None:
-        """A fresh copy of what was stored under the key."""
-        entry = self.find(key)
-        if entry is None:
-            return None
-        data = bytearray(entry.size)
-        return data if self.copy(entry, [data]) else None
-
     def copy(self, entry: Entry, targets: list[Any]) -> bool:
         """Through the file, here and in `put_parts`, as the mapping would fault on each page."""
-        whole = os.preadv(self._file, targets, entry.offset) == entry.size
+        whole = self._transfer(os.preadv, targets, entry.offset) == entry.size
         return whole and self.holds(entry.offset)
+
+    def _transfer(self, call: Callable[..., int], parts: list[Any], offset: int) -> int:
+        done = 0
+        for start in range(0, len(parts), _PARTS_A_CALL):
+            done += call(self._file, parts[start : start + _PARTS_A_CALL], offset + done)
+        return done
 
     def has_room(self, size: int) -> bool:
         """False if it is plain that an entry of this size would be refused."""
@@ -153,7 +153,7 @@ class Cache:
         if offset is None:
             return None
         entry = Entry(offset, size, *shape)
-        if os.pwritev(self._file, parts, offset) != size:
+        if self._transfer(os.pwritev, parts, offset) != size:
             return None
         self.publish([(key, entry)])
         return entry

@@ -102,4 +102,4 @@ class Cached(Dataset):
 
 def _name_of(key: Any) -> bytes:
     is_scalar = isinstance(key, int | np.integer) or (torch.is_tensor(key) and key.ndim == 0)
-    return b"%d" % operator.index(key) if is_scalar else stored.pickled(key)
+    return b"%d" % operator.index(key) if is_scalar else b"".join(stored.taken_apart(key))

@@ -1,8 +1,8 @@
-"""Python values in the cache. A large array is copied once on its way in, and once out."""
+"""Python values in the cache. An array is copied once on its way in, and once on its way out."""
 
 import io
 import pickle
-from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,64 +10,102 @@ import torch
 
 from stoker.loader.cache import Cache
 
-#: An array this large is stored beside the pickle, not in it. So are no more than this many.
-APART_BYTES, MAX_APART = 4096, 256
 MISSING: Any = object()
 
 
 def taken_apart(value: Any) -> list[Any]:
-    """The value's pickle, and its large arrays, not yet copied."""
-    apart: list[memoryview] = []
-
-    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
-        if buffer.raw().nbytes < APART_BYTES or len(apart) == MAX_APART:
-            return True
-        apart.append(buffer.raw())
-        return False
-
-    return [pickled(value, keep_inside), *apart]
+    """A header that describes the value, and then the bytes of each of its arrays."""
+    pickler = _Pickler(file := io.BytesIO())
+    pickler.dump(value)
+    header = pickle.dumps((list(map(_layout_of, pickler.arrays)), file.getvalue()))
+    return [header, *map(_bytes_of, pickler.arrays)]
 
 
 def put_together(parts: list[Any]) -> Any:
-    return pickle.loads(parts[0], buffers=parts[1:])
+    arrays, structure = _blank(parts[0])
+    for array, part in zip(arrays, parts[1:], strict=True):
+        _bytes_of(array)[:] = part
+    return _around(arrays, structure)
 
 
 def put(cache: Cache, key: bytes, parts: list[Any]) -> None:
-    sizes = np.array([len(part) for part in parts], np.int64)
-    cache.put_parts(key, [sizes, *parts], len(parts))
+    cache.put_parts(key, parts, len(parts[0]))
 
 
 def get(cache: Cache, key: bytes) -> Any:
-    """A fresh copy, or MISSING."""
+    """A fresh copy, whose arrays own their memory; or MISSING."""
     if (entry := cache.find(key)) is None:
         return MISSING
-    sizes = np.frombuffer(cache.view(entry), np.int64, entry.height).copy()
-    parts = [np.empty(size, np.uint8) for size in sizes.tolist()]
-    return put_together(parts) if cache.copy(entry, [sizes, *parts]) else MISSING
-
-
-def pickled(value: Any, keep_inside: Callable[[pickle.PickleBuffer], bool] | None = None) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file, pickle.HIGHEST_PROTOCOL, buffer_callback=keep_inside).dump(value)
-    return file.getvalue()
+    header = bytearray(cache.view(entry)[: entry.height])
+    if not cache.holds(entry.offset):
+        return MISSING
+    arrays, structure = _blank(header)
+    whole = cache.copy(entry, [header, *map(_bytes_of, arrays)])
+    return _around(arrays, structure) if whole else MISSING
 
 
 class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """torch's own way is slow, and saves all of the storage that a view looks into."""
-        if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
-            return NotImplemented
-        if value.requires_grad or value.is_nested or value.is_quantized or not value.numel():
-            return NotImplemented
-        dense = value.resolve_conj().resolve_neg().clone()
-        raw = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
-        return _tensor, (
-            pickle.PickleBuffer(raw.data),
-            dense.dtype,
-            tuple(dense.shape),
-            dense.stride(),
-        )
+    """Leaves arrays out. torch's own way is slow, and saves all that a view looks into."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.arrays: list[Any] = []
+        #: By id, with the array itself, so that its id is not used again.
+        self._numbers: dict[int, tuple[int, Any]] = {}
+
+    def persistent_id(self, value: Any) -> int | None:
+        if id(value) not in self._numbers:
+            if (dense := _dense(value)) is None:
+                return None
+            self._numbers[id(value)] = len(self.arrays), value
+            self.arrays.append(dense)
+        return self._numbers[id(value)][0]
 
 
-def _tensor(raw: bytearray, dtype: torch.dtype, shape: Any, strides: Any) -> torch.Tensor:
-    return torch.frombuffer(raw, dtype=dtype).as_strided(shape, strides)
+def _dense(value: Any) -> Any:
+    """A plain array or tensor, with no gaps. None for anything else."""
+    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size:
+        return value if value.flags.forc else value.copy()
+    if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
+        return None
+    if value.requires_grad or value.is_nested or value.is_quantized or not value.numel():
+        return None
+    return value.resolve_conj().resolve_neg().clone()
+
+
+def _layout_of(array: Any) -> tuple[Any, ...]:
+    if type(array) is np.ndarray:
+        return array.shape, array.dtype.str, "C" if array.flags.c_contiguous else "F"
+    return tuple(array.shape), array.dtype, array.stride()
+
+
+def _bytes_of(array: Any) -> memoryview:
+    if type(array) is np.ndarray:
+        return array.ravel("K").view(np.uint8).data
+    # Not by `.numpy()`, after which a tensor can't be resized.
+    memory = {"shape": (array.nbytes,), "typestr": "|u1", "data": (array.data_ptr(), False)}
+    return np.asarray(SimpleNamespace(__array_interface__=memory, owner=array)).data
+
+
+def _blank(header: Any) -> tuple[list[Any], bytes]:
+    layouts, structure = pickle.loads(header)
+    arrays = [
+        np.empty(shape, dtype, order)
+        if type(dtype) is str
+        else torch.empty_strided(shape, order, dtype=dtype, device="cpu")
+        for shape, dtype, order in layouts
+    ]
+    return arrays, structure
+
+
+def _around(arrays: list[Any], structure: bytes) -> Any:
+    unpickler = _Unpickler(io.BytesIO(structure))
+    unpickler.arrays = arrays
+    return unpickler.load()
+
+
+class _Unpickler(pickle.Unpickler):
+    arrays: list[Any]
+
+    def persistent_load(self, number: int) -> Any:
+        return self.arrays[number]

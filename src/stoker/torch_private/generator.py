@@ -1,6 +1,5 @@
 """The layout of `torch.Generator.get_state()`, which saved checkpoints keep from changing."""
 
-STATE_BYTES = 5056
 #: Offsets of: draws left until the next twist (int32), the next word's number (uint64), and the
 #: 624 words (uint64 each).
 LEFT_AT, NEXT_AT, WORDS_AT = 8, 16, 24

@@ -56,7 +56,7 @@ class ProbingInit:
             fetcher = create(kind, source, *args)
             return ProbedFetcher(fetcher, self._probe) if source is dataset else fetcher
 
-        dataloader._DatasetKind.create_fetcher = staticmethod(create_probed)  # type: ignore[assignment,method-assign]
+        dataloader._DatasetKind.create_fetcher = staticmethod(create_probed)  # type: ignore[method-assign]
 
 
 def processes_of(iterator: Any) -> list[Any]:

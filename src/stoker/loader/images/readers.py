@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stoker.loader.images.batch import Batch
 from stoker.loader.images.decoded import Decoded
 from stoker.loader.images.fusion import fuse_whole
-from stoker.loader.images.kernels import files, jpeg
+from stoker.loader.images.kernels import files, jpeg, native
 from stoker.loader.images.kernels.picture import INTERLEAVED, PLANAR
 from stoker.loader.images.program import Form, Unusual
 from stoker.loader.images.sources import Blobs, Files, Source, Storage
@@ -69,6 +69,7 @@ class ImageReader:
     _converts = True
 
     def __init__(self, form: Form, transform: Any, resources: Resources) -> None:
+        need(not native.OBSTACLE, native.OBSTACLE)
         program = fuse_whole(transform, form)
         on_device = resources.finish_on_device and not program.retouches
         self._finish = program.form.scaling if on_device else None

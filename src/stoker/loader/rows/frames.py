@@ -23,6 +23,11 @@ from stoker.loader.rows.columns import (
 from stoker.loader.rows.operations import is_plain
 from stoker.loader.rows.state import MISSING, State, of_class
 
+#: More columns than this are cut out together, not one by one.
+FEW_COLUMNS = 4
+#: pandas takes about as long for a batch's rows together as for this many alone.
+WORTH_ROWS = 8
+
 
 @dataclass(frozen=True)
 class Indexer:
@@ -56,22 +61,47 @@ class Row:
         return self._dense(self.example.to_numpy())
 
     def _dense(self, example: Any) -> Dense:
-        frame, at, places, dtype = self.frame, self.at, np.asarray(self.places), self.dtype
-        if not all(isinstance(d, np.dtype) and d.kind in "biufO" for d in (dtype, example.dtype)):
-            raise NotKnown(f"it takes a row of {dtype} from a pandas table")
-        labels, names, first = frame.index, frame.columns, frame.iloc[0].dtype
-        whole = dtype == first and dtype.kind != "O"
+        frame, places, dtype = self.frame, np.asarray(self.places), self.dtype
+        dtypes = frame.dtypes.to_numpy()
+        # A missing category turns its row's integers into floats.
+        differs = dtype != np.dtype(object) and any(each.name == "category" for each in dtypes)
+        if differs or not all(map(_is_numpys, (dtype, example.dtype, *dtypes[places]))):
+            raise NotKnown("it takes a row from a pandas table whose dtypes are not NumPy's")
+        rows_of, span = _rows_in(frame, self.at), slice(places.min(), places.max() + 1)
+        by_span = len(places) > FEW_COLUMNS and all(map(_is_numpys, dtypes[span]))
+        wanted = dtypes[span if by_span else places].tolist()
 
         def read(rows: Rows) -> Any:
-            taken = frame.take(within(at.read(rows), len(frame)))
-            if frame.index is not labels or frame.columns is not names:
-                raise Irregular("the table's rows or columns have changed")
-            if taken.iloc[0].dtype != first:
+            if len(rows) < WORTH_ROWS:
+                raise Irregular("so few rows are quicker to take one by one")
+            if by_span:
+                taken = frame.iloc[:, span].take(rows_of(rows))
+                found, cells = taken.dtypes.tolist(), taken.to_numpy(dtype)[:, places - span.start]
+            else:
+                at = rows_of(rows)
+                columns = [frame.iloc[:, place].to_numpy()[at] for place in places.tolist()]
+                found = [column.dtype for column in columns]
+                cells = np.stack([column.astype(dtype) for column in columns], 1)
+            if found != wanted:
                 raise Irregular("the table's dtypes have changed")
-            cells = taken.to_numpy(dtype)[:, places] if whole else taken.take(places, 1)
-            return (cells if whole else cells.to_numpy(dtype)).astype(example.dtype, order="C")
+            return cells.astype(example.dtype, order="C")
 
-        return Dense((at,), example, read)
+        return Dense((self.at,), example, read)
+
+
+def _is_numpys(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufO"
+
+
+def _rows_in(table: Any, at: Index) -> Callable[[Rows], Rows]:
+    labels, names = table.index, table.columns if table.ndim == 2 else None
+
+    def rows_of(rows: Rows) -> Rows:
+        if table.index is not labels or (names is not None and table.columns is not names):
+            raise Irregular("the table's rows or columns have changed")
+        return within(at.read(rows), len(table))
+
+    return rows_of
 
 
 @dataclass(frozen=True)
@@ -175,12 +205,14 @@ def _counts_rows(index: Any) -> bool:
 
 def _cells(table: Any, series: Any, at: Index, example: Any) -> Column:
     """The column is looked up for each batch, so that it follows edits to the table."""
-    labels, names = table.index, getattr(table, "columns", None)
+    rows_of = _rows_in(table, at)
 
-    def read(rows: Any) -> list[Any]:
-        if table.index is not labels or (table.ndim == 2 and table.columns is not names):
-            raise Irregular("the table's rows or columns have changed")
-        return list(np.asarray(series().array.take(within(at.read(rows), len(table)))))
+    def read(rows: Rows) -> list[Any]:
+        places, column = rows_of(rows), series()
+        if _is_numpys(column.dtype):
+            return list(column.to_numpy()[places])
+        # Arrow's `take` would first join all of the column's chunks.
+        return list(map(column.array.__getitem__, places.tolist()))
 
     # A row of a table with several dtypes may hold a cell as another type than its column does.
     if type(read(np.zeros(1, np.int64))[0]) is not type(example):

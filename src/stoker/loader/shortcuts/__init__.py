@@ -1,14 +1,13 @@
 """Makes the known pieces of the user's own code fast, during the loader's fetches only."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from stoker.loader.cache import Cache
-from stoker.loader.plan import Plan, Resources
+from stoker.loader.plan import NotKnown, Plan, Resources
 from stoker.loader.shortcuts import decoders, hdf5, pillow, promises
-from stoker.loader.shortcuts.patches import Patch, here, standing_in
+from stoker.loader.shortcuts.patches import Patch, here, on_genuine, standing_in
 from stoker.loader.shortcuts.survey import Survey
 
 #: Names in the user's code that tell what it does.
@@ -26,25 +25,33 @@ def plan(dataset: Any, resources: Resources) -> Plan:
         patches += decoders.patches(survey.namespaces, survey.names) + hdf5.patches()
         if survey.names & (_OPENING | decoders.TELLING_NAMES):
             notes.append("The files that it decodes are cached.")
-    composes = bool(survey.pipelines) or "Compose" in survey.names
-    resizes = survey.has_transforms or bool(survey.names & _EDITING and survey.names & _OPENING)
-    can_promise = "PIL.Image" in sys.modules and promises.allow()
-    edits = can_promise and (composes or resizes)
-    if edits or (can_promise and resources.cache):
-        patches += pillow.patches()
-    if edits:
-        # Imported late, so that other datasets never load the compiler.
-        from stoker.loader.shortcuts import edits as editing
-        from stoker.loader.shortcuts import pipelines
-
-        patches += editing.patches(survey.namespaces)
-        notes += ["Its resizes, crops and flips of Pillow images are fused."] if resizes else []
-        if composes:
-            patches += pipelines.patches()
-            notes += pipelines.prepare(survey.pipelines)
+    edits = False
+    if on_genuine(pillow.patches(), "PIL") and promises.allow():
+        try:
+            fused, fused_notes = _fusing(survey)
+        except NotKnown as reason:
+            fused, fused_notes = [], [f"No image step is fused: {reason}."]
+        edits, notes = bool(fused), notes + fused_notes
+        patches += fused + (pillow.patches() if edits or resources.cache else [])
     if not patches:
         return Plan()
     return Plan(shortcuts=_Fetches(patches, resources.cache, edits), notes=tuple(notes))
+
+
+def _fusing(survey: Survey) -> tuple[list[Patch], list[str]]:
+    composes = bool(survey.pipelines) or "Compose" in survey.names
+    resizes = survey.has_transforms or bool(survey.names & _EDITING and survey.names & _OPENING)
+    if not (composes or resizes):
+        return [], []
+    # Imported late, so that other datasets never load the compiler.
+    from stoker.loader.shortcuts import edits, pipelines
+
+    patches = edits.patches(survey.namespaces)
+    notes = ["Its resizes, crops and flips of Pillow images are fused."] if resizes else []
+    if composes and on_genuine(pipelines.patches(), "torchvision"):
+        patches += pipelines.patches()
+        notes += pipelines.prepare(survey.pipelines)
+    return patches, notes
 
 
 class _Fetches:

@@ -14,11 +14,13 @@ from typing import Any
 import torch
 from PIL import Image
 
+from stoker.loader.images.kernels import native
 from stoker.loader.images.kernels.interpreter import MAX_PIXELS
 from stoker.loader.images.program import Form, Program, Scaling
+from stoker.loader.images.steps.builder import need
 from stoker.loader.images.steps.geometry import PILLOW_FILTERS
 from stoker.loader.shortcuts import promises, single
-from stoker.loader.shortcuts.patches import Patch, by_name
+from stoker.loader.shortcuts.patches import Patch, by_name, on_genuine
 from stoker.loader.shortcuts.pillow import is_plain, promise_of
 from stoker.loader.shortcuts.pixels import Pixels
 from stoker.loader.shortcuts.promises import Promise
@@ -27,6 +29,8 @@ from stoker.loader.shortcuts.promises import Promise
 WORTH_RESIZING_PIXELS = 96 * 96
 #: A side that this share of all resizes ask for is taken to be the same in every epoch.
 USUAL_SIDE_SHARE = 0.25
+#: An image that is cropped more often is being cut into tiles, which Pillow does sooner.
+MAX_EDITS = 4
 
 _FLIPS = {Image.Transpose.FLIP_LEFT_RIGHT: (1, -1), Image.Transpose.FLIP_TOP_BOTTOM: (-1, 1)}
 _TO_TENSOR = {n: Program((), Form("tensor", n, Scaling(divisor=255))) for n in (1, 3)}
@@ -35,15 +39,14 @@ _sides: Counter[int] = Counter()
 
 
 def patches(namespaces: Iterable[ModuleType]) -> list[Patch]:
-    """Loads the kernels too, so that forked workers inherit them."""
+    """Loads the kernels too, so that forked workers inherit them. Raises NotKnown."""
+    edits: dict[str, Any] = {"resize": _resize, "crop": _crop, "transpose": _transpose}
+    found = [Patch(Image.Image, name, shortcut) for name, shortcut in edits.items()]
+    need(not native.OBSTACLE, native.OBSTACLE)
+    need(on_genuine(found, "PIL"), "the program has replaced a method of Pillow's")
     single.load_edits()
     _TO_TENSOR[3].load()
-    return [
-        Patch(Image.Image, "resize", _resize),
-        Patch(Image.Image, "crop", _crop),
-        Patch(Image.Image, "transpose", _transpose),
-        *by_name({"torchvision.transforms.functional.to_tensor": _to_tensor}, namespaces),
-    ]
+    return found + by_name({"torchvision.transforms.functional.to_tensor": _to_tensor}, namespaces)
 
 
 def _resize(resize: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +58,7 @@ def _resize(resize: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -
     if promise is None:
         if not radius:  # To pick pixels is quicker than to copy them all.
             return resize(image, *args, **kwargs)
-        promise = Promise(Pixels(image.mode, image.size, image.tobytes()))
+        promise = Promise(Pixels.of(image))
     _sides.update({0, width, height})
     repeats = max(_sides[width], _sides[height]) > USUAL_SIDE_SHARE * _sides[0]
     promise = promise.then(("resize", radius, height, width, repeats))
@@ -97,7 +100,8 @@ def _transpose(transpose: Callable[..., Any], image: Any, method: Any) -> Any:
 
 def _editable(image: Any) -> Promise | None:
     suits = is_plain(image) and image.width * image.height <= MAX_PIXELS
-    return promise_of(image) if suits else None
+    promise = promise_of(image) if suits else None
+    return promise if promise and promise.uses < MAX_EDITS else None
 
 
 def _integers(values: Any, count: int) -> list[int] | None:

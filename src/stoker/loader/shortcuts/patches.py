@@ -23,6 +23,16 @@ class Patch(NamedTuple):
     shortcut: Callable[..., Any]
 
 
+def is_genuine(function: Any, package: str) -> bool:
+    """False if the program has put a function of its own in the library's place."""
+    home = getattr(function, "__globals__", {}).get("__name__", package)
+    return home.partition(".")[0] in (package, "stoker")
+
+
+def on_genuine(patches: Iterable[Patch], package: str) -> bool:
+    return all(is_genuine(vars(patch.owner)[patch.name], package) for patch in patches)
+
+
 def by_name(
     shortcuts: dict[str, Callable[..., Any]], namespaces: Iterable[ModuleType]
 ) -> list[Patch]:
@@ -31,7 +41,8 @@ def by_name(
     modules = dict.fromkeys(namespaces)
     for path, shortcut in shortcuts.items():
         home, _, name = path.rpartition(".")
-        if function := getattr(sys.modules.get(home), name, None):
+        function = getattr(sys.modules.get(home), name, None)
+        if function and is_genuine(function, path.partition(".")[0]):
             found[id(function)] = shortcut
             # A package that imports lazily asks the function's own module each time.
             homes = (sys.modules.get(n) for n in (home, getattr(function, "__module__", "")))

@@ -16,8 +16,8 @@ from stoker.loader.shortcuts.patches import Patch, here, suspended
 from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
 from stoker.loader.shortcuts.promises import Promise
 
-#: The modes that kernels work on, by their number of channels.
-PLAIN_MODES = {3: "RGB", 1: "L"}
+#: The modes that kernels work on.
+PLAIN_MODES = ("RGB", "L")
 
 
 def patches() -> list[Patch]:
@@ -32,7 +32,7 @@ def patches() -> list[Patch]:
 def is_plain(image: Any) -> bool:
     """Whether the image is Pillow's own, and no more than grey or RGB pixels."""
     is_pillows = type(image).__module__.startswith("PIL.") and "transparency" not in image.info
-    return is_pillows and image.mode in ("RGB", "L")
+    return is_pillows and image.mode in PLAIN_MODES
 
 
 def promise_of(image: Any) -> Promise | None:
@@ -82,11 +82,11 @@ def _pixels_of(image: Any) -> FilePixels | None:
     if image.mode not in BANDS or image.decoderconfig or getattr(image, "is_animated", False):
         return None
     file, key = image.fp, None
-    origin: str | bytes
+    origin: int | bytes
     if type(file) is io.BytesIO and not file.closed:
         key = key_of_bytes(origin := file.getvalue())
-    elif type(file) is io.BufferedReader and not file.closed and isinstance(file.name, str):
-        key, origin = key_of_file(os.fstat(file.fileno())), file.name
+    elif type(file) is io.BufferedReader and not file.closed and type(file.raw) is io.FileIO:
+        key = key_of_file(os.fstat(origin := file.fileno()))
     if key is None or image._im is not None:
         return None
     how = image.mode, image.size, image.tile, ImageFile.LOAD_TRUNCATED_IMAGES
@@ -96,7 +96,7 @@ def _pixels_of(image: Any) -> FilePixels | None:
 def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
     given = [*args, *kwargs.values()]
     mode = given[0] if len(given) == 1 and kwargs.keys() <= {"mode"} else None
-    known = mode in ("RGB", "L") and (mode == image.mode or here.edits) and is_plain(image)
+    known = mode in PLAIN_MODES and (mode == image.mode or here.edits) and is_plain(image)
     if not known or (promise := promise_of(image)) is None:
         return convert(image, *args, **kwargs)
     assert mode is not None

@@ -19,6 +19,7 @@ from stoker.torch_private import vision
 #: A pipeline that may never be used again is fused only for an image of this many pixels.
 WORTH_FUSING_PIXELS = 160 * 160
 _LABELS = {bool, int, float, str, type(None)}
+_CROPS = ("RandomCrop", "CenterCrop")
 _ON_IMAGES_ONLY = {
     *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
     *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
@@ -44,6 +45,8 @@ class _Fused:
     def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
         """The image after as many of these steps as are known, and their count."""
         form = single.form_of(image)
+        if form and type(self.steps[start]).__name__ in _CROPS and single.is_costly_to_copy(image):
+            return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
         made = single.run(program, image) if program else None
         return made, 0 if made is None else count

@@ -1,6 +1,7 @@
 """The pixels that a promised image starts from: a copy in memory, or what a file decodes to."""
 
 import io
+import os
 from typing import Any
 
 from PIL import Image
@@ -18,6 +19,10 @@ class Pixels:
         self.mode, self.size, self._data = mode, size, data
         self.shape = size[1], size[0], BANDS[mode]
 
+    @staticmethod
+    def of(image: Image.Image) -> "Pixels":
+        return Pixels(image.mode, image.size, image.tobytes())
+
     def data(self) -> Any:
         return self._data
 
@@ -29,14 +34,22 @@ class Pixels:
 class FilePixels(Pixels):
     """The cache gets them when they are first used, as only then is it known at what size."""
 
-    def __init__(self, opened: Any, cache: Cache, key: bytes, origin: str | bytes) -> None:
+    #: The file, for when the cache has its pixels at another size, or no more.
+    _origin: int | bytes = b""
+
+    def __init__(self, opened: Any, cache: Cache, key: bytes, origin: int | bytes) -> None:
+        """`origin` is the file's descriptor, or its bytes."""
         super().__init__(opened.mode, opened.size, None)
         self.cache, self._key = cache, key
-        #: The file's path or bytes, for when the cache has them at another size, or no more.
-        self._origin = origin
         #: Only a file that has been decoded with no error has an entry.
         self.entry = cache.find(key)
         self._decoded: Image.Image | None = None
+        if self.entry:
+            self._origin = origin if isinstance(origin, bytes) else os.dup(origin)
+
+    def __del__(self, close: Any = os.close) -> None:
+        if isinstance(self._origin, int):
+            close(self._origin)
 
     def adopt(self, loaded: Any) -> None:
         self._decoded = loaded._new(loaded.im)
@@ -77,12 +90,13 @@ class FilePixels(Pixels):
 
     def _decode(self) -> Image.Image:
         if self._decoded is None:
-            origin = self._origin
-            file = origin if isinstance(origin, str) else io.BytesIO(origin)
-            with suspended(), Image.open(file) as again:
+            data = self._origin
+            if isinstance(data, int):
+                data = os.pread(data, os.fstat(data).st_size, 0)
+            with suspended(), Image.open(io.BytesIO(data)) as again:
                 again.load()
                 if (again.mode, again.size) != (self.mode, self.size):
-                    raise OSError(f"{origin!r} was replaced while its image was in use")
+                    raise OSError("an image's file was rewritten while the image was in use")
                 self.adopt(again)
         assert self._decoded is not None
         return self._decoded

@@ -22,13 +22,13 @@ Edit = tuple[Any, ...]
 
 class Promise:
     def __init__(self, pixels: Pixels, edits: tuple[Edit, ...] = ()) -> None:
-        self._parts, self._used = (pixels, edits), False
+        self._parts, self.uses = (pixels, edits), 0
 
     def use(self) -> tuple[Pixels, tuple[Edit, ...]]:
         """From its second use on, the edits have been made, lest each crop resize again."""
-        if self._used:
+        if self.uses:
             self.result()
-        self._used = True
+        self.uses += 1
         return self._parts
 
     def then(self, *more: Edit) -> "Promise":

@@ -23,11 +23,12 @@ from stoker.loader.images.kernels.picture import (
 from stoker.loader.images.program import Form, Program, Step, Unusual
 from stoker.loader.images.steps import colours, geometry
 from stoker.loader.shortcuts import promises
-from stoker.loader.shortcuts.pillow import PLAIN_MODES, is_plain, promise_of
+from stoker.loader.shortcuts.pillow import is_plain, promise_of
 from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
 from stoker.loader.shortcuts.promises import Edit, Promise
 
 _FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image") for n in (1, 3)}
+COSTLY_PIXELS = 200 * 200
 _CPU = torch.device("cpu")
 _NOTHING = {n: Program((), _FORMS["pil", n]) for n in (1, 3)}
 _OUT, _OUT_HEIGHT, _OUT_WIDTH = map((JOB.names or ()).index, ("out", "out_height", "out_width"))
@@ -68,12 +69,23 @@ def pixel_count(image: Any) -> int:
     return image.nbytes // 3 if form_of(image) else 0
 
 
+def is_costly_to_copy(image: Any) -> bool:
+    """Whether the image is large, and kernels can't read it where it is."""
+    if pixel_count(image) < COSTLY_PIXELS:
+        return False
+    if isinstance(image, Image.Image):
+        return promise_of(image) is None
+    if isinstance(image, np.ndarray):
+        return not image.flags.c_contiguous
+    return not (image.is_contiguous() or image.permute(1, 2, 0).is_contiguous())
+
+
 def run(program: Program, image: Any) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
     is_pillow = isinstance(image, Image.Image)
     try:
         if is_pillow:
-            promise = promise_of(image) or Promise(Pixels(image.mode, image.size, image.tobytes()))
+            promise = promise_of(image) or Promise(Pixels.of(image))
             out = _after_edits(*promise.use(), program)
         else:
             out = _render(program, _array_source(image))
@@ -100,7 +112,7 @@ def load_edits() -> None:
 def _as_pixels(out: torch.Tensor) -> Pixels:
     """What a program for Pillow wrote is interleaved, whatever the tensor's shape says."""
     channels, height, width = out.shape
-    return Pixels(PLAIN_MODES[channels], (width, height), out.numpy().reshape(-1))
+    return Pixels("RGB" if channels == 3 else "L", (width, height), out.numpy().reshape(-1))
 
 
 def _after_edits(pixels: Pixels, edits: tuple[Edit, ...], program: Program) -> torch.Tensor:

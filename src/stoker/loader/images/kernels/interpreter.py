@@ -31,6 +31,7 @@ from stoker.loader.images.kernels.picture import (
     INTERLEAVED,
     JOB,
     JPEG,
+    SLACK,
     compact,
     job_at,
     picture_at,
@@ -94,6 +95,16 @@ def for_each(routine: int, jobs: int, count: int, counter: int, picture: int) ->
         number = claim(counter)
 
 
+@helper
+def _crop_has_slack(picture: Any, first: Any, size: int) -> bool:
+    """Whether the first operation is a crop that the rest of the image gives slack to."""
+    if first[0] != VIEW or first[5] != 1 or first[6] != 1:
+        return False
+    start = first[1] * picture.row + first[2] * picture.step
+    span = (first[3] - 1) * picture.row + first[4] * picture.step
+    return start >= SLACK and start + span + (picture.channels - 1) * picture.plane <= size - SLACK
+
+
 @task
 def render(picture: Any, job: Any) -> None:
     operation = job.operations
@@ -111,13 +122,14 @@ def render(picture: Any, job: Any) -> None:
         if job.failed:
             return
     else:
+        size = job.height * job.width * job.channels
         replace(picture, job.height, job.width, job.channels)
-        if job.kind <= CACHED_INTERLEAVED:
-            picture.address = job.address
-        else:
-            memmove(picture.address, job.address, job.channels * picture.plane)
         if (job.kind in (INTERLEAVED, CACHED_INTERLEAVED)) and job.channels > 1:
             picture.row, picture.step, picture.plane = job.width * job.channels, job.channels, 1
+        if job.kind <= CACHED_INTERLEAVED or _crop_has_slack(picture, doubles_at(operation), size):
+            picture.address = job.address
+        else:
+            memmove(picture.address, job.address, size)
     picture.out = job.out
     while True:
         words = doubles_at(operation)

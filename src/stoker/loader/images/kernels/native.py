@@ -23,6 +23,8 @@ from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 ARGUMENTS = types.CPointer(types.float64)
+#: Why no kernel can run, if none can.
+OBSTACLE = "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 # Numba notices a change to a function's own file only, and not to the helpers that it calls.
 _SOURCES = b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].glob("*/*.py")))

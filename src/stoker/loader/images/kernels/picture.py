@@ -1,7 +1,8 @@
 """The image that one thread is working on, and what every kernel does with it.
 
 Note [Slack]. Kernels move whole vectors, so they read and write a little past both ends of an
-image. The scratch buffers and the cache have room for that. Any other image is first copied in.
+image. The scratch buffers and the cache have room for that. Any other image is first copied in,
+unless only a part from its middle is used.
 """
 
 from collections.abc import Callable
