@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from stoker.errors import StokerError
 from stoker.isolate import Crashed, isolated
-from stoker.splits import ROLES, Role, class_folders, image_folder, role_of, split_folders
+from stoker.splits import ROLES, Role, role_of
 
 T = TypeVar("T")
 KINDS = "a training script, module:name, or a data path"
@@ -209,17 +209,6 @@ def _call(function: Callable[..., Any], text: str) -> Any:
 
 
 def _open_path(path: Path) -> list[Source]:
-    from stoker.storage.dataset import PackedDataset
-    from stoker.storage.manifest import is_pack
+    from stoker.storage.paths import datasets_at
 
-    if not path.exists():
-        raise StokerError(f"{path} does not exist")
-    if path.is_file() or is_pack(path):
-        return [Source(str(path), PackedDataset(path), role=role_of(path.stem))]
-    splits: dict[Any, Path] = dict(split_folders(path)) or {role_of(path.resolve().name): path}
-    # One numbering for all splits, even if one of them lacks a class.
-    classes = sorted({name for folder in splits.values() for name in class_folders(folder)})
-    return [
-        Source(str(f), PackedDataset(f) if is_pack(f) else image_folder(f, classes), role=role)
-        for role, f in splits.items()
-    ]
+    return [Source(name, dataset, role=role) for name, dataset, role in datasets_at(path)]
