@@ -17,6 +17,8 @@ MESSAGE_BYTES = 32 * KB
 LENT_BLOCKS, LENT_BYTES = 512, 1 * GB
 #: A worker's arena, as address space. What doesn't fit goes through the pipe.
 ARENA_BYTES = 16 * GB
+#: The largest block that a worker's heap serves, which is glibc's most, and what it keeps free.
+HEAP_BLOCK_BYTES, HEAP_SPARE_BYTES = 32 * MB, 128 * MB
 
 # Prefetching
 #: Behind a slow batch, prefetching deepens up to all three of these.

@@ -1,8 +1,10 @@
 """A worker process, from its start to its exit."""
 
+import ctypes
 import faulthandler
 import os
 import pickle
+import platform
 import signal
 import sys
 import threading
@@ -13,7 +15,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from stoker import clocks, handles
-from stoker.loader.engine import failures, hand, transport
+from stoker.loader.engine import failures, hand, limits, transport
 from stoker.loader.engine.arena import Arena, Block, Shelves
 from stoker.loader.engine.collation import avoid_torchs_shared_memory
 from stoker.loader.engine.fetcher import BaseFetcher, Begun, Fetcher, name_job
@@ -27,6 +29,7 @@ from stoker.torch_private import loading
 
 #: Makes a worker write its stack. Programs don't use it.
 STACK_SIGNAL = signal.SIGRTMIN + 6 if sys.platform == "linux" else getattr(signal, "SIGINFO", None)
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ def serve(post: Post) -> None:
         faulthandler.register(STACK_SIGNAL, post.stacks.fileno(), all_threads=True)
         post.cells[hand.GIVES_STACK] = 1
     _die_with(post.lifeline)
+    _keep_freed_memory()
     inbox: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(None, _read, "stoker-jobs", (post.line, inbox), daemon=True).start()
     _Cook(post).serve(inbox)
@@ -69,6 +73,17 @@ def _die_with(lifeline: Connection) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives a sample's large arrays back to the system, and the next pays for fresh pages."""
+    is_set = any(
+        name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUN")) for name in os.environ
+    )
+    if sys.platform == "linux" and not is_set and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, limits.HEAP_BLOCK_BYTES)
+        mallopt(M_TRIM_THRESHOLD, limits.HEAP_SPARE_BYTES)
 
 
 def _read(line: Connection, inbox: SimpleQueue[bytes]) -> None:
