@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import time
 from pathlib import Path
@@ -11,6 +12,8 @@ from stoker.api.demo_images import write_images
 from stoker.loader.keys import SETTLE_SECONDS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# Many datasets here hold closures. From Python 3.14 on, the default method would pickle them.
+multiprocessing.set_start_method("fork", force=True)
 
 
 def pytest_runtest_setup(item):

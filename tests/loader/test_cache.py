@@ -55,3 +55,8 @@ def test_memory_is_given_back_under_pressure(container):
     while cache.used and time.monotonic() < deadline:
         time.sleep(budget.PATROL_SECONDS)
     assert cache.find(b"a") is None
+
+
+def test_it_works_on_a_python_that_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert Cache().put_bytes(b"a", bytes(MB))

@@ -23,6 +23,7 @@ import numpy as np
 
 from stoker import machine
 from stoker.loader import budget
+from stoker.loader.anonymous import anonymous_file
 
 MAX_ENTRIES = 2**25
 _BUCKETS = 2**20
@@ -188,7 +189,7 @@ class Cache:
         return start
 
     def _create(self) -> None:
-        file = os.memfd_create("stoker-cache")
+        file = anonymous_file("stoker-cache")
         # Address space only. It exceeds memory, as space that was given back is not used again.
         self._map(file, _DATA_AT + 4 * machine.memory().total)
         _Process.watch(self)

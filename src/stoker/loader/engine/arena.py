@@ -20,6 +20,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from stoker.loader.anonymous import anonymous_file
 from stoker.loader.engine import limits
 from stoker.loader.engine.buffers import ALIGNMENT, Bytes, tensor_on
 from stoker.loader.plan import fresh
@@ -35,7 +36,7 @@ class Arena:
     _all: ClassVar["weakref.WeakSet[Arena]"] = weakref.WeakSet()
 
     def __init__(self, shared_file: Any = None) -> None:
-        self._file = shared_file.detach() if shared_file else os.memfd_create("stoker-batches")
+        self._file = shared_file.detach() if shared_file else anonymous_file("stoker-batches")
         weakref.finalize(self, os.close, self._file).atexit = False
         os.ftruncate(self._file, limits.ARENA_BYTES)
         self._mapping = mmap.mmap(self._file, 0)
