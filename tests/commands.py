@@ -6,7 +6,9 @@ import sys
 import textwrap
 
 STOKER = [sys.executable, "-m", "stoker"]
-HEADER = "import os, sys, time, torch\nfrom torch.utils.data import *\n"
+#: Many scripts have no `__main__` guard, which Python 3.14's default start method would need.
+FORK = "import multiprocessing; multiprocessing.set_start_method('fork', force=True)"
+HEADER = f"import os, sys, time, torch; {FORK}\nfrom torch.utils.data import *\n"
 
 
 def script(folder, text, name="train.py"):

@@ -12,6 +12,7 @@ import zipfile
 import psutil
 import pytest
 import torch
+from commands import FORK
 from toy_data import Calls, Noisy, Stream, die_once, flat, slowly
 
 import stoker
@@ -31,7 +32,7 @@ def crashing(index):
 
 
 def run_python(code):
-    header = "import os, resource, time, torch, stoker\nfrom toy_data import *\n"
+    header = f"import os, resource, time, torch, stoker; {FORK}\nfrom toy_data import *\n"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen([sys.executable, "-c", header + code], stdout=subprocess.PIPE, env=env)
 
