@@ -12,6 +12,8 @@ from stoker.api.demo_images import write_images
 from stoker.loader.keys import SETTLE_SECONDS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+# A fast path that fails in a way that nobody foresaw raises, here and in child processes.
+os.environ["STOKER_STRICT"] = "1"
 # Many datasets here hold closures. From Python 3.14 on, the default method would pickle them.
 multiprocessing.set_start_method("fork", force=True)
 
