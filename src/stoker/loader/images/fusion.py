@@ -9,8 +9,11 @@ from stoker.loader.images.steps.builder import Builder
 from stoker.loader.plan import NotKnown
 
 
-def fuse(transforms: Sequence[Any], form: Form) -> tuple[Program, int, str]:
-    """A program for as many of the first transforms as are known; their count; why no more."""
+def fuse(transforms: Sequence[Any], form: Form, final: bool = False) -> tuple[Program, int, str]:
+    """A program for as many of the first transforms as are known; their count; why no more.
+
+    `final` says that no other transform follows these.
+    """
     builder = Builder(form)
     for count, transform in enumerate(transforms):
         try:

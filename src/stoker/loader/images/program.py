@@ -35,6 +35,10 @@ class Step:
     keeps_channels: bool = True
     #: False if the user's code may have drawn its arguments.
     repeats: bool = True
+    #: Whether its bytes may differ from torchvision's, by one level.
+    approximate: bool = False
+    #: Whether it only moves pixels, so that it can't enlarge an earlier difference.
+    only_moves: bool = False
 
     @property
     def n_bytes(self) -> int:
@@ -126,6 +130,10 @@ class Program:
     @cached_property
     def draws(self) -> bool:
         return any(step.random for step in self.steps + self.retouches)
+
+    @cached_property
+    def approximate(self) -> bool:
+        return any(step.approximate for step in self.steps)
 
     @cached_property
     def dtype(self) -> torch.dtype:

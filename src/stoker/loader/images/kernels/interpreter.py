@@ -130,10 +130,11 @@ def render(picture: Any, job: Any) -> None:
             picture.address = job.address
         else:
             memmove(picture.address, job.address, size)
-    picture.out = job.out
+    picture.out, picture.failed = job.out, False
     while True:
         words = doubles_at(operation)
         if words[0] == END:
+            job.failed = picture.failed
             return
         if words[0] == VIEW:
             picture.address += int(words[1]) * picture.row + int(words[2]) * picture.step

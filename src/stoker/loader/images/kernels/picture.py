@@ -19,7 +19,8 @@ SLACK = 256
 VIEW = ("address", "height", "width", "channels", "row", "step", "plane")
 #: `out` is where the result goes. `buffers` points at the address and size of each of three
 #: scratch buffers: two that images alternate between, as `turn` says, and one for working.
-PICTURE = native.record(*VIEW, "out", "buffers", "turn")
+#: A kernel sets `failed` if it can't be sure of torchvision's bytes for this image.
+PICTURE = native.record(*VIEW, "out", "buffers", "turn", "failed")
 BUFFERS = 3
 WORK = 2
 picture_at = native.record_at(PICTURE)
