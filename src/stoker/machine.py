@@ -5,6 +5,7 @@ Limits of every enclosing cgroup count, version 1 or 2. What the system can't te
 
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
+OWN_MAPPINGS = Path("/proc/self/maps")
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,25 @@ def memory() -> Memory:
 def shared_memory_free() -> int | None:
     """Free bytes in /dev/shm, where torch's workers put their batches."""
     return shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None
+
+
+def is_shared(address: int) -> bool:
+    """Whether an address lies in a shared mapping. True if the system can't tell."""
+    for line in _text(OWN_MAPPINGS).splitlines():
+        span, permissions, _ = line.split(" ", 2)
+        start, end = span.split("-")
+        if int(start, 16) <= address < int(end, 16):
+            return permissions.endswith("s")
+    return True
+
+
+def address_space() -> int | None:
+    """Bytes that `ulimit -v` still allows this process to map. None if there is no limit."""
+    if sys.platform != "linux":
+        return None
+    process = psutil.Process()
+    limit = process.rlimit(psutil.RLIMIT_AS)[0]
+    return None if limit == psutil.RLIM_INFINITY else max(0, limit - process.memory_info().vms)
 
 
 @cache

@@ -9,6 +9,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
+from stoker.loader.draws import completed
 from stoker.loader.images.readers import array_reader
 from stoker.loader.plan import NotKnown, Resources
 
@@ -70,7 +71,8 @@ def compare(images, pipeline, tolerance):
     torch.manual_seed(0)
     wanted = torch.stack([pipeline(Image.fromarray(image)) for image in images])
     generator = torch.Generator().manual_seed(0)
-    got = array_reader(images, pipeline, Resources(threads=2))(np.arange(len(images)), generator)
+    read = array_reader(images, pipeline, Resources(threads=2))
+    got = completed(read(np.arange(len(images))), len(images), generator)
     assert_same(got, wanted.as_subclass(torch.Tensor), tolerance)
     assert torch.equal(generator.get_state(), torch.get_rng_state())
 

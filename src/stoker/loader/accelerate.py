@@ -8,6 +8,7 @@ from typing import Any
 from torch.utils import data
 
 from stoker.loader.engine.core import Engine
+from stoker.loader.engine.position import Position
 from stoker.loader.engine.settings import Options
 from stoker.torch_private import loading
 
@@ -17,12 +18,20 @@ HOLDERS = ("accelerate", "accelerate.data_loader", "accelerate.accelerator", "tr
 
 
 class Adopted(loading.LoaderBase[Any]):
-    """It has no `state_dict`, which accelerate would take for torchdata's."""
+    """It has no `state_dict`, which accelerate would call for each batch, as torchdata's."""
 
     _stoker_options: Options
 
     def _new_iterator(self) -> Iterator[Any]:
         return Engine.of(self, self._stoker_options).iterate(self)
+
+    @property
+    def dl_state_dict(self) -> dict[str, Any]:
+        """What `state_dict()` of accelerate's wrapper returns."""
+        return Engine.of(self, self._stoker_options).state()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        Engine.of(self, self._stoker_options).resuming = Position.loaded(state_dict)
 
 
 def keep_engines() -> None:

@@ -14,7 +14,6 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing import reduction
 from multiprocessing.context import get_spawning_popen
 from struct import Struct
 from typing import Any, NamedTuple
@@ -23,7 +22,7 @@ import numpy as np
 
 from stoker import machine
 from stoker.loader import budget
-from stoker.loader.anonymous import anonymous_file
+from stoker.loader.anonymous import SharedMemory
 
 MAX_ENTRIES = 2**25
 _BUCKETS = 2**20
@@ -60,24 +59,26 @@ def make_cache(option: bool | int | float | str | None) -> "Cache | None":
 class Cache:
     """When it is full it keeps what it has: under shuffling, LRU evicts what is needed next."""
 
-    def __init__(self, limit: int | None = None, shared_file: Any = None) -> None:
+    def __init__(self, limit: int | None = None, shared: SharedMemory | None = None) -> None:
         #: The size that the user gave. None means a share of the free memory.
         self.limit = limit
         #: Where offset 0 is mapped in this process. 0 until the cache is open.
         self.address = 0
+        #: Whether the system gave no memory for it.
+        self.unavailable = False
         self._refused_until = 0.0
-        if shared_file is not None:
-            self._map(shared_file.detach())
+        if shared is not None:
+            self._map(shared)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is being started shares the memory. Any other copy starts empty."""
         shares = self.address and get_spawning_popen() is not None
-        return Cache, (self.limit, reduction.DupFd(self._file) if shares else None)
+        return Cache, (self.limit, self._shared if shares else None)
 
     def open(self) -> bool:
         """Call before workers start, so that they share it. False if the system refuses."""
-        if not self.address:
-            with _Process.lock, suppress(OSError):
+        if not (self.address or self.unavailable):
+            with _Process.lock:
                 if not self.address:
                     self._create()
         return bool(self.address)
@@ -142,7 +143,7 @@ class Cache:
     def has_room(self, size: int) -> bool:
         """False if it is plain that an entry of this size would be refused."""
         fits = self.limit is None or self.used + size <= self.limit
-        return fits and time.monotonic() >= self._refused_until
+        return fits and not self.unavailable and time.monotonic() >= self._refused_until
 
     def put_bytes(self, key: bytes, data: Any, *shape: int) -> Entry | None:
         return self.put_parts(key, [data], *shape)
@@ -154,7 +155,10 @@ class Cache:
         if offset is None:
             return None
         entry = Entry(offset, size, *shape)
-        if self._transfer(os.pwritev, parts, offset) != size:
+        try:
+            if self._transfer(os.pwritev, parts, offset) != size:
+                return None
+        except OSError:  # A limit on the size of files, or on memory.
             return None
         self.publish([(key, entry)])
         return entry
@@ -167,7 +171,7 @@ class Cache:
             words[_GRANTED] = words[_END]
             length = (words[_FLOOR] - _DATA_AT) // mmap.PAGESIZE * mmap.PAGESIZE
         if length:
-            self._mapping.madvise(mmap.MADV_REMOVE, _DATA_AT, length)
+            self._shared.free(_DATA_AT, length)
 
     def _take(self, size: int) -> int | None:
         words = self._words
@@ -189,22 +193,19 @@ class Cache:
         return start
 
     def _create(self) -> None:
-        file = anonymous_file("stoker-cache")
         # Address space only. It exceeds memory, as space that was given back is not used again.
-        self._map(file, _DATA_AT + 4 * machine.memory().total)
-        _Process.watch(self)
+        size = _DATA_AT + 4 * machine.memory().total
+        shared = SharedMemory.create("stoker-cache", size, _DATA_AT + budget.GRANT_BYTES, 1 / 4)
+        self.unavailable = shared is None
+        if shared is not None:
+            words = shared.bytes[:_RECORDS_AT].cast("q")
+            words[_FLOOR] = words[_END] = _DATA_AT
+            self._map(shared)
+            _Process.watch(self)
 
-    def _map(self, file: int, new_size: int = 0) -> None:
-        self._file = file
-        weakref.finalize(self, os.close, file).atexit = False
-        if new_size:
-            os.ftruncate(file, new_size)
-        self._mapping = mmap.mmap(file, 0)
-        self._mapping.madvise(mmap.MADV_DONTDUMP)
-        self._memory = memoryview(self._mapping)
+    def _map(self, shared: SharedMemory) -> None:
+        self._shared, self._file, self._memory = shared, shared.file, shared.bytes
         self._words = self._memory[:_RECORDS_AT].cast("q")
-        if new_size:
-            self._words[_FLOOR] = self._words[_END] = _DATA_AT
         self.address = np.frombuffer(self._memory, np.uint8, 1).ctypes.data
 
     @contextmanager
@@ -239,7 +240,8 @@ class _Process:
         cls.caches.add(cache)
         if not cls.watching:
             cls.watching = True
-            threading.Thread(target=cls._patrol, name="stoker-cache", daemon=True).start()
+            with suppress(RuntimeError):  # The system allows no more threads.
+                threading.Thread(target=cls._patrol, name="stoker-cache", daemon=True).start()
 
     @classmethod
     def _patrol(cls) -> None:

@@ -11,8 +11,9 @@ import torch
 
 from stoker.anatomy import attributes
 from stoker.errors import StokerError
-from stoker.loader.engine.work import Delivery, Receipt, Source
+from stoker.loader.engine.work import BatchInfo, Delivery, Source
 from stoker.loader.plan import Unscaled
+from stoker.torch_private import loading
 
 #: A batch this large is pinned on another thread. For less, the hand-over would cost more.
 BACKGROUND_FROM_BYTES = 1 << 20
@@ -71,7 +72,7 @@ class _CudaLink(_Link):
         self._stream = _side_stream(index)
 
     def send(self, batch: Any) -> Arrival:
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             deliver = super().send(batch)
             copied = self._stream.record_event()
 
@@ -108,26 +109,27 @@ class OnDevice:
     def __init__(self, source: Source, device: torch.device, look_ahead: bool) -> None:
         self._source, self._look_ahead = source, look_ahead
         self._link = _CudaLink(device) if device.type == "cuda" else _Link(device)
-        self._next: Future[tuple[int, Arrival, Receipt | None]] | None = None
-        self._helper = ThreadPoolExecutor(1, "stoker-device")
+        self._next: Future[tuple[int, Arrival, BatchInfo | None]] | None = None
+        adopt = loading.device_adopter(self._link.device) if device.type == "cuda" else None
+        self._helper = ThreadPoolExecutor(1, "stoker-device", adopt)
 
     def __next__(self) -> Delivery:
         current, self._next = self._next or self._start(), None
         try:
-            number, arrive, receipt = current.result()
+            number, arrive, info = current.result()
         finally:
             del current  # An error's traceback would hold it, and so itself, in a cycle.
         if self._look_ahead:
             self._next = self._start()
-        return number, arrive(), receipt
+        return number, arrive(), info
 
     def close(self) -> None:
         self._next = None
         self._helper.shutdown(wait=False)
         self._source.close()
 
-    def _start(self) -> Future[tuple[int, Arrival, Receipt | None]]:
-        started: Future[tuple[int, Arrival, Receipt | None]] = Future()
+    def _start(self) -> Future[tuple[int, Arrival, BatchInfo | None]]:
+        started: Future[tuple[int, Arrival, BatchInfo | None]] = Future()
         try:
             delivery = next(self._source)
             if self._look_ahead and _unpinned_bytes(delivery[1]) >= BACKGROUND_FROM_BYTES:
@@ -140,9 +142,9 @@ class OnDevice:
         return started
 
     def _send(
-        self, number: int, batch: Any, receipt: Receipt | None
-    ) -> tuple[int, Arrival, Receipt | None]:
-        return number, self._link.send(batch), receipt
+        self, number: int, batch: Any, info: BatchInfo | None
+    ) -> tuple[int, Arrival, BatchInfo | None]:
+        return number, self._link.send(batch), info
 
 
 def _is_host_tensor(leaf: Any) -> bool:

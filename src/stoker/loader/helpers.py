@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 
 MAX_THREADS = 256
@@ -12,8 +13,12 @@ def together(work: Callable[[], None], threads: int) -> None:
     """Call `work` here and on other threads. It takes items from a common pile."""
     if threads <= 1:
         return work()
-    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    helpers: list[Future[None]] = []
     try:
+        for _ in range(threads - 1):
+            helpers.append(Future())
+            with suppress(RuntimeError):  # The system allows no more threads, or Python is ending.
+                _pool(os.getpid()).submit(_run, helpers[-1], work)
         work()
     finally:
         # Helpers write through bare addresses, so not even Ctrl-C may let the caller go first.
@@ -28,6 +33,15 @@ def together(work: Callable[[], None], threads: int) -> None:
             raise interrupt
     for helper in started:
         helper.result()
+
+
+def _run(helper: Future[None], work: Callable[[], None]) -> None:
+    if helper.set_running_or_notify_cancel():
+        try:
+            work()
+            helper.set_result(None)
+        except BaseException as error:
+            helper.set_exception(error)
 
 
 @cache

@@ -6,6 +6,8 @@ import stat
 import time
 from typing import Any
 
+from PIL import Image, ImageFile
+
 #: A file that was changed more recently could be changed again with no new timestamp.
 SETTLE_SECONDS = 2
 
@@ -21,3 +23,8 @@ def key_of_file(status: os.stat_result) -> bytes | None:
 
 def key_of_bytes(data: Any) -> bytes:
     return hashlib.sha256(data).digest()
+
+
+def pillow_settings() -> bytes:
+    """Those under which one file gives pixels or an error."""
+    return b"%d %r " % (bool(ImageFile.LOAD_TRUNCATED_IMAGES), Image.MAX_IMAGE_PIXELS)

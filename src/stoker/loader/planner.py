@@ -9,20 +9,32 @@ from torch.utils.data import default_collate
 
 from stoker.loader import shortcuts
 from stoker.loader.plan import NotKnown, Plan, Resources
-from stoker.loader.rows.known import reader_for
+from stoker.loader.rows.known import whole_batches
 
 
 def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources: Resources) -> Plan:
     """Plan in the process that will fetch, after any `worker_init_fn`. Runs no user code."""
+    if not batched:
+        return by_sample(dataset, resources, "batch_size is None")
+    if collate_fn is not default_collate:
+        return by_sample(dataset, resources, "the loader has a collate_fn of its own")
     try:
-        if not batched:
-            raise NotKnown("batch_size is None")
-        if collate_fn is not default_collate:
-            raise NotKnown("the loader has a collate_fn of its own")
-        read, notes = reader_for(dataset, resources)
+        fast = whole_batches(dataset, resources)
     except NotKnown as reason:
-        slow = shortcuts.plan(dataset, resources)
-        return replace(slow, notes=(f"Your code runs for each sample: {reason}.", *slow.notes))
+        return by_sample(dataset, resources, str(reason))
+    except Exception as error:
+        return by_sample(dataset, resources, resources.tally.failed("planning", error).text)
     # Few batches need the user's code after all, so it is surveyed only when one does.
-    later = cache(lambda: shortcuts.plan(dataset, resources).shortcuts)
-    return Plan(read, lambda: later()(), tuple(notes))
+    later = cache(lambda: by_sample(dataset, resources, "").shortcuts)
+    return replace(fast, shortcuts=lambda: later()())
+
+
+def by_sample(dataset: Any, resources: Resources, reason: str) -> Plan:
+    """The plan in which the user's code runs for each sample."""
+    try:
+        slow = shortcuts.plan(dataset, resources)
+    except Exception as error:
+        slow = Plan(
+            notes=(f"Nothing in it is fused: {resources.tally.failed('planning', error).text}.",)
+        )
+    return replace(slow, notes=(f"Your code runs for each sample: {reason}.", *slow.notes))

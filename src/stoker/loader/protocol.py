@@ -13,8 +13,7 @@ class ReadsBatches(Protocol):
         """A reader that gives `default_collate([self[row] for row in rows])`, or raise NotKnown.
 
         It is asked for at each `iter()`, in the process that fetches, so it should be cheap. A
-        reader that never uses its generator says so with the attribute `draws = False`. One may
-        have `notes`, a sequence of sentences for `explain()`.
+        reader may have the attributes `draws`, `light`, `notes` and `is_current`, as a `Plan` has.
         """
 
 

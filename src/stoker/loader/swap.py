@@ -21,7 +21,14 @@ def swap_in() -> None:
 
 def runs_on_engine(loader: DataLoader[Any]) -> bool:
     is_ours = _swapped or issubclass(type(loader), loading.LoaderBase)
-    return is_ours and not loading.is_datapipe(loader.dataset)
+    return is_ours and not passed_over(loader)
+
+
+def passed_over(loader: DataLoader[Any]) -> str | None:
+    """Why a loader keeps its own iterator, if it does."""
+    if loading.has_own_iterator(loader):
+        return f"{type(loader).__name__} builds an iterator of its own"
+    return loading.needs_torchs_iterator(loader)
 
 
 def engine_of(loader: DataLoader[Any]) -> Engine:

@@ -9,7 +9,7 @@ from typing import Any
 from torch.utils import data
 
 from stoker.anatomy import attributes
-from stoker.loader.engine.feed import chain_of, is_shuffled
+from stoker.loader.engine.index_queue import chain_of, is_shuffled
 from stoker.record.frames import short_path
 from stoker.torch_private import loading
 

@@ -19,7 +19,8 @@ def changed_rule(kinds: Iterable[Any]) -> str | None:
 
 
 def _is_original(key: type | tuple[type, ...], rule: object) -> bool:
-    return rule is getattr(collate, _ORIGINAL.get(_name(key), ""), None)
+    is_stokers = getattr(rule, "__module__", "").startswith("stoker.")  # A worker's, for tensors.
+    return is_stokers or rule is getattr(collate, _ORIGINAL.get(_name(key), ""), None)
 
 
 def _name(key: type | tuple[type, ...]) -> str:

@@ -26,7 +26,7 @@ class LoaderBase(data.DataLoader[T_co]):
         raise NotImplementedError
 
     def _get_iterator(self) -> Any:
-        return super()._get_iterator() if is_datapipe(self.dataset) else self._new_iterator()
+        return super()._get_iterator() if needs_torchs_iterator(self) else self._new_iterator()
 
 
 class IteratorBase:
@@ -50,7 +50,7 @@ def replace_iterators(make: Callable[[data.DataLoader[Any]], Iterator[Any]]) -> 
     own = data.DataLoader._get_iterator
 
     def get_iterator(loader: data.DataLoader[Any]) -> Any:
-        return own(loader) if is_datapipe(loader.dataset) else make(loader)
+        return own(loader) if needs_torchs_iterator(loader) else make(loader)
 
     data.DataLoader._get_iterator = get_iterator  # type: ignore[method-assign,assignment]
 
@@ -63,8 +63,20 @@ def typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
 
 
-def is_datapipe(dataset: Any) -> bool:
-    return isinstance(dataset, data.IterDataPipe | data.MapDataPipe)
+def needs_torchs_iterator(loader: data.DataLoader[Any]) -> str | None:
+    """Why stoker's engine can't run this loader, if it can't."""
+    if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
+        return "its dataset is a DataPipe"
+    context = loader.multiprocessing_context
+    if context is not None and not context.Process.__module__.startswith("multiprocessing."):
+        return f"its workers are started by {type(context).__name__}, and may not be processes"
+    return None
+
+
+def has_own_iterator(loader: data.DataLoader[Any]) -> bool:
+    """Whether a subclass builds an iterator of its own, as torchdata's StatefulDataLoader does."""
+    owner = next(kind for kind in type(loader).__mro__ if "_get_iterator" in vars(kind))
+    return owner not in (data.DataLoader, LoaderBase)
 
 
 def index_sampler(loader: data.DataLoader[Any]) -> Any:
@@ -99,9 +111,10 @@ def pin(batch: Any) -> Any:
     return _utils.pin_memory.pin_memory(batch)
 
 
-def device_adopter() -> Callable[[], None]:
-    """A function that gives another thread this thread's device, lest it start one on device 0."""
-    index = torch.accelerator.current_device_index()
+def device_adopter(device: torch.device | None) -> Callable[[], None]:
+    """A function that gives another thread this device, or this thread's, in place of device 0."""
+    is_named = device is not None and device.type == "cuda" and device.index is not None
+    index = device.index if device and is_named else torch.accelerator.current_device_index()
     return lambda: torch.accelerator.set_device_index(index)
 
 

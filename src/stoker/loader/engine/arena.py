@@ -7,27 +7,25 @@ lowers it when the block's lease dies (see buffers.py for the lease rule).
 import math
 import mmap
 import os
-import sys
 import threading
 import weakref
 from bisect import insort
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
-from multiprocessing import reduction
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
-from stoker.loader.anonymous import anonymous_file
+from stoker.loader.anonymous import SharedMemory
 from stoker.loader.engine import limits
 from stoker.loader.engine.buffers import ALIGNMENT, Bytes, tensor_on
+from stoker.loader.engine.forks import HeldForChildren
+from stoker.loader.engine.idle import IdleTimer
 from stoker.loader.plan import fresh
 
 #: A block's offset and size, without its flag.
 Block = tuple[int, int]
-MADV_POPULATE_READ = 22
 
 
 class Arena:
@@ -35,41 +33,48 @@ class Arena:
 
     _all: ClassVar["weakref.WeakSet[Arena]"] = weakref.WeakSet()
 
-    def __init__(self, shared_file: Any = None) -> None:
-        self._file = shared_file.detach() if shared_file else anonymous_file("stoker-batches")
-        weakref.finalize(self, os.close, self._file).atexit = False
-        os.ftruncate(self._file, limits.ARENA_BYTES)
-        self._mapping = mmap.mmap(self._file, 0)
-        self._mapping.madvise(mmap.MADV_DONTDUMP)
-        self.memory = memoryview(self._mapping)
+    def __init__(self, shared: SharedMemory) -> None:
+        self._shared, self.memory = shared, shared.bytes
         self._lent: dict[int, tuple[int, weakref.ref[Bytes]]] = {}
         self._mapped_to = 0
-        self._pid = os.getpid()
         self._all.add(self)
 
     @classmethod
-    def create(cls) -> "Arena | None":
-        """None where the system has no such memory. Batches then go through the pipe."""
-        with suppress(OSError):
-            if sys.platform == "linux":
-                return cls()
-        return None
+    def take(cls) -> "Arena | None":
+        """A spare one, whose pages are ready, or a new one.
+
+        None where the system has no such memory. Batches then go through the pipe.
+        """
+        with _idle.lock:
+            if _spare:
+                return _spare.pop(0)
+        size, least = limits.ARENA_BYTES, limits.LEAST_ARENA_BYTES
+        shared = SharedMemory.create("stoker-batches", size, least, limits.ARENA_ADDRESS_SHARE)
+        return cls(shared) if shared else None
+
+    def give_back(self) -> None:
+        """Its worker has ended."""
+        with _idle.lock:
+            _spare.append(self)
+            _idle.restart()
 
     @classmethod
-    def all_leases(cls) -> list[Bytes | None]:
-        """A forked child may read any batch that is alive now, so hold these while it lives."""
-        return [lease() for arena in cls._all for _, lease in list(arena._lent.values())]
+    def all_leases(cls) -> list[Bytes]:
+        leases = [lease() for arena in list(cls._all) for _, lease in list(arena._lent.values())]
+        return [lease for lease in leases if lease is not None]
 
     @classmethod
-    def forget_leases(cls) -> None:
-        """In a forked child, whose batches are not its own to give back."""
+    def forget_all(cls) -> None:
+        """In a forked child, whose batches and arenas are not its own to give back."""
         for arena in cls._all:
             arena._lent.clear()
+        _spare.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Arena, (reduction.DupFd(self._file),)
+        return Arena, (self._shared,)
 
     def lent(self) -> list[Block]:
+        _held_for_children.release_ended()
         self._lent = {at: loan for at, loan in self._lent.items() if loan[1]() is not None}
         return sorted((offset, size) for offset, (size, _) in self._lent.items())
 
@@ -80,21 +85,18 @@ class Arena:
 
     def trim(self) -> None:
         """Give back all pages but those of batches that are in use. No worker may be running."""
-        if os.getpid() != self._pid:
-            return
         start, page = 0, mmap.PAGESIZE
-        for offset, size in [*self.lent(), (limits.ARENA_BYTES, 0)]:
+        for offset, size in [*self.lent(), (len(self.memory), 0)]:
             end = (offset - ALIGNMENT) // page * page
             if end > start:
-                self._mapping.madvise(mmap.MADV_REMOVE, start, end - start)
+                self._shared.free(start, end - start)
             start = -(-(offset + size) // page) * page
         self._mapped_to = 0
 
     def _lease(self, offset: int, size: int) -> Bytes:
         if offset + size > self._mapped_to:
             self._mapped_to, start = offset + size, offset - offset % mmap.PAGESIZE
-            with suppress(OSError):  # One call in place of a fault for each page. Linux 5.14.
-                self._mapping.madvise(MADV_POPULATE_READ, start, self._mapped_to - start)
+            self._shared.populate(start, self._mapped_to - start)
         lease = np.frombuffer(self.memory, np.uint8, size, offset)
         lower_flag = partial(self.memory.__setitem__, offset - 1)
         self._lent[offset] = size, _Zero(lease, lower_flag)
@@ -107,11 +109,22 @@ class _Zero(weakref.ref[Bytes]):
     __index__ = int
 
 
+def _release_spare() -> None:
+    """An arena whose batches are still in use stays, so that a fork finds them."""
+    for arena in _spare:
+        arena.trim()
+    _spare[:] = [arena for arena in _spare if arena.lent()]
+
+
+#: Arenas with no worker, which all loaders in this process share.
+_spare: list[Arena] = []
+_idle = IdleTimer(_release_spare)
+_held_for_children = HeldForChildren(Arena.all_leases)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=Arena.forget_leases)
+    os.register_at_fork(after_in_child=Arena.forget_all)
 
 
-class Shelves:
+class ArenaAllocator:
     """The worker's side. It takes the lowest gap that fits, so the same pages are used again."""
 
     def __init__(self, arena: Arena | None, lent: list[Block]) -> None:

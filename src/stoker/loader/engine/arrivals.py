@@ -6,38 +6,44 @@ from typing import Any
 from stoker.loader.engine import failures
 from stoker.loader.engine.fetcher import name_job
 from stoker.loader.engine.local import background
-from stoker.loader.engine.transport import Parcel
-from stoker.loader.engine.work import Job, Receipt, Recipe
+from stoker.loader.engine.settings import Settings
+from stoker.loader.engine.transport import Message
+from stoker.loader.engine.work import BatchInfo, FetchSpec, Job
 from stoker.torch_private import loading
 
 
 class Arrivals:
-    """Opens parcels, and pins their batches on another thread if that is asked for."""
+    """A batch is unpickled when it is delivered, or at once on another thread if it is pinned."""
 
-    def __init__(self, recipe: Recipe, pin: bool) -> None:
-        self._recipe = recipe
-        self._pinner = background(1, pin) if pin else None
+    def __init__(self, spec: FetchSpec, settings: Settings) -> None:
+        self._spec = spec
+        self._pinner = background(1, settings) if settings.pin else None
         #: By serial, in order of arrival.
-        self.ready: dict[int, tuple[Any, Receipt]] = {}
+        self.ready: dict[int, tuple[Message | Future[Any] | None, BatchInfo]] = {}
 
-    def accept(self, job: Job, parcel: Parcel) -> Receipt:
+    def accept(self, job: Job, message: Message) -> None:
+        held = self._pinner.submit(_pinned, message) if self._pinner else message
+        self.ready[job.serial] = held, message.info
+
+    def fail(self, job: Job, error: Exception) -> None:
+        self.ready[job.serial] = None, BatchInfo(error)
+
+    def take(self, job: Job) -> tuple[Any, BatchInfo]:
+        held, info = self.ready.pop(job.serial)
+        if held is None:
+            return None, info
         try:
-            batch, receipt = parcel.open()
-        except Exception as error:  # Unpickling runs the user's code.
-            batch, receipt = None, Receipt(failures.located(error, name_job(self._recipe, job)))
-        if self._pinner and batch is not None:
-            batch = self._pinner.submit(loading.pin, batch)
-        self.ready[job.serial] = batch, receipt
-        return receipt
-
-    def take(self, job: Job) -> tuple[Any, Receipt]:
-        batch, receipt = self.ready.pop(job.serial)
-        if self._pinner and isinstance(batch, Future):
-            receipt.error = batch.exception()
-            batch = None if receipt.error else batch.result()
-        return batch, receipt
+            batch, info.error = held.result() if isinstance(held, Future) else held.open()
+        except Exception as error:  # Unpickling and pinning run the user's code.
+            batch, info.error = None, failures.located(error, name_job(self._spec, job))
+        return batch, info
 
     def close(self) -> None:
         self.ready.clear()
         if self._pinner:
             self._pinner.shutdown(wait=False, cancel_futures=True)
+
+
+def _pinned(message: Message) -> tuple[Any, BaseException | None]:
+    batch, error = message.open()
+    return loading.pin(batch), error

@@ -7,14 +7,14 @@ import psutil
 
 from stoker import machine
 from stoker.loader.engine import limits
-from stoker.loader.engine.work import Receipt
+from stoker.loader.engine.work import BatchInfo
 
 
 class Auto(int):
     """`loader.num_workers` under "auto". Frameworks read it as a count, and pass it on."""
 
 
-class Pace:
+class Autoscaler:
     """Measures batches and steps. It lasts as long as its loader."""
 
     def __init__(self, has_threads: bool) -> None:
@@ -39,14 +39,14 @@ class Pace:
         quick = self._batches >= self._evidence and self._work < limits.HANDOVER_SECONDS
         return quick and not self.uses_worker_info
 
-    def note_batch(self, receipt: Receipt, here: bool = False) -> None:
+    def note_batch(self, info: BatchInfo, here: bool = False) -> None:
         """`here` says that the main process made it."""
         self._batches += 1
         weight = max(1 / self._batches, limits.AUTO_WEIGHT)
         # One pause, as for a garbage collection, is no reason to start a worker.
-        work = min(receipt.work, limits.AUTO_PAUSE_SECONDS) if here else receipt.work
+        work = min(info.work, limits.AUTO_PAUSE_SECONDS) if here else info.work
         self._work += weight * (work - self._work)
-        self._cpu += weight * ((min(receipt.cpu, work) if here else receipt.cpu) - self._cpu)
+        self._cpu += weight * ((min(info.cpu, work) if here else info.cpu) - self._cpu)
         if here and not self.only_costs:  # A worker is slow to start, so it stays longer each time.
             self._evidence = limits.AUTO_RETURN_FACTOR * self._batches
 

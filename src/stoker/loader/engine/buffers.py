@@ -6,7 +6,6 @@ memory is free exactly when a weak reference to its lease is dead.
 """
 
 import math
-import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from stoker.loader.engine import limits
+from stoker.loader.engine.idle import IdleTimer
 from stoker.loader.plan import fresh
 
 Bytes = NDArray[np.uint8]
@@ -44,7 +44,11 @@ class _Buffer:
 class Buffers:
     def __init__(self) -> None:
         self._buffers: list[_Buffer] = []  # Least recently lent first.
-        self._lock = threading.Lock()
+        self.idle = IdleTimer(self._release)
+
+    @property
+    def count(self) -> int:
+        return len(self._buffers)
 
     def allocate(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
         size = math.prod(shape) * dtype.itemsize
@@ -53,7 +57,7 @@ class Buffers:
         return tensor_on(self.lease(size), shape, dtype)
 
     def lease(self, size: int) -> Bytes:
-        with self._lock:
+        with self.idle.lock:
             memory = self._reuse(size)
             if memory is None:
                 memory = np.empty(size + ALIGNMENT, np.uint8)
@@ -63,6 +67,10 @@ class Buffers:
             self._buffers.append(_Buffer(memory, weakref.ref(lease)))
             del self._buffers[: -limits.PRIVATE_BUFFERS]
             return lease
+
+    def _release(self) -> None:
+        """Those in use are freed with their tensors."""
+        self._buffers.clear()
 
     def _reuse(self, size: int) -> Bytes | None:
         free = [buffer for buffer in self._buffers if buffer.lease() is None]
@@ -76,3 +84,13 @@ class Buffers:
                 self._buffers.remove(buffer)
                 break
         return None
+
+
+#: All loaders in this process share them.
+_buffers = Buffers()
+allocate = _buffers.allocate
+
+
+def epoch_ended() -> None:
+    if _buffers.count:
+        _buffers.idle.restart()

@@ -1,42 +1,87 @@
 """Small batches that are read many at a time, and cut apart: their cost is all in the calls."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat, takewhile
 from typing import Any
 
 import numpy as np
 import torch
 
 from stoker.loader.engine import limits
+from stoker.loader.engine.index_queue import IndexQueue, Item
+from stoker.loader.engine.known_code import Missed
+from stoker.loader.engine.work import Delivery
 from stoker.loader.plan import Rows
 
 
-def bundle_size(batch: Any) -> int:
-    """How many batches like this one to read at once."""
-    return min(limits.BUNDLE_BATCHES, limits.BUNDLE_BYTES // max(1, _n_bytes(batch)))
+class Bundles:
+    """Takes batches from a queue of arrays of rows, for as long as that pays."""
+
+    def __init__(self, queue: IndexQueue, read: Callable[[Rows, int], Any], active: bool) -> None:
+        """`read` takes the rows of several batches, and their count. It must draw nothing."""
+        self._queue, self._read = queue, read
+        #: How many batches to read at once. The first shows their size.
+        self._count = int(active)
+        self._items: Iterator[Item] = iter(())
+        self._ready: Iterator[Delivery] = iter(())
+
+    def next(self) -> Delivery | None:
+        """None if the next batch is for the caller to make."""
+        delivery = next(self._ready, None)
+        return self._refill() if delivery is None and self._count else delivery
+
+    def recall(self) -> None:
+        """Give the batches that were not delivered back to the queue."""
+        self._queue.give_back(list(self._items))
+        self._ready = iter(())
+
+    def _refill(self) -> Delivery | None:
+        taken, start = self._queue.take_many(self._count), time.perf_counter()
+        items = list(takewhile(lambda item: len(item[1]) == len(taken[0][1]), taken))
+        self._queue.give_back(taken[len(items) :])
+        self._items, count = iter(items), len(items)
+        batch = self._read(np.concatenate([rows for _, rows in items]), count) if items else None
+        size = None if batch is None or type(batch) is Missed else n_bytes(batch)
+        if size is None:  # One at a time, they give the right data or the user's own error.
+            self._count = 0
+            self.recall()
+            return None
+        # Each tensor is made as it is delivered, and so under the caller's grad mode at that time.
+        numbers = (number for number, _ in self._items)
+        self._ready = zip(numbers, _cut(batch, count), repeat(None), strict=False)
+        is_slow = count > 1 and time.perf_counter() - start > count * limits.INLINE_READ_SECONDS
+        fitting = min(limits.BUNDLE_BATCHES, limits.BUNDLE_BYTES * count // max(1, size))
+        self._count = 0 if is_slow or fitting < 2 else fitting
+        return next(self._ready)
 
 
-def read_together(read: Callable[[Rows], Any], keys: Sequence[Rows]) -> Iterable[Any]:
-    """The batches, which must be of one size. Each tensor's storage covers only itself."""
-    if len(set(map(len, keys))) > 1:
-        raise ValueError("the batches differ in size")
-    return _cut(read(np.concatenate(keys)), len(keys))
-
-
-def _n_bytes(value: Any) -> int:
+def n_bytes(value: Any) -> int | None:
+    """The size of a batch that can be cut apart by its rows. None for any other."""
     if type(value) is torch.Tensor:
-        return value.nbytes
-    if type(value) in (list, dict):
-        return sum(map(_n_bytes, value.values() if type(value) is dict else value))
-    return 0
+        is_numpys = value.is_cpu and value.dtype is not torch.bfloat16 and value.itemsize <= 8
+        return value.nbytes if is_numpys and "float8" not in str(value.dtype) else None
+    if is_text(value):
+        return 8 * len(value)
+    if type(value) not in (list, dict) or not value:
+        return None
+    sizes = list(map(n_bytes, value.values() if type(value) is dict else value))
+    return None if None in sizes else sum(filter(None, sizes))
+
+
+def is_text(value: Any) -> bool:
+    return type(value) in (list, tuple) and bool(value) and isinstance(value[0], str | bytes)
 
 
 def _cut(value: Any, count: int) -> Iterable[Any]:
+    """Each tensor's storage covers only itself."""
     if type(value) is torch.Tensor:
-        return map(torch.from_numpy, value.numpy().reshape(count, -1, *value.shape[1:]))
+        shape = count, len(value) // count, *value.shape[1:]
+        return map(torch.from_numpy, value.numpy().reshape(shape))
     if type(value) is dict:
         fields = zip(*[_cut(field, count) for field in value.values()], strict=True)
         return (dict(zip(value, batch, strict=True)) for batch in fields)
-    if isinstance(value[0], str | bytes):
+    if is_text(value):
         size = len(value) // count
         return (value[start : start + size] for start in range(0, len(value), size))
-    return map(type(value), zip(*[_cut(field, count) for field in value], strict=True))
+    return map(list, zip(*[_cut(field, count) for field in value], strict=True))

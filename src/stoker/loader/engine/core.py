@@ -1,6 +1,5 @@
 """All that a loader keeps from one epoch to the next."""
 
-import weakref
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +8,14 @@ from torch.utils.data import DataLoader, IterableDataset
 from stoker import machine
 from stoker.loader.cache import make_cache
 from stoker.loader.engine import buffers, hooks, limits
-from stoker.loader.engine.arena import Arena
-from stoker.loader.engine.auto import Pace
-from stoker.loader.engine.feed import is_shuffled
+from stoker.loader.engine.auto import Autoscaler
+from stoker.loader.engine.bookmark import Bookmark
+from stoker.loader.engine.index_queue import is_random
 from stoker.loader.engine.iterator import Batches
-from stoker.loader.engine.local import Kitchen
+from stoker.loader.engine.local import LocalExecutor
 from stoker.loader.engine.position import Position
-from stoker.loader.engine.resuming import Bookmark
 from stoker.loader.engine.settings import Options, Settings
-from stoker.loader.engine.work import Recipe, Skipped
+from stoker.loader.engine.work import FetchSpec, Report, Skipped
 from stoker.loader.plan import Resources
 from stoker.torch_private import loading
 
@@ -32,9 +30,7 @@ class Engine:
         #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
         self.resuming: Position | None = None
         self.skipped: list[Skipped] = []
-        self.arenas: list[Arena] = []
-        self._buffers = buffers.Buffers()
-        weakref.finalize(self, _trim, self.arenas).atexit = False
+        self.report = Report()
 
     @classmethod
     def of(cls, loader: DataLoader[Any], options: Options) -> "Engine":
@@ -48,48 +44,46 @@ class Engine:
         return Engine, (self.options,), {"resuming": self.resuming}
 
     @cached_property
-    def pace(self) -> Pace:
-        return Pace(bool(self.options.threads))
+    def scaler(self) -> Autoscaler:
+        return Autoscaler(bool(self.options.threads))
 
     def iterate(self, loader: DataLoader[Any]) -> Batches:
         return Batches(self, loader)
 
-    def kitchen(self, loader: DataLoader[Any]) -> Kitchen:
+    def executor(self, loader: DataLoader[Any]) -> LocalExecutor:
         """Read the loader's arguments as they are now, and plan for them."""
         settings = Settings.of(loader, self.options)
         stream = isinstance(loader.dataset, IterableDataset)
-        recipe = Recipe(
+        spec = FetchSpec(
             dataset=loader.dataset,
             collate_fn=loader.collate_fn,
             batched=loading.is_batched(loader),
             stream=stream,
             batch_size=loader.batch_size,
             drop_last=loader.drop_last,
-            shuffled=not stream and is_shuffled(loading.index_sampler(loader)),
+            shuffled=not stream and is_random(loading.index_sampler(loader)),
             worker_init_fn=loader.worker_init_fn,
             threads=self.options.threads or 0,
             skip=self.options.on_error == "skip",
             cache=self.cache,
             observer=hooks.current.get(),
+            finish_on_device=settings.to_cuda,
         )
-        cores = min(machine.own_cores(), limits.KNOWN_CODE_CORES)
-        threads = max(cores, settings.workers, recipe.reading_threads)
+        threads = max(min(machine.own_cores(), limits.KNOWN_CODE_CORES), spec.reading_threads)
         ahead = max(2, min(threads, limits.KNOWN_CODE_CORES) // limits.THREADS_A_READ)
         resources = Resources(
-            allocate=buffers.pinned if settings.pin else self._buffers.allocate,
+            allocate=buffers.pinned
+            if settings.pin and (settings.auto or not settings.workers)
+            else buffers.allocate,
             threads=threads,
             cache=self.cache,
             finish_on_device=settings.to_cuda,
             ahead=ahead if settings.workers else 0,
+            tally=self.report.tally,
         )
-        return Kitchen(recipe, settings, resources)
+        return LocalExecutor(spec, settings, resources, self.report)
 
     def state(self) -> dict[str, Any]:
         if self.resuming is None and self.bookmark:
             return self.bookmark.saved()
         return (self.resuming or Position(between=True)).saved()
-
-
-def _trim(arenas: list[Arena]) -> None:
-    for arena in arenas:
-        arena.trim()

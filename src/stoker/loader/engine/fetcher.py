@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,14 @@ import torch
 from torch.utils.data import Subset, default_collate
 
 from stoker.anatomy import runs_as, sample_path
-from stoker.loader.engine import failures, hand, limits
+from stoker.loader.engine import failures, status
 from stoker.loader.engine.collation import Collation
 from stoker.loader.engine.hooks import Wrap
+from stoker.loader.engine.known_code import KnownCode, Missed
 from stoker.loader.engine.threads import Threads
-from stoker.loader.engine.work import Job, Receipt, Recipe, Skipped
-from stoker.loader.plan import Allocate, Plan
-from stoker.loader.rows.sampling import as_rows
+from stoker.loader.engine.work import BatchInfo, FetchSpec, Job, Skipped
+from stoker.loader.fallback import Event
+from stoker.randomness import preserved, reachable_generators
 
 #: The fetches of one job that threads have begun, by position.
 Begun = dict[int, Future[Any]]
@@ -29,28 +29,17 @@ def fetches_batches(dataset: Any) -> bool:
     return bool(getattr(dataset, "__getitems__", None))
 
 
-class Attempts:
-    """Counts the reads of known code that fail, so that their batches take the ordinary way."""
-
-    def __init__(self) -> None:
-        self.made = self._failed = 0
-        self.given_up = False
-
-    def note_failure(self) -> None:
-        self._failed += 1
-        if self._failed >= max(limits.FAILED_READS, limits.FAILED_READS_SHARE * self.made):
-            self.given_up = True
+class Stopped(BaseException):
+    """The worker has been told to stop, and has finished its sample."""
 
 
 class BaseFetcher:
-    """Turns errors into receipts, and samples into a batch."""
+    """Turns samples into a batch, and an error into a `BatchInfo`."""
 
-    def __init__(
-        self, recipe: Recipe, plan: Plan, allocate: Allocate, wrap: Wrap, cells: Any = None
-    ) -> None:
-        self.recipe, self.plan, self._allocate = recipe, plan, allocate
-        self._cells = [0] * hand.size(recipe.most_threads) if cells is None else cells
-        self._by_default = recipe.batched and recipe.collate_fn is default_collate
+    def __init__(self, spec: FetchSpec, known: KnownCode, wrap: Wrap, cells: Any = None) -> None:
+        self.spec, self.known, self._allocate = spec, known, known.resources.allocate
+        self._cells = [0] * status.size(spec.most_threads) if cells is None else cells
+        self._by_default = spec.batched and spec.collate_fn is default_collate
         self._observed_fetch = wrap("batch", _call_fetch)
         self._observed_collate = wrap("collate", _call_collate)
 
@@ -58,18 +47,20 @@ class BaseFetcher:
         """Start what can be done ahead of `make`."""
         return None
 
-    def close(self) -> None:
-        pass
+    def close(self, wait: bool = False) -> None:
+        """With `wait`, samples that threads are fetching are finished first."""
 
-    def make(self, job: Job, begun: Begun | None = None) -> tuple[Any, Receipt]:
-        receipt = Receipt()
+    def make(
+        self, job: Job, begun: Begun | None = None, missed: Missed | None = None
+    ) -> tuple[Any, BatchInfo]:
+        info = BatchInfo()
         try:
-            return self._observed_fetch(job.keys, self, job, begun, receipt), receipt
+            return self._observed_fetch(job.keys, self, job, begun, missed, info), info
         except Exception as error:
-            receipt.error = error
-            return None, receipt
+            info.error = error
+            return None, info
 
-    def fetch(self, job: Job, begun: Begun | None, receipt: Receipt) -> Any:
+    def fetch(self, job: Job, begun: Begun | None, missed: Missed | None, info: BatchInfo) -> Any:
         raise NotImplementedError
 
     def name(self, job: Job) -> str:
@@ -79,13 +70,13 @@ class BaseFetcher:
         return Collation(size, self._allocate) if self._by_default else None
 
     def _collate(self, job: Job, samples: Any, collation: Collation | None) -> Any:
-        self._cells[hand.FIRST_THREAD] = job.serial << hand.POSITION_BITS
+        self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         try:
             return self._observed_collate(
-                samples, collation.collate if collation else self.recipe.collate_fn
+                samples, collation.collate if collation else self.spec.collate_fn
             )
         except Exception as error:
-            if isinstance(error, StopIteration) and self.recipe.stream:
+            if isinstance(error, StopIteration) and self.spec.stream:
                 raise
             raise failures.located(error, f"the collation of {self.name(job)}")  # noqa: B904
 
@@ -99,132 +90,147 @@ def _call_collate(samples: Any, collate: Callable[[Any], Any]) -> Any:
 
 
 class Fetcher(BaseFetcher):
-    def __init__(
-        self, recipe: Recipe, plan: Plan, allocate: Allocate, wrap: Wrap, cells: Any = None
-    ) -> None:
-        super().__init__(recipe, plan, allocate, wrap, cells)
-        dataset = recipe.dataset
+    def __init__(self, spec: FetchSpec, known: KnownCode, wrap: Wrap, cells: Any = None) -> None:
+        super().__init__(spec, known, wrap, cells)
+        dataset = spec.dataset
         self._sample = wrap("sample", lambda key: dataset[key])
-        self._whole = recipe.batched and fetches_batches(dataset)
-        self._threads, self._attempts = None, Attempts()
-        if recipe.most_threads > 1 and plan.read is None:
-            self._threads = Threads(recipe.most_threads, measured=recipe.threads == "auto")
+        self._whole = spec.batched and fetches_batches(dataset)
+        self._threads = None
+        if spec.most_threads > 1 and known.plan.read is None:
+            self._threads = Threads(spec.most_threads, measured=spec.threads == "auto")
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
         if self._threads:
-            self._threads.close()
+            self._threads.close(wait)
 
     def name(self, job: Job) -> str:
-        return name_job(self.recipe, job)
+        return name_job(self.spec, job)
 
     def begin(self, job: Job) -> Begun | None:
         if self._threads is None or job.careful:
             return None
         if self._whole:
-            whole = partial(self._on_thread, self.recipe.dataset.__getitems__, job.keys, job, -1)
+            whole = partial(self._on_thread, self.spec.dataset.__getitems__, job.keys, job, -1)
             return {-1: self._threads.submit(whole)}
         return {
             position: self._threads.submit(
                 partial(self._on_thread, self._sample, key, job, position)
             )
-            for position, key in enumerate(keys_of(self.recipe, job))
+            for position, key in enumerate(keys_of(self.spec, job))
         }
 
-    def fetch(self, job: Job, begun: Begun | None, receipt: Receipt) -> Any:
-        self._cells[hand.FIRST_THREAD] = 0 if begun else job.serial << hand.POSITION_BITS
-        keys = keys_of(self.recipe, job)
-        is_known = not job.careful and not self._attempts.given_up
-        if self.plan.read and is_known and (rows := as_rows(job.keys)) is not None:
-            self._attempts.made += 1
-            with suppress(Exception):  # The ordinary way then raises the user's own error.
-                batch = self.plan.read(rows, torch.default_generator)
-                receipt.samples = len(keys)
+    def fetch(self, job: Job, begun: Begun | None, missed: Missed | None, info: BatchInfo) -> Any:
+        self._cells[status.FIRST_THREAD] = 0 if begun else job.serial << status.POSITION_BITS
+        known = self.known
+        if missed is None and not job.careful and known.ready():
+            batch = known.read(job.keys, torch.default_generator)
+            if type(batch) is not Missed:
+                known.tally[Event.WHOLE_BATCH] += 1
+                info.samples = len(job.keys)
                 return batch
-            self._attempts.note_failure()
+            missed = batch
+        known.tally[Event.SAMPLE_BATCH] += 1
+        raised = True
+        try:
+            batch = self._by_sample(job, begun, info)
+            raised = bool(info.skipped)
+            return batch
+        finally:
+            if missed:
+                known.note_miss(missed, raised)
+
+    def _by_sample(self, job: Job, begun: Begun | None, info: BatchInfo) -> Any:
+        keys = keys_of(self.spec, job)
         collation = self._collation(len(keys))
-        with self.plan.shortcuts():
-            if self._whole and not (job.careful and self.recipe.skip):
-                samples = self._all_at_once(job, begun, receipt)
+        with self.known.plan.shortcuts():
+            if self._whole and not (job.careful and self.spec.skip):
+                samples = self._all_at_once(job, begun, info)
             else:
-                samples = self._one_by_one(job, begun, receipt, collation)
-        receipt.samples = len(keys) - len(receipt.skipped)
-        if receipt.skipped and not receipt.samples:
-            receipt.empty = True
+                samples = self._one_by_one(job, begun, info, collation)
+        info.samples = len(keys) - len(info.skipped)
+        if info.skipped and not info.samples:
+            info.empty = True
             return None
-        return self._collate(job, samples if self.recipe.batched else samples[0], collation)
+        return self._collate(job, samples if self.spec.batched else samples[0], collation)
 
     def _one_by_one(
-        self, job: Job, begun: Begun | None, receipt: Receipt, collation: Collation | None
+        self, job: Job, begun: Begun | None, info: BatchInfo, collation: Collation | None
     ) -> list[Any]:
         samples: list[Any] = []
-        cells, mark = self._cells, (job.serial << hand.POSITION_BITS) + 1
+        cells, mark = self._cells, (job.serial << status.POSITION_BITS) + 1
         fetch = self._alone if self._whole else self._sample
-        for position, key in enumerate(keys_of(self.recipe, job)):
+        for position, key in enumerate(keys_of(self.spec, job)):
+            if cells[status.STOP]:
+                raise Stopped
             if position in job.fatal:
-                receipt.skipped.append(self._skipped(key, job.fatal[position]))
+                info.skipped.append(self._skipped(key, job.fatal[position]))
                 continue
             try:
                 if begun:
                     sample = begun.pop(position).result()
                 else:
-                    cells[hand.FIRST_THREAD] = mark + position
+                    cells[status.FIRST_THREAD] = mark + position
                     sample = fetch(key)
             except Exception as error:
-                if not self.recipe.skip:
-                    where = failures.name_sample(self.recipe.dataset, key)
+                if not self.spec.skip:
+                    where = failures.name_sample(self.spec.dataset, key)
                     raise failures.located(error, where)  # noqa: B904
-                receipt.skipped.append(self._skipped(key, failures.summary(error)))
+                info.skipped.append(self._skipped(key, failures.summary(error)))
             else:
                 samples.append(collation.place(sample, not samples) if collation else sample)
                 del sample  # So that the next one can have its memory.
         return samples
 
-    def _all_at_once(self, job: Job, begun: Begun | None, receipt: Receipt) -> Any:
+    def _all_at_once(self, job: Job, begun: Begun | None, info: BatchInfo) -> Any:
         try:
-            return begun[-1].result() if begun else self.recipe.dataset.__getitems__(job.keys)
+            return begun[-1].result() if begun else self.spec.dataset.__getitems__(job.keys)
         except Exception as error:
-            if self.recipe.skip:
-                return self._one_by_one(job, None, receipt, None)
+            if self.spec.skip:
+                return self._one_by_one(job, None, info, None)
             raise failures.located(error, self._culprit(job, type(error)))  # noqa: B904
 
     def _alone(self, key: Any) -> Any:
-        samples = self.recipe.dataset.__getitems__([key])
+        samples = self.spec.dataset.__getitems__([key])
         if isinstance(samples, Sequence) and len(samples) == 1:
             return samples[0]
         raise TypeError("__getitems__ gives no list of samples, so one can't be left out")
 
     def _culprit(self, job: Job, kind: type[Exception]) -> str:
-        for key in job.keys:
-            try:
-                self.recipe.dataset.__getitems__([key])
-            except Exception as error:
-                if type(error) is kind:
-                    return failures.name_sample(self.recipe.dataset, key)
+        """torch doesn't fetch again, so these fetches must not move any generator."""
+        with preserved(*reachable_generators(self.spec.random_parts).values()):
+            for key in job.keys:
+                try:
+                    self.spec.dataset.__getitems__([key])
+                except Exception as error:
+                    if type(error) is kind:
+                        return failures.name_sample(self.spec.dataset, key)
         return self.name(job)
 
     def _on_thread(
         self, fetch: Callable[[Any], Any], key: Any, job: Job, position: int, thread: int
     ) -> Any:
-        self._cells[hand.FIRST_THREAD + thread] = (job.serial << hand.POSITION_BITS) + position + 1
+        self._cells[status.FIRST_THREAD + thread] = (
+            (job.serial << status.POSITION_BITS) + position + 1
+        )
         try:
-            with self.plan.shortcuts():
+            with self.known.plan.shortcuts():
                 return fetch(key)
         finally:
-            self._cells[hand.FIRST_THREAD + thread] = 0
+            self._cells[status.FIRST_THREAD + thread] = 0
 
     def _skipped(self, key: Any, cause: str) -> Skipped:
-        return Skipped(failures.plain_key(key), sample_path(self.recipe.dataset, key), cause)
+        return Skipped(failures.plain_key(key), sample_path(self.spec.dataset, key), cause)
 
 
-def keys_of(recipe: Recipe, job: Job) -> Sequence[Any]:
-    return job.keys if recipe.batched else [job.keys]
+def keys_of(spec: FetchSpec, job: Job) -> Sequence[Any]:
+    return job.keys if spec.batched else [job.keys]
 
 
-def name_job(recipe: Recipe, job: Job, position: int | None = None) -> str:
+def name_job(spec: FetchSpec, job: Job, position: int | None = None) -> str:
     """A job's batch, or one sample of it, as an error names it."""
-    if recipe.stream:
-        return f"batch {job.number} of the stream {type(recipe.dataset).__name__}"
-    keys = keys_of(recipe, job)
+    if spec.stream:
+        return f"batch {job.number} of the stream {type(spec.dataset).__name__}"
+    keys = keys_of(spec, job)
     if position is None and len(keys) != 1:
-        return failures.name_batch(recipe.dataset, keys)
-    return failures.name_sample(recipe.dataset, list(keys)[position or 0])
+        return failures.name_batch(spec.dataset, keys)
+    return failures.name_sample(spec.dataset, list(keys)[position or 0])

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from torch.utils.data import DataLoader
 
-from stoker.loader.engine.crew import Crew
+from stoker.loader.engine import buffers, interrupts, shutdown
 from stoker.loader.engine.epoch import Epoch
 from stoker.loader.engine.explanation import describe
-from stoker.loader.engine.work import Receipt, Source
+from stoker.loader.engine.work import BatchInfo
 from stoker.torch_private import loading
 
 if TYPE_CHECKING:
@@ -20,94 +20,130 @@ class Batches(loading.IteratorBase):
     """Holds no reference to its loader, so dropping either one stops the workers at once."""
 
     def __init__(self, engine: "Engine", loader: DataLoader[Any]) -> None:
+        interrupts.keep()
         self._engine = engine
-        self._epoch: Epoch | None = None
-        self._crew: Crew | None = None
-        self._source: Source
-        self.restart(loader)
+        self._open(loader, None)
 
     def restart(self, loader: DataLoader[Any]) -> None:
-        before = self._epoch
-        if before:
+        if self._engine.resuming is None:
             self._source.close()
+            self._open(loader, self._epoch)
+        else:  # New workers take the saved states.
+            self.shut_down()
+            self._open(loader, None)
+
+    def _open(self, loader: DataLoader[Any], before: Epoch | None) -> None:
+        shutdown.wait_for_stopped()
+        saved = self._engine.resuming
         self._epoch = epoch = Epoch(self._engine, loader, before)
-        self._source, self._crew = epoch.open(self._crew)
-        self._position, self._stream = epoch.position, epoch.recipe.stream
+        self._source, self._position, self._stream = epoch.source, epoch.position, epoch.spec.stream
+        self._advance = epoch.queue.advance if epoch.queue else None
         self._reported = loading.reported_length(loader)
-        self._fresh = True
+        self._is_plain = saved is None and not epoch.bookmark.consumer.reach
+        #: Kept until a resumed epoch gives a batch. If none was left, the next epoch starts.
+        self._resumed = loader if saved and epoch.position.delivered else None
 
     def __iter__(self) -> "Batches":
         return self
 
     def __len__(self) -> int:
-        assert self._epoch
         return len(self._epoch.sampler)
 
     def __getstate__(self) -> NoReturn:
         raise NotImplementedError("a loader's iterator can't be pickled: use loader.state_dict()")
 
     def __next__(self) -> Any:
+        return self._take() if self._is_plain else self._take_and_remember()
+
+    def _take(self) -> Any:
         position = self._position
         while not position.between:
+            if self._advance:
+                self._advance()
             try:
-                number, batch, receipt = next(self._source)
+                number, batch, info = next(self._source)
             except StopIteration:
                 self._end()
                 break
-            if self._fresh:
-                self._fresh, self._engine.resuming = False, None
             if self._stream:
-                assert receipt
-                self._note_stream(number, receipt)
+                assert info
+                self._note_stream(number, info)
             elif number == position.done and not position.also:
                 position.done += 1
             else:
                 position.mark(number)
-            if receipt is None or self._accepts(receipt):
+            if info is None or self._accepts(info):
                 return batch
         raise StopIteration
 
-    def _accepts(self, receipt: Receipt) -> bool:
-        assert self._epoch
-        if receipt.skipped:
-            self._epoch.skips.note(
-                receipt, self._position.delivered, self._position.batch_size or 1
-            )
-        if receipt.error is not None:
-            raise receipt.take_error()
-        return not receipt.empty
+    def _take_and_remember(self) -> Any:
+        """After a resume, and for a framework that reads ahead."""
+        engine, bookmark = self._engine, self._epoch.bookmark
+        reach, saved = bookmark.consumer.reach, self._position.generators
+        before = bookmark.now() if reach else self._position
+        loader, self._resumed = self._resumed, None
+        try:
+            batch = self._take()
+        except StopIteration:
+            if loader is None:
+                engine.resuming = None
+                raise
+            engine.resuming = bookmark.next_epoch(saved)
+            self.restart(loader)
+            return self._take_and_remember()
+        except Exception:
+            engine.resuming = None
+            raise
+        bookmark.remember(before)
+        # A framework may drop this iterator before it trains on a batch, and ask for another.
+        if bookmark.taken > reach:
+            engine.resuming, self._is_plain = None, not reach
+        return batch
 
-    def _note_stream(self, number: int, receipt: Receipt) -> None:
+    def _accepts(self, info: BatchInfo) -> bool:
+        if info.states and info.worker is not None:
+            self._position.workers[info.worker].update(info.states)
+        if info.skipped:
+            self._epoch.skips.note(info, self._position.delivered, self._position.batch_size or 1)
+        if info.error is not None:
+            raise info.take_error()
+        return not info.empty
+
+    def _note_stream(self, number: int, info: BatchInfo) -> None:
         position = self._position
-        if receipt.reader is not None:
-            position.readers[receipt.reader] = number + 1, receipt.stream_state
-            position.turn = (receipt.reader + 1) % len(position.readers)
-        position.done += not receipt.empty
+        if info.worker is not None:
+            position.readers[info.worker] = number + 1, info.stream_state
+            position.turn = (info.worker + 1) % len(position.readers)
+        position.done += not info.empty
         if self._reported is not None and position.done > self._reported:
             warnings.warn(
                 f"The stream's length was reported to be {self._reported}, but {position.done} "
                 "batches have been fetched. With workers, each one reads its own copy.",
-                stacklevel=3,
+                stacklevel=4,
             )
             self._reported = None
 
     def _end(self) -> None:
-        assert self._epoch
-        self._engine.resuming = None
         self._position.between = True
-        self._source.close()
-        if self._crew and not self._epoch.settings.persistent:
-            self._crew.close()
+        if self._epoch.settings.persistent:
+            self._close_source()
+        else:
+            self.shut_down()
 
     def describe(self) -> list[str]:
-        assert self._epoch
-        return describe(self._engine, self._epoch.kitchen)
+        return describe(self._engine, self._epoch.executor)
 
     def shut_down(self) -> None:
+        self._close_source()
+        epoch = self._epoch
+        if epoch.pool:
+            epoch.pool.close()
+        epoch.pool = epoch.copy = None
+
+    def _close_source(self) -> None:
         self._source.close()
-        if self._crew:
-            self._crew.close()
+        buffers.epoch_ended()
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:
         if hasattr(self, "_source") and not is_finalizing():
-            self._source.close()
+            self.shut_down()

@@ -7,8 +7,10 @@ KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
 RECYCLED_BYTES = 128 * KB
 #: A longer list in a sample is data, and is not searched for large tensors.
 PLACED_FIELDS = 64
-#: Private buffers that a loader remembers.
+#: Private buffers that a process remembers.
 PRIVATE_BUFFERS = 32
+#: Spare buffers and arenas are freed this long after the last epoch has ended.
+IDLE_SECONDS = 2.0
 #: A worker's smaller tensors travel inside the message, so keeping labels keeps no shared buffer.
 SHARED_BYTES = 16 * KB
 #: A longer message goes through the shared buffer, so that a worker never blocks on its pipe.
@@ -16,7 +18,9 @@ MESSAGE_BYTES = 32 * KB
 #: Once the user holds this much of a worker's arena, further batches are copied out of it.
 LENT_BLOCKS, LENT_BYTES = 512, 1 * GB
 #: A worker's arena, as address space. What doesn't fit goes through the pipe.
-ARENA_BYTES = 16 * GB
+ARENA_BYTES, LEAST_ARENA_BYTES = 16 * GB, 1 * MB
+#: Under `ulimit -v`, an arena takes no more than this share of the address space that is left.
+ARENA_ADDRESS_SHARE = 1 / 32
 #: The largest block that a worker's heap serves, which is glibc's most, and what it keeps free.
 HEAP_BLOCK_BYTES, HEAP_SPARE_BYTES = 32 * MB, 128 * MB
 
@@ -29,6 +33,10 @@ AUTO_LOOKAHEAD = 64
 THREADS_A_READ = 2
 #: A quicker read of known code is not worth handing to a thread.
 INLINE_READ_SECONDS = 300e-6
+#: Known code on tensors is not read on threads. After this many slow reads in a row, workers do it.
+SLOW_READS, WORKER_READ_SECONDS = 8, 2e-3
+#: A copy of all rows stands in for workers if it is no larger, and takes no longer to make.
+COPY_BYTES, COPY_SECONDS = 128 * MB, 0.2
 #: Where workers were asked for, small batches of mere rows are read up to this much at a time.
 BUNDLE_BATCHES, BUNDLE_BYTES = 64, 512 * KB
 #: Known code is given up for an epoch once this many of its reads fail, and this share of them.
@@ -71,11 +79,12 @@ KNOWN_CODE_THREADS = 32
 HANG_WARNING_SECONDS = 60.0
 #: How often a waiting loop checks for what no pipe can tell it.
 POLL_SECONDS = 0.25
-#: How long a busy worker may take to leave when it is no longer wanted, and an idle one.
-BUSY_EXIT_SECONDS, IDLE_EXIT_SECONDS = 0.1, 5.0
-#: A sample that was in hand at this many deaths is their cause.
+#: How long a worker may take to finish its sample when it is told to stop, as in torch; and how
+#: long it then has to heed SIGTERM.
+EXIT_SECONDS, TERMINATE_SECONDS = 5.0, 0.1
+#: A sample that was being fetched at this many deaths is their cause.
 STRIKES = 2
-#: Deaths in a row, with nothing in hand and nothing made, after which a worker isn't replaced.
+#: Deaths in a row, with nothing begun, after which a worker isn't replaced.
 FRUITLESS_DEATHS = 5
 
 # Skipping

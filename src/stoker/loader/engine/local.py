@@ -2,115 +2,119 @@
 
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from stoker.loader.engine import limits
-from stoker.loader.engine.feed import Feed
 from stoker.loader.engine.fetcher import Begun, Fetcher, fetches_batches
 from stoker.loader.engine.hooks import Wrap
-from stoker.loader.engine.seeding import Seeder
+from stoker.loader.engine.index_queue import IndexQueue
+from stoker.loader.engine.known_code import KnownCode, Missed
+from stoker.loader.engine.seeding import BatchSeeder
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.stream import StreamFetcher
-from stoker.loader.engine.work import Delivery, Job, Recipe
+from stoker.loader.engine.work import Delivery, FetchSpec, Job, Report
 from stoker.loader.plan import Resources
 from stoker.randomness import preserved
 from stoker.torch_private import loading
 
 
-class Kitchen:
-    """Runs the user's code in the calling thread."""
+class LocalExecutor:
+    """Makes batches in the calling thread."""
 
-    def __init__(self, recipe: Recipe, settings: Settings, resources: Resources) -> None:
-        self.recipe, self.settings, self.plan = recipe, settings, recipe.plan(resources)
-        self.allocate, self.ahead = resources.allocate, resources.ahead
+    def __init__(
+        self, spec: FetchSpec, settings: Settings, resources: Resources, report: Report
+    ) -> None:
+        self.spec, self.settings, self._report = spec, settings, report
+        self.known = KnownCode(spec, resources)
 
     @property
     def needs_processes(self) -> bool:
         """A `worker_init_fn` must run, and only a process can be timed out."""
-        asked = self.recipe.worker_init_fn is not None or self.settings.timeout > 0
+        asked = self.spec.worker_init_fn is not None or self.settings.timeout > 0
         return asked and self.settings.workers > 0
-
-    @property
-    def reads_here(self) -> bool:
-        return self.plan.read is not None and not self.needs_processes
 
     @cached_property
     def wrap(self) -> Wrap:
-        return self.recipe.wrap(None)
+        return self.spec.wrap(None)
 
     @cached_property
     def fetcher(self) -> Fetcher:
-        return Fetcher(self.recipe, replace(self.plan, read=None), self.allocate, self.wrap)
+        return Fetcher(self.spec, self.known, self.wrap)
 
     @cached_property
-    def _seeder(self) -> Seeder:
-        return Seeder(self.recipe.random_parts, self.recipe.shuffled)
+    def _seeder(self) -> BatchSeeder:
+        return BatchSeeder(self.spec.random_parts, self.spec.shuffled)
 
-    def make(self, job: Job, begun: Begun | None = None) -> Delivery:
+    def make(self, job: Job, begun: Begun | None = None, missed: Missed | None = None) -> Delivery:
+        """`missed` is what the plan's reader gave for this job, if it has been tried."""
         if self.settings.workers:
             # Stand in for a worker: the same draws, and none from the caller's generators.
-            with preserved(*self._seeder.held):
-                self._seeder.seed(job.epoch_seed, job.number)
-                batch, receipt = self.fetcher.make(job, begun)
+            with preserved(only=self._seeder.named.values()):
+                self._seeder.seed(job.epoch_seed, job.round, job.number)
+                batch, info = self.fetcher.make(job, begun, missed)
         else:
-            batch, receipt = self.fetcher.make(job, begun)
-        return job.number, loading.pin(batch) if self.settings.pin else batch, receipt
+            batch, info = self.fetcher.make(job, begun, missed)
+        self._report.notes, self._report.on_workers = self.known.plan.notes, False
+        return job.number, loading.pin(batch) if self.settings.pin else batch, info
+
+    def close(self) -> None:
+        if "fetcher" in vars(self):
+            self.fetcher.close()
 
 
 class OnDemand:
     """`num_workers=0`. Only `threads=` makes it fetch anything before it is asked for."""
 
-    def __init__(self, feed: Feed, kitchen: Kitchen) -> None:
-        self._feed, self._kitchen = feed, kitchen
+    def __init__(self, queue: IndexQueue, executor: LocalExecutor) -> None:
+        self._queue, self._executor = queue, executor
         self._begun: deque[tuple[Job, Begun | None]] = deque()
-        self._depth = depth_for_threads(kitchen.recipe)
+        self._depth = depth_for_threads(executor.spec)
 
     def __next__(self) -> Delivery:
-        self._feed.advance()
-        while len(self._begun) < self._depth and (item := self._feed.take()):
+        while len(self._begun) < self._depth and (item := self._queue.take(self._depth > 1)):
             job = Job(*item)
-            self._begun.append((job, self._kitchen.fetcher.begin(job)))
+            self._begun.append((job, self._executor.fetcher.begin(job)))
         if not self._begun:
             raise StopIteration
-        return self._kitchen.make(*self._begun.popleft())
+        return self._executor.make(*self._begun.popleft())
 
     def close(self) -> None:
-        self._kitchen.fetcher.close()
+        self._executor.close()
 
 
-def depth_for_threads(recipe: Recipe) -> int:
+def depth_for_threads(spec: FetchSpec) -> int:
     """How many batches must be under way for all threads to have a sample."""
-    if recipe.most_threads <= 1 or recipe.stream:
+    if spec.most_threads <= 1 or spec.stream:
         return 1
-    whole = recipe.batched and fetches_batches(recipe.dataset)
-    size = 1 if whole or not recipe.batched else recipe.batch_size or limits.USUAL_BATCH
-    return 1 + -(-2 * recipe.most_threads // size)
+    whole = spec.batched and fetches_batches(spec.dataset)
+    size = 1 if whole or not spec.batched else spec.batch_size or limits.USUAL_BATCH
+    return 1 + -(-2 * spec.most_threads // size)
 
 
-def background(threads: int, pin: bool) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(threads, "stoker-batch", loading.device_adopter() if pin else None)
+def background(threads: int, settings: Settings) -> ThreadPoolExecutor:
+    adopt = loading.device_adopter(settings.device) if settings.pin else None
+    return ThreadPoolExecutor(threads, "stoker-batch", adopt)
 
 
 class OneStream:
     """A stream with `num_workers=0`."""
 
-    def __init__(self, kitchen: Kitchen, number: int, state: Any) -> None:
-        self._fetcher = StreamFetcher(kitchen.recipe, kitchen.plan, kitchen.allocate, kitchen.wrap)
+    def __init__(self, executor: LocalExecutor, number: int, state: Any) -> None:
+        self._fetcher = StreamFetcher(executor.spec, executor.known, executor.wrap)
         self._fetcher.open(state)
-        self._number, self._pin = number, kitchen.settings.pin
+        self._number, self._pin = number, executor.settings.pin
         self._ended = False
 
     def __next__(self) -> Delivery:
         if self._ended:
             raise StopIteration
-        batch, receipt = self._fetcher.make(Job(self._number, None))
+        batch, info = self._fetcher.make(Job(self._number, None))
         self._number += 1
-        self._ended, receipt.reader = receipt.empty, 0
+        self._ended, info.worker = info.empty, 0
         if self._fetcher.stateful:  # Otherwise it would only keep the stream open after a `break`.
-            receipt.stream_state = self._fetcher.state  # It may be costly, so it waits to be asked.
-        return self._number - 1, loading.pin(batch) if self._pin else batch, receipt
+            info.stream_state = self._fetcher.state  # It may be costly, so it waits to be asked.
+        return self._number - 1, loading.pin(batch) if self._pin else batch, info
 
     def close(self) -> None:
         pass

@@ -1,5 +1,6 @@
 """Starts an epoch's sampler as torch does, or draws a saved epoch's order again."""
 
+import math
 import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Sized
@@ -9,7 +10,7 @@ from typing import Any
 
 import torch
 
-from stoker.loader.engine.feed import Feed, is_settled
+from stoker.loader.engine.index_queue import IndexQueue, is_settled
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.seeding import draw_base_seed, rank
 from stoker.loader.engine.settings import Settings
@@ -34,7 +35,7 @@ class Order:
         self.as_arrays = arrays and row_batches(sampler) is not None
         self._settled, self._batched = is_settled(sampler), batched
 
-    def start(self, position: Position, borrowed: dict[str, Any] | None) -> Feed:
+    def start(self, position: Position, borrowed: dict[str, Any] | None) -> IndexQueue:
         """Draw a new epoch, with the global generators as in `borrowed` if that is given."""
         with self.sources.borrowing(borrowed) if borrowed else nullcontext():
             if position.base_seed is None and self._settings.workers:
@@ -48,9 +49,9 @@ class Order:
             items = chain.from_iterable(self._noting_first(keys, position))
             if borrowed:
                 items = chain(list(islice(items, 1)), items)
-            return self._feed(items, position)
+            return self._queue(items, position)
 
-    def resume(self, position: Position) -> Feed:
+    def resume(self, position: Position) -> IndexQueue:
         """The batches that are left, with no draw from the caller's global generators."""
         assert position.at_iter is not None
         self.sources.put_back(position.at_iter)
@@ -62,7 +63,7 @@ class Order:
             items = _checked(items, *position.witness)
         done, also = position.done, set(position.also)
         left = (item for item in items if item[0] >= done and item[0] not in also)
-        return self._feed(self._borrowing(left, dict(position.at_first)), position)
+        return self._queue(self._borrowing(left, dict(position.at_first)), position)
 
     def _keys(self) -> Iterator[Any]:
         rows = row_batches(self._sampler) if self.as_arrays else None
@@ -92,9 +93,11 @@ class Order:
             if self._settled:
                 yield from items
 
-    def _feed(self, items: Items, position: Position) -> Feed:
-        settled = len(self._sampler) - position.delivered if self._settled else 0
-        return Feed(items, self._settings.lookahead, settled)
+    def _queue(self, items: Items, position: Position) -> IndexQueue:
+        length = math.inf if position.length is None else position.length
+        settled = length - position.delivered if self._settled else 0
+        batcher = self._sampler if self.as_arrays else None
+        return IndexQueue(items, self._settings.lookahead, settled, batcher)
 
 
 def checksum(keys: Any) -> int | None:

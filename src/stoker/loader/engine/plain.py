@@ -11,6 +11,8 @@ TAG = "stoker.type"
 
 def to_plain(value: Any) -> Any:
     """Raises TypeError for an object that only pickle could save."""
+    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind in "iu":
+        return {TAG: "array", "items": value.tolist(), "dtype": value.dtype.str}
     if isinstance(value, np.ndarray | np.generic):
         return {TAG: "array", "items": to_plain(value.tolist()), "dtype": value.dtype.str}
     if value is None or type(value) in (bool, int, float, str, bytes, torch.Tensor):

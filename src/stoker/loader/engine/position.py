@@ -1,14 +1,18 @@
 """How far the user has got in an epoch: the content of `state_dict()`."""
 
+import pickle
 import warnings
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from stoker.errors import StokerError
 from stoker.loader.engine.plain import from_plain, to_plain
+from stoker.loader.engine.seeding import States
 from stoker.loader.engine.snapshot import Snapshot
 
-FORMAT = 1
+FORMAT = 2
+#: The fields that format 1 lacks. Their defaults say that nothing is known.
+ADDED_IN_2 = {"workers", "generators", "seed", "next_epoch"}
 
 
 @dataclass
@@ -33,6 +37,13 @@ class Position:
     #: For each reader of a stream, its count of batches and its state; and whose turn is next.
     readers: list[tuple[int, Any]] = field(default_factory=list)
     turn: int = 0
+    #: For each worker, the states of the generators that it has drawn from.
+    workers: list[States] = field(default_factory=list)
+    #: The main process's generators at the checkpoint, and the seed of torch's.
+    generators: dict[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    #: What to give the sampler's `set_epoch`, where a framework would do so too late.
+    next_epoch: int | None = None
 
     @property
     def delivered(self) -> int:
@@ -47,7 +58,8 @@ class Position:
     def saved(self) -> dict[str, Any]:
         """Never raises, as frameworks call it for every checkpoint."""
         state: dict[str, Any] = {"format": FORMAT}
-        for name, value in vars(self).items():
+        workers = [{name: pickle.loads(raw) for name, raw in own.items()} for own in self.workers]
+        for name, value in (vars(self) | {"workers": workers}).items():
             try:
                 state[name] = to_plain(value)
             except TypeError as error:
@@ -63,10 +75,16 @@ class Position:
     @classmethod
     def loaded(cls, state: Any) -> "Position":
         names = {own.name for own in fields(cls)}
-        if not isinstance(state, dict) or state.get("format") != FORMAT or names - state.keys():
+        version = state.get("format") if isinstance(state, dict) else None
+        names -= ADDED_IN_2 if version == 1 else set()
+        if version not in (1, FORMAT) or names - state.keys():
             found = f"the keys {list(state)[:6]}" if isinstance(state, dict) else repr(type(state))
             raise StokerError(
                 f"a state with {found} is not a stoker.DataLoader's, so nothing was resumed: "
                 "pass what its state_dict() returned"
             )
-        return cls(**{name: from_plain(state[name]) for name in names})
+        position = cls(**{name: from_plain(state[name]) for name in names})
+        position.workers = [
+            {n: pickle.dumps(s) for n, s in own.items()} for own in position.workers
+        ]
+        return position

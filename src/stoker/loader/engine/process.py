@@ -1,20 +1,18 @@
-"""The main process's hold on one worker."""
+"""The main process's side of one worker."""
 
 import os
 import pickle
 import signal
-import time
 import weakref
-from collections.abc import Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from stoker import handles
-from stoker.loader.engine import hand, limits, worker
+from stoker.loader.engine import limits, status, worker
 from stoker.loader.engine.arena import Arena
-from stoker.loader.engine.transport import Parcel
-from stoker.loader.engine.work import Job, Recipe
+from stoker.loader.engine.transport import Message
+from stoker.loader.engine.work import FetchSpec, Job
 
 #: The main process's ends. A forked child that kept one would keep that worker alive.
 _own_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
@@ -32,29 +30,30 @@ if hasattr(os, "register_at_fork"):
 
 class Worker:
     def __init__(
-        self, context: Any, id: int, recipe: Recipe, arena: Arena | None, **post: Any
+        self, context: Any, id: int, spec: FetchSpec, arena: Arena | None, **more: Any
     ) -> None:
         self.id, self.arena = id, arena
         #: The jobs that it has been sent and has not answered, by serial.
         self.jobs: dict[int, Job] = {}
         self.answered = 0
+        #: Whether a Ctrl-C has cut a message short, so that its pipe is of no more use.
+        self.is_torn = False
         self.line, far_line = context.Pipe()
         far_lifeline, self._lifeline = context.Pipe(duplex=False)
         _own_ends.update((self.line, self._lifeline))
-        shared = context.RawArray("q", hand.size(recipe.most_threads))
-        self.cells = hand.cells_of(shared)
+        shared = context.RawArray("q", status.size(spec.most_threads))
+        self.cells = status.cells_of(shared)
         forked = context.get_start_method() == "fork"
-        self._inherited = Arena.all_leases() if forked else []
-        given = worker.Post(
+        given = worker.WorkerArgs(
             id=id,
-            recipe=recipe,
+            spec=spec,
             line=far_line,
             lifeline=far_lifeline,
             cells=shared,
             arena=arena,
             lent=arena.lent() if arena else [],
             offsets=handles.offsets() if forked else {},
-            **post,
+            **more,
         )
         self.process = context.Process(target=worker.serve, args=(given,), daemon=True)
         with far_line, far_lifeline:
@@ -64,21 +63,29 @@ class Worker:
     def send(self, job: Job) -> None:
         message = pickle.dumps(job.fields(), 5)
         self.jobs[job.serial] = job
-        with suppress(OSError):  # It has died, which the crew is about to notice.
+        try:
             self.line.send_bytes(message)
+        except OSError:  # It has died, which the pool is about to notice.
+            pass
+        except BaseException:
+            self.is_torn = True
+            raise
 
-    def receive(self) -> tuple[Job, Parcel] | None:
+    def receive(self) -> tuple[Job, Message] | None:
         """The next answer, or None if the worker has died."""
         try:
-            parcel = Parcel(self.line.recv_bytes(), self.arena)
+            message = Message(self.line.recv_bytes(), self.arena)
+            self.answered += 1
+            return self.jobs.pop(message.serial), message
         except (EOFError, OSError):
             return None
-        self.answered += 1
-        return self.jobs.pop(parcel.serial), parcel
+        except BaseException:
+            self.is_torn = True
+            raise
 
-    def in_hand(self) -> list[tuple[Job, int | None]]:
+    def in_progress(self) -> list[tuple[Job, int | None]]:
         """Each job that it is working on, with the sample's position where there is one."""
-        held = hand.in_hand(self.cells)
+        held = status.in_progress(self.cells)
         return [(self.jobs[serial], at) for serial, at in held if serial in self.jobs]
 
     def fate(self) -> str:
@@ -92,31 +99,21 @@ class Worker:
     def __str__(self) -> str:
         return f"DataLoader worker {self.id} (pid {self.pid})"
 
-    def ask_to_leave(self) -> None:
+    def ask_to_stop(self) -> None:
+        self.cells[status.STOP] = 1
         with suppress(OSError):
             self.line.send_bytes(b"")
 
-    def wait_to_leave(self, asked_at: float) -> None:
-        patience = limits.BUSY_EXIT_SECONDS if self.jobs else limits.IDLE_EXIT_SECONDS
-        self.process.join(max(0.0, asked_at + patience - time.monotonic()))
-        if self.process.is_alive():
-            self.process.terminate()
-
-    def bury(self) -> None:
-        self.process.join(limits.BUSY_EXIT_SECONDS)
-        if self.process.is_alive():
-            self.process.kill()
-            self.process.join(limits.IDLE_EXIT_SECONDS)
+    def join(self) -> None:
+        """End it if it is still there, and free all that it had."""
+        for end, seconds in (
+            (self.process.terminate, limits.TERMINATE_SECONDS),
+            (self.process.kill, limits.EXIT_SECONDS),
+        ):
+            if self.process.is_alive():
+                end()
+                self.process.join(seconds)
         self.line.close()
         self._lifeline.close()
-        self._inherited = []
-
-
-def dismiss(workers: Iterable[Worker]) -> None:
-    workers, asked_at = list(workers), time.monotonic()
-    for each in workers:
-        each.ask_to_leave()
-    for each in workers:
-        each.wait_to_leave(asked_at)
-    for each in workers:
-        each.bury()
+        if self.arena and not self.process.is_alive():
+            self.arena.give_back()

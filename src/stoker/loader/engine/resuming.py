@@ -1,90 +1,119 @@
-"""`state_dict()`, and the start of an epoch from one."""
+"""The start of an epoch from a saved state."""
 
 import copy
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from stoker.loader.engine.feed import Feed
-from stoker.loader.engine.order import Order, checksum
+from stoker.loader.engine.index_queue import IndexQueue
+from stoker.loader.engine.order import Order
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.seeding import rank
-from stoker.loader.engine.settings import Settings
-from stoker.loader.engine.snapshot import Sources
+from stoker.loader.engine.work import Delivery, Source
+from stoker.randomness import GLOBALS, mixed, preserved, restore, same_state, state_of
 
 
-@dataclass(frozen=True)
-class Bookmark:
-    """The latest epoch. It outlives its iterator, and holds no worker."""
-
-    position: Position
-    settings: Settings
-    sources: Sources | None = None
-    feed: Feed | None = None
-
-    def saved(self) -> dict[str, Any]:
-        now = self.position
-        if now.between or (now.length is not None and now.delivered >= now.length):
-            after = Position(between=True, at_iter=self.sources.take() if self.sources else None)
-            if self.settings.persistent:
-                after.base_seed, after.round = now.base_seed, now.round + 1
-            return after.saved()
-        readers = [(n, state() if callable(state) else state) for n, state in now.readers]
-        now = replace(now, readers=readers)
-        if self.sources and self.feed:
-            now.at_first = now.at_first or self.sources.generators()
-            if self.feed.last and (check := checksum(self.feed.last[1])) is not None:
-                now.witness = self.feed.last[0], check
-        return now.saved()
-
-
-def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Position, Feed]:
+def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Position, IndexQueue]:
     if saved is None or saved.at_iter is None:
         return new, order.start(new, None)
-    saved = copy.deepcopy(saved)
+    saved = _for_this_job(saved, new)
     assert saved.at_iter is not None
     if saved.between:
-        return new, _next_epoch(order, new, saved, saved.at_iter)
+        return _next_epoch(order, new, saved, saved.at_iter)
     epoch, saved_epoch = order.sources.epoch(), saved.at_iter["epoch"]
     if epoch is not None and saved_epoch is not None and epoch > saved_epoch:
         return new, order.start(new, None)
-    if (saved.length, saved.batch_size) != (new.length, new.batch_size):
+    is_as_long = None in (saved.length, new.length) or saved.length == new.length
+    if not is_as_long or saved.batch_size != new.batch_size:
         _starting_over(
             f"it had {saved.length} batches of {saved.batch_size}, and now has "
             f"{new.length} of {new.batch_size}"
         )
         return new, order.start(new, None)
-    feed = order.resume(saved)
-    saved.rank, saved.witness = rank(), None
-    return saved, feed
+    queue = order.resume(saved)
+    return replace(saved, rank=rank(), witness=None, seed=new.seed), queue
 
 
-def _next_epoch(order: Order, new: Position, saved: Position, snapshot: dict[str, Any]) -> Feed:
+def _for_this_job(saved: Position, new: Position) -> Position:
+    """A copy, less the generators' states where they are another rank's or other workers'."""
+    saved = copy.deepcopy(saved)
+    # Ranks that are seeded alike draw alike in an unbroken run too.
+    is_own = saved.rank == new.rank or saved.seed == new.seed
+    if not is_own:
+        saved.generators = {}
+    if not is_own or len(saved.workers) != len(new.workers):
+        if new.workers and saved.base_seed is not None:  # Lest they repeat the first draws.
+            saved.base_seed = mixed(saved.base_seed, new.rank, saved.round, saved.delivered) >> 1
+        saved.workers = new.workers
+    return saved
+
+
+def _next_epoch(
+    order: Order, new: Position, saved: Position, snapshot: dict[str, Any]
+) -> tuple[Position, IndexQueue]:
     """The order that would have come next, even if the caller has not restored its generators."""
-    new.base_seed, new.round = saved.base_seed, saved.round
-    order.sources.put_back(snapshot | {"epoch": None})
+    new = _continued(new, saved)
+    order.sources.put_back(snapshot | {"epoch": saved.next_epoch})
     restored = torch.equal(snapshot["shared"]["torch"], torch.get_rng_state())
-    return order.start(new, None if restored else snapshot)
+    queue = order.start(new, None if restored else snapshot)
+    if new.generators:  # The dataset's draws follow on from the sampler's.
+        shared = {name: state_of(GLOBALS[name]) for name in GLOBALS} if restored else {}
+        new.generators |= shared or snapshot["shared"]
+    return new, queue
+
+
+def _continued(new: Position, saved: Position) -> Position:
+    """The next epoch, with what lasts from the one before."""
+    kept = {"base_seed": saved.base_seed, "round": saved.round, "generators": saved.generators}
+    return replace(new, workers=saved.workers, **kept)  # type: ignore[arg-type]
 
 
 def open_stream(new: Position, readers: int, saved: Position | None) -> Position:
     new.readers = [(0, None)] * readers
     if saved is None:
         return new
+    saved, is_own = _for_this_job(saved, new), saved.rank == rank()
     if saved.between:
-        return replace(new, base_seed=saved.base_seed, round=saved.round)
+        lasts = is_own and len(saved.readers) == readers
+        return replace(_continued(new, saved), readers=saved.readers if lasts else new.readers)
     if len(saved.readers) != readers:
         _starting_over(f"it had {len(saved.readers)} readers of a stream, and now has {readers}")
     elif any(number and state is None for number, state in saved.readers):
         _starting_over("the stream has no state_dict() and load_state_dict() of plain data")
-    elif saved.rank != rank():
+    elif not is_own:
         _starting_over(f"it is the place of rank {saved.rank} in a stream, and this is {rank()}")
     else:
-        return copy.deepcopy(saved)
+        return saved
     return new
 
 
 def _starting_over(reason: str) -> None:
     warnings.warn(f"The saved epoch starts again from its first batch: {reason}.", stacklevel=8)
+
+
+def unrestored(saved: dict[str, Any]) -> dict[str, Any]:
+    """The saved states of those global generators that the caller has not put back."""
+    states = {name: saved[name] for name in GLOBALS.keys() & saved.keys()}
+    return {n: state for n, state in states.items() if not same_state(GLOBALS[n], state)}
+
+
+class Borrowing:
+    """A resumed epoch with no workers draws on from the saved states, and not from the caller's."""
+
+    def __init__(self, source: Source, states: dict[str, Any]) -> None:
+        """`states` are kept up to date."""
+        self._source, self._states = source, states
+
+    def __next__(self) -> Delivery:
+        with preserved(only=[GLOBALS[name] for name in self._states]):
+            for name, state in self._states.items():
+                restore(GLOBALS[name], state)
+            try:
+                return next(self._source)
+            finally:
+                self._states.update({name: state_of(GLOBALS[name]) for name in self._states})
+
+    def close(self) -> None:
+        self._source.close()

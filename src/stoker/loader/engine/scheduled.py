@@ -1,119 +1,152 @@
-"""An epoch of a map-style dataset on worker processes."""
+"""An epoch of a map-style dataset on worker processes. All of it happens inside `next()`."""
 
 import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any
 
 from stoker import machine
 from stoker.loader.engine import limits
 from stoker.loader.engine.arrivals import Arrivals
-from stoker.loader.engine.auto import Pace
-from stoker.loader.engine.crew import Crew, Patience
-from stoker.loader.engine.deaths import Inquest
-from stoker.loader.engine.feed import Feed
-from stoker.loader.engine.local import Kitchen, depth_for_threads
+from stoker.loader.engine.auto import Autoscaler
+from stoker.loader.engine.crashes import CrashPolicy
+from stoker.loader.engine.index_queue import IndexQueue
+from stoker.loader.engine.local import LocalExecutor, depth_for_threads
+from stoker.loader.engine.pool import Deadline, WorkerPool
 from stoker.loader.engine.process import Worker
-from stoker.loader.engine.work import Delivery, Job, Receipt
+from stoker.loader.engine.work import BatchInfo, Delivery, Job
 
 
-class Scheduled:
-    """Gives each job to the worker with the fewest. All of it happens inside `next()`."""
+class InTurn:
+    """As in torch: batch n goes to worker n mod W, as soon as its keys are drawn."""
 
-    def __init__(self, feed: Feed, crew: Crew, epoch_seed: int) -> None:
-        self._feed, self._crew, self._epoch_seed = feed, crew, epoch_seed
-        settings = crew.settings
-        self._arrivals = Arrivals(crew.recipe, settings.pin)
-        self._inquest = Inquest(crew.recipe)
-        self._depth = max(settings.prefetch, depth_for_threads(crew.recipe))
-        #: Jobs that have not been delivered, in order; and those among them to be given again.
+    def __init__(self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], Job]) -> None:
+        self._queue, self._pool, self._job = queue, pool, job
+        self._arrivals = Arrivals(pool.spec, pool.settings)
+        self._crashes = CrashPolicy(pool.spec)
+        self._depth = max(pool.settings.prefetch, depth_for_threads(pool.spec))
+        #: Jobs that have not been delivered, in order.
         self._open: deque[Job] = deque()
-        self._redo: list[Job] = []
-        self._deepened_to = self._largest = 0
-        budget = machine.memory().available * limits.DEEP_MEMORY_SHARE / machine.local_ranks()
-        self._budget = min(limits.DEEP_BYTES, budget)
+        self._largest = 0
+        self._start()
         self._dispatch()
-
-    @property
-    def size(self) -> int:
-        """How many workers there should be."""
-        return self._crew.settings.workers
 
     def __next__(self) -> Delivery:
-        self._feed.advance()
-        self._listen(0)
         self._dispatch()
+        self._listen(0)
         if not self._open:
             raise StopIteration
         job = self._due() or self._wait()
         self._open.remove(job)
-        batch, receipt = self._arrivals.take(job)
+        batch, info = self._arrivals.take(job)
         self._dispatch()
-        return job.number, batch, receipt
+        return job.number, batch, info
 
     def close(self) -> None:
-        self._crew.forget_jobs()
+        self._pool.abandon_epoch()
         self._arrivals.close()
 
+    def wait_for_all(self) -> None:
+        """Until the workers have made all that they were given."""
+        deadline = Deadline(self._pool)
+        while jobs := [job for job in self._open if job.serial not in self._arrivals.ready]:
+            self._listen(deadline.allowance(jobs[0]))
+
+    def _start(self) -> None:
+        self._pool.start_all()
+
     def _due(self) -> Job | None:
-        ready = self._arrivals.ready
-        if self._open[0].serial in ready:
-            return self._open[0]
-        if ready and not self._crew.settings.in_order:
-            return next(job for job in self._open if job.serial in ready)
-        return None
+        return self._open[0] if self._open[0].serial in self._arrivals.ready else None
 
     def _wait(self) -> Job:
-        patience = Patience(self._crew)
+        deadline = Deadline(self._pool)
         while (job := self._due()) is None:
-            self._dispatch(waiting=True)
-            self._listen(self._allowance(patience))
+            self._listen(self._allowance(deadline))
         return job
 
-    def _allowance(self, patience: Patience) -> float:
-        return patience.allowance(self._open[0])
+    def _allowance(self, deadline: Deadline) -> float:
+        return deadline.allowance(self._open[0])
 
     def _listen(self, seconds: float) -> None:
-        for worker, answer in self._crew.listen(seconds):
+        for worker, answer in self._pool.listen(seconds):
             if answer is None:
-                self._mourn(worker)
+                self._on_worker_exit(worker)
             else:
                 self._largest = max(self._largest, answer[1].size)
-                self._measured(self._arrivals.accept(*answer))
+                self._arrivals.accept(*answer)
+                self._measured(answer[1].info)
 
-    def _measured(self, receipt: Receipt) -> None:
+    def _measured(self, info: BatchInfo) -> None:
         pass
 
-    def _mourn(self, worker: Worker) -> None:
-        worker.jobs = {n: job for n, job in worker.jobs.items() if self._crew.wants(job)}
+    def _on_worker_exit(self, worker: Worker) -> None:
+        worker.jobs = {n: job for n, job in worker.jobs.items() if self._pool.wants(job)}
         try:
-            errors = self._inquest.hold(worker)
+            errors = self._crashes.judge(worker)
         except Exception as error:  # Jobs that nobody has would be waited for without end.
             if not worker.jobs:
                 raise
             errors = dict.fromkeys(worker.jobs, error.with_traceback(None))
         for serial, job in worker.jobs.items():
             if serial in errors:
-                self._arrivals.ready[serial] = None, Receipt(errors[serial])
+                self._arrivals.fail(job, errors[serial])
             else:
-                self._redo.append(job)
+                self._pool.give(self._worker_for(job), job)
+
+    def _dispatch(self) -> None:
+        # Only `threads=` reaches further ahead than torch, and only where the queue allows it.
+        while len(self._open) <= self._depth * self._pool.settings.workers and self._give_next():
+            pass
+
+    def _give_next(self, early: bool = False) -> bool:
+        early = early or self._depth > self._pool.settings.prefetch
+        if (item := self._queue.take(early)) is None:
+            return False
+        self._open.append(job := self._job(*item))
+        try:
+            self._pool.give(self._worker_for(job), job)
+        except BaseException:
+            self._open.pop()
+            raise
+        return True
+
+    def _worker_for(self, job: Job) -> Worker:
+        return self._pool.worker(job.number % self._pool.settings.workers)
+
+
+class Balanced(InTurn):
+    """Each job goes to the worker with the fewest, and prefetching deepens behind a slow batch."""
+
+    def __init__(self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], Job]) -> None:
+        self._deepened_to = 0
+        budget = machine.memory().available * limits.DEEP_MEMORY_SHARE / machine.local_ranks()
+        self._budget = min(limits.DEEP_BYTES, budget)
+        super().__init__(queue, pool, job)
+
+    @property
+    def size(self) -> int:
+        """How many workers there should be."""
+        return self._pool.settings.workers
+
+    def _due(self) -> Job | None:
+        ready = self._arrivals.ready
+        if ready and not self._pool.settings.in_order:
+            return next(job for job in self._open if job.serial in ready)
+        return super()._due()
+
+    def _allowance(self, deadline: Deadline) -> float:
+        self._dispatch(waiting=True)
+        return super()._allowance(deadline)
 
     def _dispatch(self, waiting: bool = False) -> None:
         size = self.size
         window = max(self._depth * size, min(self._deepened_to, self._deepest(size)))
-        while self._redo:
-            self._crew.give(self._freest(size), self._redo.pop(0))
         while len(self._open) < (self._deepest(size) if waiting else window):
-            crew = self._crew.workers[:size]
-            full = len(crew) == size and min(len(worker.jobs) for worker in crew) >= self._depth
-            if full and self._open:  # They may be full of an abandoned epoch's jobs.
+            workers = self._pool.workers[:size]
+            full = len(workers) == size and min(len(w.jobs) for w in workers) >= self._depth
+            # They may be full of an abandoned epoch's jobs.
+            if (full and self._open) or not self._give_next(early=True):
                 break
-            if (item := self._feed.take()) is None:
-                break
-            self._open.append(job := Job(*item, self._epoch_seed))
-            try:
-                self._crew.give(self._freest(size), job)
-            except BaseException:
-                self._open.pop()
-                raise
         self._deepened_to = max(self._deepened_to, len(self._open))
 
     def _deepest(self, size: int) -> int:
@@ -121,62 +154,63 @@ class Scheduled:
         fitting = int(self._budget // self._largest) if self._largest else 0
         return max(self._depth * size, min(fitting, limits.DEEP_BATCHES_PER_WORKER * size))
 
-    def _freest(self, size: int) -> Worker:
-        if len(self._crew.workers) < size:
-            return self._crew.hire()
-        return min(self._crew.workers[:size], key=lambda worker: len(worker.jobs))
+    def _worker_for(self, job: Job) -> Worker:
+        size = max(self.size, 1)
+        if len(self._pool.workers) < size:
+            return self._pool.start_worker()
+        return min(self._pool.workers[:size], key=lambda worker: len(worker.jobs))
 
 
-class Paced(Scheduled):
-    """The same with a worker count that follows the work, down to none if `kitchen` is given."""
+class Autoscaled(Balanced):
+    """The same with a worker count that follows the work, down to none if `executor` is given."""
 
     def __init__(
-        self, feed: Feed, crew: Crew, epoch_seed: int, pace: Pace, kitchen: Kitchen | None
+        self,
+        queue: IndexQueue,
+        pool: WorkerPool,
+        job: Callable[[int, Any], Job],
+        scaler: Autoscaler,
+        executor: LocalExecutor | None,
     ) -> None:
-        self._pace, self._kitchen = pace, kitchen
+        self._scaler, self._executor = scaler, executor
         self._left_at: float | None = None
-        super().__init__(feed, crew, epoch_seed)
+        super().__init__(queue, pool, job)
 
     @property
     def size(self) -> int:
-        return 0 if self._kitchen and self._pace.only_costs else self._pace.workers
+        return 0 if self._executor and self._scaler.only_costs else self._scaler.workers
 
     def __next__(self) -> Delivery:
         if self._left_at is not None:
-            self._pace.note_step(time.perf_counter() - self._left_at)
+            self._scaler.note_step(time.perf_counter() - self._left_at)
         delivery = super().__next__() if self._open or self.size else self._make_here()
-        if workers := self._crew.workers:
-            self._pace.revise(0.0, workers[0].pid)
+        if workers := self._pool.workers:
+            self._scaler.revise(0.0, workers[0].pid)
             if spare := [worker for worker in workers[self.size :] if not worker.jobs]:
-                self._crew.release(*spare)
+                self._pool.release(*spare)
         self._left_at = time.perf_counter()
         return delivery
 
+    def _start(self) -> None:
+        pass
+
     def _make_here(self) -> Delivery:
-        assert self._kitchen
-        self._feed.advance()
-        if (item := self._feed.take()) is None:
+        assert self._executor
+        if (item := self._queue.take()) is None:
             raise StopIteration
         wall, cpu = time.perf_counter(), time.thread_time()
-        delivery = self._kitchen.make(Job(*item, self._epoch_seed))
+        delivery = self._executor.make(self._job(*item))
         # Only twice the cost of a hand-over sends the work back, so that it doesn't see-saw.
-        cost = Receipt(work=(time.perf_counter() - wall) / 2, cpu=(time.thread_time() - cpu) / 2)
-        self._pace.note_batch(cost, here=True)
+        cost = BatchInfo(work=(time.perf_counter() - wall) / 2, cpu=(time.thread_time() - cpu) / 2)
+        self._scaler.note_batch(cost, here=True)
         return delivery
 
-    def _dispatch(self, waiting: bool = False) -> None:
-        if self.size or self._redo:
-            super()._dispatch(waiting)
+    def _allowance(self, deadline: Deadline) -> float:
+        if self._pool.workers:
+            self._scaler.revise(deadline.waited, self._pool.workers[0].pid)
+        return min(super()._allowance(deadline), limits.AUTO_FIRST_WAIT_SECONDS)
 
-    def _freest(self, size: int) -> Worker:
-        return super()._freest(max(size, 1))
-
-    def _allowance(self, patience: Patience) -> float:
-        self._pace.revise(patience.waited, self._crew.workers[0].pid)
-        self._dispatch(waiting=True)
-        return min(super()._allowance(patience), limits.AUTO_FIRST_WAIT_SECONDS)
-
-    def _measured(self, receipt: Receipt) -> None:
-        if receipt.work:
-            self._pace.note_batch(receipt)
-            self._pace.uses_worker_info |= receipt.splits
+    def _measured(self, info: BatchInfo) -> None:
+        if info.work:
+            self._scaler.note_batch(info)
+            self._scaler.uses_worker_info |= info.splits

@@ -60,7 +60,7 @@ class Settings:
     timeout: float
     context: Any
     pin: bool
-    to_cuda: bool
+    device: torch.device | None
 
     @classmethod
     def of(cls, loader: DataLoader[Any], options: Options) -> "Settings":
@@ -86,8 +86,12 @@ class Settings:
             timeout=loader.timeout,
             context=loader.multiprocessing_context,
             pin=to_cuda or (loader.pin_memory and loading.can_pin()),
-            to_cuda=to_cuda,
+            device=target,
         )
+
+    @property
+    def to_cuda(self) -> bool:
+        return self.device is not None and self.device.type == "cuda"
 
     @property
     def lookahead(self) -> int:

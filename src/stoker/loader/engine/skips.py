@@ -3,7 +3,7 @@
 import warnings
 
 from stoker.loader.engine import limits
-from stoker.loader.engine.work import Receipt, Skipped
+from stoker.loader.engine.work import BatchInfo, Skipped
 
 
 class Skips:
@@ -13,16 +13,16 @@ class Skips:
         self._in_a_row = self._last_batch = 0
         self.listed: list[Skipped] = []
 
-    def note(self, receipt: Receipt, batches: int, batch_size: int) -> None:
+    def note(self, info: BatchInfo, batches: int, batch_size: int) -> None:
         """Take the skipped samples of the epoch's batch number `batches`, counted from 1."""
         if not self.listed:
             warnings.warn(
-                f"Skipping {_describe(receipt.skipped[0])}. loader.skipped lists all such samples.",
+                f"Skipping {_describe(info.skipped[0])}. loader.skipped lists all such samples.",
                 stacklevel=4,
             )
-        self.listed += receipt.skipped
-        unbroken = not receipt.samples and batches == self._last_batch + 1
-        self._in_a_row = len(receipt.skipped) + (self._in_a_row if unbroken else 0)
+        self.listed += info.skipped
+        unbroken = not info.samples and batches == self._last_batch + 1
+        self._in_a_row = len(info.skipped) + (self._in_a_row if unbroken else 0)
         self._last_batch = batches
         if self._share < 1 and self._in_a_row >= limits.SKIPPED_IN_A_ROW:
             self._stop(f"the last {self._in_a_row:,} in a row")

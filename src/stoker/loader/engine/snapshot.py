@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from stoker.anatomy import attributes
-from stoker.loader.engine.feed import chain_of, is_settled
+from stoker.loader.engine.index_queue import chain_of, is_settled
 from stoker.loader.engine.stream import is_stateful
-from stoker.randomness import GENERATOR_TYPES, GLOBAL_GENERATORS, preserved, restore, state_of
+from stoker.randomness import GENERATOR_TYPES, GLOBALS, preserved, restore, state_of
 
 Snapshot = dict[str, Any]
 
@@ -20,8 +20,7 @@ class Sources:
 
     def __init__(self, sampler: Any, generator: torch.Generator | None) -> None:
         self._chain = chain_of(sampler)
-        shared = [torch.default_generator] if is_settled(sampler) else GLOBAL_GENERATORS
-        self._shared = dict(zip(("torch", "numpy", "random"), reversed(shared), strict=False))
+        self._shared = {"torch": GLOBALS["torch"]} if is_settled(sampler) else GLOBALS
         self._own = {"generator": generator} | {
             f"{depth}.{name}": value
             for depth, link in enumerate(self._chain)
@@ -39,6 +38,13 @@ class Sources:
     def sharded(self) -> bool:
         """Whether each rank has another order."""
         return any("num_replicas" in attributes(link) for link in self._chain)
+
+    @property
+    def has_own(self) -> bool:
+        return bool(self._own)
+
+    def owns(self, generator: Any) -> bool:
+        return any(generator is own for own in self._own.values())
 
     def generators(self) -> Snapshot:
         return {"shared": _states(self._shared), "own": _states(self._own)}
@@ -61,19 +67,9 @@ class Sources:
                 link.epoch = snapshot["epoch"]
 
     @contextmanager
-    def undisturbed(self) -> Iterator[None]:
-        """Undo the draws that are made in the block."""
-        before = self.generators()
-        try:
-            yield
-        finally:
-            _restore(self._shared, before["shared"])
-            _restore(self._own, before["own"])
-
-    @contextmanager
     def borrowing(self, snapshot: Snapshot) -> Iterator[None]:
         """Let the global generators go on from the snapshot for a while, and update it."""
-        with preserved():
+        with preserved(only=self._shared.values()):
             _restore(self._shared, snapshot["shared"])
             yield
             snapshot["shared"] = _states(self._shared)

@@ -21,6 +21,7 @@ class Threads:
         self._tasks: SimpleQueue[tuple[Future[Any], Task] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
+        self._started: list[threading.Thread] = []
         self.count = 0
 
     def submit(self, task: Task) -> Future[Any]:
@@ -30,19 +31,24 @@ class Threads:
             self._add()
         return future
 
-    def close(self) -> None:
+    def close(self, wait: bool) -> None:
+        """With `wait`, until the tasks that have begun are done."""
         self._closed = True
         self._tasks.put(None)
+        for thread in self._started if wait else ():
+            thread.join()
 
     def _add(self) -> None:
         with self._lock:
             if self.count < self._most:
                 self.count += 1
                 name = f"stoker-read-{self.count}"
-                threading.Thread(None, self._serve, name, (self.count,), daemon=True).start()
+                thread = threading.Thread(None, self._serve, name, (self.count,), daemon=True)
+                thread.start()
+                self._started.append(thread)
 
     def _serve(self, number: int) -> None:
-        while not self._closed and (item := self._tasks.get()):
+        while (item := self._tasks.get()) and not self._closed:
             if self._measured and self.count < self._most:
                 self._run_and_measure(*item, number)
             else:

@@ -13,18 +13,21 @@ import numpy as np
 import torch
 
 from stoker.loader.engine import limits
-from stoker.loader.engine.arena import Arena, Block, Shelves
+from stoker.loader.engine.arena import Arena, ArenaAllocator, Block
 from stoker.loader.engine.buffers import tensor_on
 from stoker.loader.engine.collation import is_dense
+from stoker.loader.engine.work import BatchInfo
 from stoker.torch_private import loading
 
 
-def pack(serial: int, content: Any, shelves: Shelves) -> bytes:
+def pack(serial: int, batch: Any, info: BatchInfo, allocator: ArenaAllocator) -> bytes:
+    """The batch and its error are pickled apart from the rest, which is needed on arrival."""
+    content, envelope = (batch, info.error), [None, *info.fields()[1:]]
     blocks: list[Block] = []
 
     def keep_inline(buffer: pickle.PickleBuffer) -> bool:
         data = buffer.raw()
-        block = shelves.send(data) if len(data) >= limits.SHARED_BYTES else None
+        block = allocator.send(data) if len(data) >= limits.SHARED_BYTES else None
         if block:
             blocks.append(block)
         return block is None
@@ -33,22 +36,23 @@ def pack(serial: int, content: Any, shelves: Shelves) -> bytes:
     try:
         _Pickler(file, 5, buffer_callback=keep_inline).dump(content)
     except BaseException:
-        shelves.take_back(blocks)
+        allocator.take_back(blocks)
         raise
-    if file.tell() > limits.MESSAGE_BYTES and (block := shelves.send(file.getbuffer())):
-        return pickle.dumps((serial, None, [*blocks, block]))
-    return pickle.dumps((serial, file.getvalue(), blocks))
+    if file.tell() > limits.MESSAGE_BYTES and (block := allocator.send(file.getbuffer())):
+        return pickle.dumps((serial, envelope, None, [*blocks, block]))
+    return pickle.dumps((serial, envelope, file.getvalue(), blocks))
 
 
-class Parcel:
+class Message:
     """A received message. Its blocks go back to the worker even if it is never opened."""
 
     def __init__(self, message: bytes, arena: Arena | None) -> None:
-        self.serial, self._pickled, blocks = pickle.loads(message)
+        self.serial, envelope, self._pickled, blocks = pickle.loads(message)
+        self.info = BatchInfo(*envelope)
         self._leases = arena.borrow(blocks) if arena and blocks else []
         self.size = len(message) + sum(size for _, size in blocks)
 
-    def open(self) -> Any:
+    def open(self) -> tuple[Any, BaseException | None]:
         pickled: Any = self._leases.pop() if self._pickled is None else self._pickled
         return pickle.loads(pickled, buffers=self._leases)
 

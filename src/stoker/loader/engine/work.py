@@ -7,11 +7,13 @@ from typing import Any, Literal, NamedTuple, Protocol
 from stoker.loader import planner
 from stoker.loader.cache import Cache
 from stoker.loader.engine import hooks, limits
+from stoker.loader.engine.seeding import States
+from stoker.loader.fallback import Tally
 from stoker.loader.plan import Plan, Resources
 
 
 @dataclass(frozen=True)
-class Recipe:
+class FetchSpec:
     """How to make this loader's batches. Each worker gets a copy."""
 
     dataset: Any
@@ -26,6 +28,7 @@ class Recipe:
     skip: bool
     cache: Cache | None
     observer: hooks.Observer | None
+    finish_on_device: bool
 
     @property
     def most_threads(self) -> int:
@@ -55,8 +58,10 @@ class Job:
     #: Counts from 0 in each epoch; for a stream, in each worker.
     number: int
     keys: Any
+    #: What "auto" seeds it from, with the count of earlier epochs on workers that persist.
     epoch_seed: int = 0
-    #: Counts the jobs that a crew of workers has been given.
+    round: int = 0
+    #: Counts the jobs that a pool has been given.
     serial: int = 0
     #: Positions in `keys` to leave out, because they kill workers, and how they did.
     fatal: dict[int, str] = field(default_factory=dict)
@@ -81,8 +86,8 @@ class Skipped(NamedTuple):
 
 
 @dataclass(slots=True)
-class Receipt:
-    """What there is to say about a batch."""
+class BatchInfo:
+    """Errors, timings and states, sent with each batch."""
 
     error: BaseException | None = None
     skipped: list[Skipped] = field(default_factory=list)
@@ -90,14 +95,21 @@ class Receipt:
     samples: int = 0
     #: There is no batch: all of it was skipped, or the stream has ended.
     empty: bool = False
-    #: Which reader of a stream made it, and where that reader stood afterwards.
-    reader: int | None = None
+    #: Which worker made it, and where that worker's stream and generators stood afterwards.
+    worker: int | None = None
     stream_state: Any = None
+    states: States | None = None
     #: Whether the dataset has asked which worker it runs in.
     splits: bool = True
     #: Seconds that the batch would take with a core to itself, and seconds on the CPU.
     work: float = 0.0
     cpu: float = 0.0
+    #: The worker's counts since its last batch, and its plan's notes if they are new.
+    counts: dict[Any, int] | None = None
+    notes: tuple[str, ...] | None = None
+
+    def fields(self) -> list[Any]:
+        return [getattr(self, name) for name in self.__match_args__]
 
     def take_error(self) -> BaseException:
         """Hand the error over. Keeping it would tie the iterator, and its workers, in a cycle."""
@@ -106,12 +118,32 @@ class Receipt:
         return error
 
 
-#: A batch's number, the batch, and a receipt if there is anything to say.
-Delivery = tuple[int, Any, Receipt | None]
+@dataclass
+class Report:
+    """What has really run, for `explain()`."""
+
+    tally: Tally = field(default_factory=Tally)
+    #: Those of the plan in use, wherever batches are made. None before the first epoch.
+    notes: tuple[str, ...] | None = None
+    #: Whether the latest batch came from a worker, and whether the epoch is read from a copy.
+    on_workers: bool = False
+    copied: bool = False
+
+    def start_epoch(self, notes: tuple[str, ...]) -> None:
+        self.notes, self.on_workers = notes, False
+
+    def add(self, info: BatchInfo) -> None:
+        """Take in what a worker says."""
+        self.on_workers, self.copied, self.notes = True, False, info.notes or self.notes
+        self.tally.add(info.counts or {})
+
+
+#: A batch's number, the batch, and its info if it has any.
+Delivery = tuple[int, Any, BatchInfo | None]
 
 
 class Source(Protocol):
-    """One epoch's batches. A sample's error comes in its receipt, and the epoch goes on."""
+    """One epoch's batches. A sample's error comes in its `BatchInfo`, and the epoch goes on."""
 
     def __next__(self) -> Delivery: ...
 

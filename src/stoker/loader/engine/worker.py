@@ -9,22 +9,24 @@ import signal
 import sys
 import threading
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any
 
 from stoker import clocks, handles
-from stoker.loader.engine import failures, hand, limits, transport
-from stoker.loader.engine.arena import Arena, Block, Shelves
+from stoker.loader.engine import failures, limits, status, transport
+from stoker.loader.engine.arena import Arena, ArenaAllocator, Block
 from stoker.loader.engine.collation import avoid_torchs_shared_memory
-from stoker.loader.engine.fetcher import BaseFetcher, Begun, Fetcher, name_job
+from stoker.loader.engine.fetcher import BaseFetcher, Begun, Fetcher, Stopped, name_job
+from stoker.loader.engine.known_code import KnownCode
 from stoker.loader.engine.plain import to_plain
-from stoker.loader.engine.seeding import Seeder
+from stoker.loader.engine.seeding import LAZY, BatchSeeder, States, WorkerGenerators, reseed_held
 from stoker.loader.engine.stream import StreamFetcher
-from stoker.loader.engine.work import Job, Receipt, Recipe
+from stoker.loader.engine.work import BatchInfo, FetchSpec, Job
+from stoker.loader.fallback import Event
 from stoker.loader.plan import Resources
-from stoker.randomness import fingerprint, held_generators
 from stoker.torch_private import loading
 
 #: Makes a worker write its stack. Programs don't use it.
@@ -33,13 +35,13 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
-class Post:
+class WorkerArgs:
     """All that a worker is given."""
 
     id: int
     workers: int
     base_seed: int
-    recipe: Recipe
+    spec: FetchSpec
     line: Connection
     #: Nothing is ever written to it. It closes when the main process ends.
     lifeline: Connection
@@ -49,20 +51,25 @@ class Post:
     lent: list[Block]
     #: The offsets of open files, if the worker is forked.
     offsets: dict[int, int]
+    #: Where its generators go on from. None under "auto", which seeds each batch from `origins`.
+    states: States | None
+    origins: Any
+    #: Its share of the cores, for known code.
+    cores: int
 
 
-def serve(post: Post) -> None:
+def serve(args: WorkerArgs) -> None:
     # Ctrl-C reaches the whole group, and is for the main process to handle.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if STACK_SIGNAL:
-        faulthandler.register(STACK_SIGNAL, post.stacks.fileno(), all_threads=True)
-        post.cells[hand.GIVES_STACK] = 1
-    _die_with(post.lifeline)
+        faulthandler.register(STACK_SIGNAL, args.stacks.fileno(), all_threads=True)
+        args.cells[status.GIVES_STACK] = 1
+    _die_with(args.lifeline)
     _keep_freed_memory()
     inbox: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(None, _read, "stoker-jobs", (post.line, inbox), daemon=True).start()
-    _Cook(post).serve(inbox)
+    threading.Thread(None, _read, "stoker-jobs", (args.line, inbox), daemon=True).start()
+    WorkerLoop(args).serve(inbox)
 
 
 def _die_with(lifeline: Connection) -> None:
@@ -95,84 +102,129 @@ def _read(line: Connection, inbox: SimpleQueue[bytes]) -> None:
         os._exit(0)
 
 
-class _Cook:
-    def __init__(self, post: Post) -> None:
-        self._post, self._recipe = post, post.recipe
-        self._cells = hand.cells_of(post.cells)
-        self._shelves = Shelves(post.arena, post.lent)
+class WorkerLoop:
+    def __init__(self, args: WorkerArgs) -> None:
+        self._args, self._spec = args, args.spec
+        self._cells = status.cells_of(args.cells)
+        self._allocator = ArenaAllocator(args.arena, args.lent)
         self._send = self._pack_and_send
         self._fetcher: BaseFetcher | None = None
         self._broken: Exception | None = None
+        self._seeder: BatchSeeder | None = None
+        self._notes: tuple[str, ...] | None = None
+        self._is_first = True
         try:
             self._fetcher = self._set_up()
-        except Exception as error:  # Each batch reports it, as in torch.
+        except Exception as error:  # Each batch reports it.
             self._broken = error
-        self._cells[hand.READY] = 1
+            if args.origins is not None:  # Lest the others wait for them.
+                args.origins[0] = 1
+        self._cells[status.READY] = 1
 
     def _set_up(self) -> BaseFetcher:
-        post, recipe = self._post, self._recipe
-        if post.offsets and (shared := handles.unshare(recipe.dataset, post.offsets)):
+        args, spec = self._args, self._spec
+        if args.offsets and (shared := handles.unshare(spec.dataset, args.offsets)):
             raise RuntimeError(
                 f"{shared[0].name} was opened before the workers started, so they would share its "
                 "offset and read wrong bytes. Open it on first use, or in worker_init_fn."
             )
-        loading.become_worker(post.id, post.workers, post.base_seed, recipe.dataset)
+        loading.become_worker(args.id, args.workers, args.base_seed, spec.dataset)
         avoid_torchs_shared_memory()
-        trusted = None
-        if recipe.worker_init_fn:
-            trusted = {fingerprint(part.value) for part in held_generators(recipe.random_parts)}
-            recipe.worker_init_fn(post.id)
-        if not recipe.stream:
-            self._seeder = Seeder(recipe.random_parts, recipe.shuffled, trusted)
-        allocate = self._shelves.allocate
-        plan = recipe.plan(Resources(allocate, recipe.reading_threads, recipe.cache))
-        wrap = recipe.wrap(post.id)
+        if args.states is None:
+            self._seeder = BatchSeeder(spec.random_parts, spec.shuffled)
+        elif spec.shuffled:
+            reseed_held(spec.random_parts, args.base_seed + args.id)
+        if spec.worker_init_fn:
+            spec.worker_init_fn(args.id)
+            if self._seeder:
+                self._seeder.after_init(spec.random_parts, args.id, args.origins)
+        # A stream saves its own generators, if it saves anything.
+        self._generators = WorkerGenerators(None if spec.stream else spec.random_parts)
+        threads = max(args.cores, spec.reading_threads)
+        resources = Resources(self._allocator.allocate, threads, spec.cache, spec.finish_on_device)
+        wrap = spec.wrap(args.id)
         self._send = wrap("send", self._send)
-        kind = StreamFetcher if recipe.stream else Fetcher
-        return kind(recipe, plan, allocate, wrap, self._cells)
+        kind = StreamFetcher if spec.stream else Fetcher
+        return kind(spec, KnownCode(spec, resources), wrap, self._cells)
 
     def serve(self, inbox: SimpleQueue[bytes]) -> None:
+        with suppress(Stopped):
+            self._serve(inbox)
+        if self._fetcher:
+            self._fetcher.close(wait=True)
+
+    def _serve(self, inbox: SimpleQueue[bytes]) -> None:
         waiting: deque[tuple[Job, Begun | None]] = deque()
-        while True:
+        while not self._cells[status.STOP]:
             while not waiting or not inbox.empty():
                 if not (message := inbox.get()):
                     return
                 job = Job(*pickle.loads(message))
                 waiting.append((job, self._fetcher.begin(job) if self._fetcher else None))
             job, begun = waiting.popleft()
-            if job.serial < self._cells[hand.WANTED_FROM]:
+            if job.serial < self._cells[status.WANTED_FROM]:
                 for future in (begun or {}).values():
                     future.cancel()
-                self._send(None, job, Receipt(empty=True))
+                self._send(None, job, BatchInfo(empty=True))
+            elif self._fetcher is None:
+                self._send(None, job, BatchInfo(self._broken))
             else:
-                self._cook(job, begun)
-            self._cells[hand.FIRST_THREAD] = 0
+                self._run(self._fetcher, job, begun)
+            self._cells[status.FIRST_THREAD] = 0
 
-    def _cook(self, job: Job, begun: Begun | None) -> None:
-        fetcher = self._fetcher
-        if fetcher is None:
-            return self._send(None, job, Receipt(self._broken))
+    def _run(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> None:
         start = clocks.read()
-        if not self._recipe.stream:
-            self._seeder.seed(job.epoch_seed, job.number)
-        batch, receipt = fetcher.make(job, begun)
-        receipt.splits = loading.WatchedWorkerInfo.asked
+        if self._is_first:
+            batch, info = self._first_batch(fetcher, job, begun)
+        else:
+            batch, info = self._batch(fetcher, job, begun)
+        known = fetcher.known
+        info.worker, info.splits = self._args.id, loading.WatchedWorkerInfo.asked
+        info.counts = known.tally.take()
+        is_drawless = Event.SAMPLE_BATCH not in info.counts and not known.plan.draws
+        if self._seeder is None and (self._spec.stream or not is_drawless):
+            info.states = (info.states or {}) | self._generators.changes()
+        if known.plan.notes is not self._notes:
+            info.notes = self._notes = known.plan.notes
         if isinstance(fetcher, StreamFetcher):
-            receipt.reader = self._post.id
-            receipt.stream_state = _plain_or_none(fetcher.state())
+            info.stream_state = _plain_or_none(fetcher.state())
         spent = clocks.read().since(start)
-        receipt.cpu, receipt.work = spent.process_cpu, spent.wall - (spent.queued or 0.0)
-        self._send(batch, job, receipt)
+        info.cpu, info.work = spent.process_cpu, spent.wall - (spent.queued or 0.0)
+        self._send(batch, job, info)
 
-    def _pack_and_send(self, batch: Any, job: Job, receipt: Receipt) -> None:
-        if receipt.error:
-            receipt.error = failures.portable(receipt.error, self._post.id)
+    def _batch(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> tuple[Any, BatchInfo]:
+        if self._seeder:
+            self._seeder.seed(job.epoch_seed, job.round, job.number)
+        return fetcher.make(job, begun)
+
+    def _first_batch(
+        self, fetcher: BaseFetcher, job: Job, begun: Begun | None
+    ) -> tuple[Any, BatchInfo]:
+        """Many datasets make a generator on first use. To set it, the batch is then made again."""
+        self._is_first, states = False, self._args.states or {}
+        if LAZY in states:
+            fetcher.make(job)
+            self._generators.look_again()
+        self._generators.restore(states)
+        batch, info = self._batch(fetcher, job, begun)
+        if self._generators.look_again():
+            if self._seeder is None:
+                info.states = {LAZY: pickle.dumps(True)}
+            elif not self._spec.threads:
+                self._seeder.adopt(self._generators.named)
+                return self._batch(fetcher, job, None)
+        return batch, info
+
+    def _pack_and_send(self, batch: Any, job: Job, info: BatchInfo) -> None:
+        if info.error:
+            info.error = failures.portable(info.error, self._args.id)
         try:
-            message = transport.pack(job.serial, (batch, receipt), self._shelves)
+            message = transport.pack(job.serial, batch, info, self._allocator)
         except Exception as error:  # Pickling runs the user's code.
-            where = f"{name_job(self._recipe, job)}, which can't be pickled to leave its worker"
-            return self._pack_and_send(None, job, Receipt(failures.located(error, where)))
-        self._post.line.send_bytes(message)
+            where = f"{name_job(self._spec, job)}, which can't be pickled to leave its worker"
+            lost = BatchInfo(failures.located(error, where), worker=info.worker, states=info.states)
+            return self._pack_and_send(None, job, lost)
+        self._args.line.send_bytes(message)
 
 
 def _plain_or_none(state: Any) -> Any:

@@ -9,11 +9,12 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.loader.fallback import Approximate, Event, Fallback
 from stoker.loader.helpers import together
 from stoker.loader.images import team
 from stoker.loader.images.kernels import interpreter, jpeg
 from stoker.loader.images.kernels.picture import FOR_PILLOW, INTERLEAVED, JOB, JPEG
-from stoker.loader.images.program import Jobs, Program, Unusual
+from stoker.loader.images.program import Jobs, Program
 from stoker.loader.images.team import address_of
 from stoker.loader.plan import Resources
 
@@ -21,6 +22,7 @@ from stoker.loader.plan import Resources
 BYTES_A_THREAD = 600_000
 #: Where other batches are being read too, it takes this many times more to be worth it.
 AHEAD_FACTOR = 4
+UNSURE = "an image's pixels would depend on the order in which torch adds floats"
 
 
 class Batch:
@@ -32,7 +34,10 @@ class Batch:
         self._mode = "RGB" if channels == 3 else "L"
         # Twice a fair share, so that the last batches of an epoch don't leave cores idle.
         self._threads = 2 * resources.threads // max(2, resources.ahead)
-        self._allocate = resources.allocate
+        self._allocate, self.tally = resources.allocate, resources.tally
+        #: What has been drawn, and for how many jobs.
+        self._operations: list[Any] = []
+        self._drawn = 0
         self._bytes_a_thread = BYTES_A_THREAD * (AHEAD_FACTOR if resources.ahead else 1)
         #: What the jobs' addresses point into, by address.
         self._memory: dict[int, NDArray[np.uint8]] = {}
@@ -60,12 +65,19 @@ class Batch:
             )
         self.jobs[which] = jobs
 
-    def produce(self, program: Program, state: torch.Tensor | None) -> torch.Tensor:
+    def draw(self, program: Program, count: int, state: torch.Tensor | None) -> None:
+        """For this many more images."""
+        first = address_of(self.jobs) + self._drawn * JOB.itemsize
+        assert self._drawn + count <= len(self.jobs)
+        self._operations.append(program.draw(first, count, state))
+        self._drawn += count
+
+    def produce(self, program: Program) -> torch.Tensor:
         jobs = self.jobs
-        operations = program.draw(address_of(jobs), len(jobs), state)
+        assert self._drawn == len(jobs)
         heights, widths = jobs["out_height"], jobs["out_width"]
         if (heights != heights[0]).any() or (widths != widths[0]).any():
-            raise Unusual
+            raise Fallback("the images of a batch differ in size")
         shape = (len(jobs), program.form.channels, int(heights[0]), int(widths[0]))
         out = self._allocate(shape, program.dtype)
         jobs["out"] = np.arange(
@@ -73,14 +85,20 @@ class Batch:
         )
         source_bytes = int(jobs["height"] @ jobs["width"]) * (50 if self._memory else 3)
         self.render(jobs, 1 + (out.nbytes + source_bytes) // self._bytes_a_thread)
-        del operations
+        if program.approximate:
+            self.tally[Approximate(program.level)] += len(jobs)
         return out
 
     def render(self, jobs: Jobs, threads: int) -> None:
         threads = min(threads, self._threads)
         team.run(interpreter.render.address, address_of(jobs), len(jobs), threads)
-        if jobs["failed"].any():
-            self._render_with_pillow(jobs[jobs["failed"] != 0])
+        failed = jobs["failed"] != 0
+        if self._memory and (count := int(np.count_nonzero((jobs["kind"] == JPEG) & ~failed))):
+            self.tally[Event.KERNEL_DECODE] += count
+        if failed.any():
+            if (jobs["kind"][failed] < JPEG).any():
+                raise Fallback(UNSURE)
+            self._render_with_pillow(jobs[failed])
 
     def _render_with_pillow(self, jobs: Jobs) -> None:
         """It decodes, or refuses, what the JPEG kernel did not take, one image on each thread."""
@@ -94,17 +112,20 @@ class Batch:
                     image if image.mode == self._mode else image.convert(self._mode)
                 )
                 if pixels.shape[:2] != (job["height"], job["width"]):
-                    raise Unusual
+                    raise Fallback("Pillow finds another size in a file than libjpeg does")
                 job["address"], job["kind"] = pixels.ctypes.data, INTERLEAVED
                 team.run(interpreter.render.address, address_of(jobs[number:]), 1, 1)
 
         together(work, min(self._threads, len(jobs)))
+        self.tally[Event.PILLOW_DECODE] += len(jobs)
+        if jobs["failed"].any():
+            raise Fallback(UNSURE)
 
     def _opened(self, job: Any) -> Image.Image:
         address = int(job["address"])
         image = self._headers.pop(address, None) or Image.open(io.BytesIO(self._memory[address]))  # type: ignore[arg-type]
         if not self.converts and (image.mode != self._mode or "transparency" in image.info):
-            raise Unusual
+            raise Fallback("the images differ in mode")
         return image
 
     def keep(self, array: NDArray[Any]) -> int:

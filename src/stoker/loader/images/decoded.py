@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import ImageFile
 
 from stoker.loader.cache import Cache, Entry
+from stoker.loader.fallback import Event
 from stoker.loader.helpers import MAX_THREADS
 from stoker.loader.images.batch import Batch
 from stoker.loader.images.kernels.picture import CACHED
 from stoker.loader.images.program import FirstSteps, Program
 from stoker.loader.images.sources import Source
 from stoker.loader.images.team import address_of
+from stoker.loader.keys import pillow_settings
 
 
 class Decoded:
@@ -28,11 +29,12 @@ class Decoded:
 
     def fill(self, batch: Batch, source: Source) -> int | None:
         """Give each job its image. Returns the oldest offset used, to ask the cache about later."""
-        # A file that is cut short gives pixels under one setting, and an error under the other.
-        how = b"%d %d " % (bool(ImageFile.LOAD_TRUNCATED_IMAGES), batch.converts)
+        how = b"%d %b" % (batch.converts, pillow_settings())
         keys = [key and key + how for key in source.keys()]  # noqa: SIM118
         found = [self._find(key) if key else None for key in keys]
         missing = [number for number, hit in enumerate(found) if hit is None]
+        if len(missing) < len(found):
+            batch.tally[Event.CACHE_HIT] += len(found) - len(missing)
         if missing:
             batch.set_encoded(missing, source.read(missing))
             for number, hit in self._store(batch, [n for n in missing if keys[n]], keys):

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.images import team
 from stoker.loader.images.kernels import interpreter, output
 from stoker.loader.images.kernels.interpreter import OPERATION_BYTES, append, step
@@ -16,10 +17,6 @@ from stoker.loader.images.team import address_of
 from stoker.randomness import mixed
 
 Jobs = NDArray[np.void]
-
-
-class Unusual(Exception):
-    """torchvision would raise for this image, or do something that the kernels don't."""
 
 
 @dataclass(frozen=True)
@@ -136,6 +133,19 @@ class Program:
         return any(step.approximate for step in self.steps)
 
     @cached_property
+    def level(self) -> float:
+        """The most that one level of 255 amounts to in the output."""
+        scaling = self.form.scaling or Scaling()
+        return scaling.factor / scaling.divisor / min(map(abs, scaling.deviation or (1,)))
+
+    @cached_property
+    def outline(self) -> str:
+        """The same for programs that differ only in their numbers."""
+        steps = self.steps + self.retouches
+        parts = [part for step in steps for part in (step.routine, *step.arguments)]
+        return repr([self.form.container, *(part for part in parts if type(part) is Routine)])
+
+    @cached_property
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.form.scaling else torch.uint8
 
@@ -157,13 +167,13 @@ class Program:
         self.draw(0, 0, None)
         team.run(interpreter.render.address, 0, 0, 1)
 
-    def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> object:
+    def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> NDArray[np.uint8]:
         """Advance a generator's state. Keep what is returned until the jobs are rendered."""
         _, program, n_operations = self._code
         operations = np.empty((1 + count * n_operations) * OPERATION_BYTES, np.uint8)
         generator = 0 if state is None else state.data_ptr()
         if not interpreter.draw(jobs, count, program, generator, address_of(operations)):
-            raise Unusual
+            raise Fallback("an image has a size that the fused steps don't cover")
         return operations
 
     @cached_property

@@ -1,23 +1,30 @@
 """Readers for a batch's field of images: decoding, transforms and collation in one."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
+from stoker.loader.draws import completed
+from stoker.loader.fallback import Fallback
+from stoker.loader.images import spot_check
 from stoker.loader.images.batch import Batch
 from stoker.loader.images.decoded import Decoded
 from stoker.loader.images.fusion import fuse_whole
 from stoker.loader.images.kernels import files, jpeg, native
 from stoker.loader.images.kernels.picture import INTERLEAVED, PLANAR
-from stoker.loader.images.program import Form, Unusual
+from stoker.loader.images.program import Form
 from stoker.loader.images.sources import Blobs, Files, Source, Storage
 from stoker.loader.images.steps.builder import need
 from stoker.loader.images.watch import Watch
-from stoker.loader.plan import Resources, Rows, Unscaled
+from stoker.loader.plan import Pending, Resources, Rows, Unscaled
+from stoker.loader.replaced import replaced_in
 
 CHANNELS = {"RGB": 3, "L": 1}
 
@@ -70,31 +77,58 @@ class ImageReader:
 
     def __init__(self, form: Form, transform: Any, resources: Resources) -> None:
         need(not native.OBSTACLE, native.OBSTACLE)
-        program = fuse_whole(transform, form)
+        need(not (name := replaced_in("PIL", "torchvision")), f"the program has replaced {name}")
+        self._whole = program = fuse_whole(transform, form)
         on_device = resources.finish_on_device and not program.retouches
         self._finish = program.form.scaling if on_device else None
         self._program = program.unscaled() if self._finish else program
         self._program.load()
-        self._channels, self._resources = form.channels, resources
+        self._form, self._channels, self._resources = form, form.channels, resources
         self.draws = program.draws
-        # Threads that read ahead stand in for workers, which see no edits.
-        self._watch = Watch([] if resources.ahead else [transform])
+        self._transforms = [] if transform is None else [transform]
+        self._watch = Watch(self._transforms)
 
-    def __call__(self, rows: Rows, generator: torch.Generator) -> Any:
-        if not self._watch.is_current():
-            raise Unusual
-        while True:
-            state = generator.get_state() if self.draws else None
-            batch = Batch(len(rows), self._channels, self._resources, self._converts)
-            still_valid = self._fill(batch, rows)
-            images = batch.produce(self._program, state)
-            if still_valid():
-                break
-        if state is not None:
-            generator.set_state(state)
-        return Unscaled(images, self._finish) if self._finish else images
+    def is_current(self) -> bool:
+        return self._watch.is_current() and not replaced_in("PIL", "torchvision")
 
-    def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
+    def __call__(self, rows: Rows) -> Any:
+        if spot_check.is_due(self._whole, len(rows)):
+            image, run = partial(self._image, rows[:1]), partial(self._alone, rows[:1])
+            spot_check.check(self._whole, self._transforms, image, run, self._resources.tally)
+        return self._read(rows, self._resources)
+
+    def _alone(self, row: Rows, generator: torch.Generator) -> torch.Tensor:
+        made = completed(self._read(row, Resources()), 1, generator)
+        return (made.finish(made.pixels) if type(made) is Unscaled else made)[0]
+
+    def _read(self, rows: Rows, resources: Resources) -> Any:
+        program, batch = self._program, Batch(len(rows), self._channels, resources, self._converts)
+        still_valid = self._fill(batch, rows, resources.cache is not None)
+
+        def finish() -> Any:
+            images = batch.produce(program)
+            if not still_valid():
+                raise Fallback("the cache gave its memory back during a read")
+            return Unscaled(images, self._finish) if self._finish else images
+
+        if self.draws:
+            return Pending(partial(batch.draw, program), finish)
+        batch.draw(program, len(rows), None)
+        return finish()
+
+    def _image(self, row: Rows) -> Any:
+        """What the dataset's own code would give its transform."""
+        raise NotImplementedError
+
+    def _contained(self, pixels: NDArray[np.uint8]) -> Any:
+        pixels = np.array(pixels)
+        if self._form.container == "pil":
+            return Image.fromarray(pixels)
+        if self._form.container == "array":
+            return pixels
+        return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1).contiguous()
+
+    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
         """Give each job its image. What is returned tells whether they were there to the end."""
         raise NotImplementedError
 
@@ -114,14 +148,19 @@ class _EncodedReader(ImageReader):
         self._decoded = Decoded(self._cache, self._program, self._channels) if self._cache else None
         if self._decoded:
             self._decoded.load()
-        jpeg.decoder()
-        self.notes = [
-            "Decoded images are cached." if self._cache else "JPEGs are decoded only where cropped."
-        ]
+        self._mode, self.notes = mode, ["Decoded images are cached."] if self._cache else []
+        if jpeg.decoder() is None:
+            self.notes.append("Pillow decodes the JPEGs, as its libjpeg can't be called directly.")
+        elif not self._cache:
+            self.notes.append("JPEGs are decoded only where cropped.")
 
-    def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
+    def _image(self, row: Rows) -> Any:
+        (content,) = self._source_of(row).read([0])
+        return Image.open(io.BytesIO(content.data)).convert(self._mode)
+
+    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
         source, cache = self._source_of(rows), self._cache
-        if cache is None or self._decoded is None:
+        if not cached or cache is None or self._decoded is None:
             everything = list(range(len(rows)))
             batch.set_encoded(everything, source.read(everything))
             return lambda: True
@@ -134,7 +173,10 @@ class _GatheredReader(ImageReader):
         super().__init__(form, transform, resources)
         self._images_of, self.notes = images_of, []
 
-    def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
+    def _image(self, row: Rows) -> Any:
+        return self._contained(self._images_of(row)[0])
+
+    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
         images, jobs = self._images_of(rows), batch.jobs
         jobs["address"] = np.arange(len(rows)) * images.strides[0] + batch.keep(images)
         jobs["kind"] = INTERLEAVED
@@ -156,7 +198,10 @@ class _ArrayReader(ImageReader):
         self._in_place = planes or images[0].flags.c_contiguous
         self.notes = []
 
-    def _fill(self, batch: Batch, rows: Rows) -> Callable[[], bool]:
+    def _image(self, row: Rows) -> Any:
+        return self._contained(self._images[row[0]])
+
+    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
         images, address, jobs = self._images, self._address, batch.jobs
         if not self._in_place or rows.view(np.uint64).max() >= len(images):
             images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))

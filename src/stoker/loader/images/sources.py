@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.images import team
 from stoker.loader.images.kernels import files
 from stoker.loader.images.kernels.picture import JOB
-from stoker.loader.images.program import Unusual
 from stoker.loader.images.team import address_of
 from stoker.loader.keys import SETTLE_SECONDS, key_of_bytes
 
@@ -54,7 +54,7 @@ class Storage:
         blocked = time.perf_counter() - start - (time.thread_time() - busy)
         self._slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
         if jobs["failed"].any():
-            raise Unusual
+            raise Fallback("a file could not be read in one piece")
 
 
 class Files:
@@ -63,7 +63,7 @@ class Files:
         self._text = np.frombuffer(bytearray(text), np.uint8)
         ends = np.flatnonzero(self._text == 0)
         if len(ends) != len(paths):
-            raise Unusual
+            raise Fallback("a path holds a null byte")
         self._storage = storage
         self._status = np.empty((len(paths), files.STATX_WORDS), np.int64)
         self._jobs = np.zeros(len(paths), JOB)
@@ -86,7 +86,7 @@ class Files:
     def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
         jobs, sizes = self._jobs[which], self._status[which, files.SIZE]
         if sizes.sum() > MAX_BATCH_BYTES:
-            raise Unusual
+            raise Fallback("a batch's files are too large to hold at once")
         contents = [np.empty(size + 1, np.uint8) for size in sizes.tolist()]
         jobs["address"], jobs["size"] = list(map(address_of, contents)), sizes
         self._storage.run(files.read.address, jobs)

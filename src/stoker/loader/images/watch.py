@@ -10,10 +10,14 @@ from stoker.loader.images.steps.builder import translator_of
 
 
 class Watch:
-    """The attributes of the known steps among these, nested ones included."""
+    """The attributes and classes of the known steps among these, nested ones included."""
 
     def __init__(self, steps: list[Any]) -> None:
-        self._live = [vars(step) for step in _known_steps(steps)]
+        known = list(_known_steps(steps))
+        self._live: list[Any] = [vars(step) for step in known]
+        # Compose's own method is stoker's during a fetch, and replaced.py looks after it.
+        kinds = {type(step) for step in known if type(step).__name__ != "Compose"}
+        self._live += map(vars, kinds)
         self._copied = [{k: _copy(value) for k, value in own.items()} for own in self._live]
         values = (value for own in self._live for value in own.values())
         self._arrays = [(v, v.tolist()) for v in values if isinstance(v, np.ndarray | torch.Tensor)]
@@ -29,6 +33,8 @@ class Watch:
 def _known_steps(steps: list[Any]) -> Iterator[Any]:
     for step in filter(translator_of, steps):
         yield step
+        if type(members := getattr(step, "transforms", None)) is torch.nn.ModuleList:
+            yield members
         yield from _known_steps(list(getattr(step, "transforms", ())))
 
 

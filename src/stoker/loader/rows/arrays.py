@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Rows
 from stoker.loader.rows.columns import (
     ARRAYS,
@@ -17,7 +17,6 @@ from stoker.loader.rows.columns import (
     Column,
     Dense,
     Index,
-    Irregular,
     Stack,
     Varying,
     as_index,
@@ -26,6 +25,7 @@ from stoker.loader.rows.columns import (
     check_array,
     example_of,
     not_negative,
+    numpy_view,
     varies,
     within,
 )
@@ -40,9 +40,8 @@ def table_of(array: Any) -> Stack:
     check_array(array)
     if type(array) is not torch.Tensor:
         return np.asarray(array)
-    with suppress(TypeError, RuntimeError):
-        return array.numpy()
-    return array
+    view = numpy_view(array)
+    return array if view is None else view
 
 
 def gather(inputs: tuple[Varying, ...], example: Any, table: Stack, at: Index) -> Dense:
@@ -80,7 +79,7 @@ def window(array: Any, start: Column, stop: Column) -> Dense:
     def starts(rows: Rows) -> Rows:
         found = first.read(rows)
         if (last.read(rows) - found != length).any():
-            raise Irregular("the windows differ in length")
+            raise Fallback("the windows differ in length")
         return not_negative(found)
 
     at = Index((first, last), first.example, starts)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Rows
 from stoker.loader.rows import arrays
 from stoker.loader.rows.columns import (
@@ -21,12 +22,12 @@ from stoker.loader.rows.columns import (
     Column,
     Dense,
     Index,
-    Irregular,
     Items,
     as_int64,
     as_numpy,
     each,
     example_of,
+    folded,
     varies,
 )
 from stoker.loader.rows.operations import binary, is_plain, require_data
@@ -140,6 +141,9 @@ def call_method(method: Method, arguments: list[Any], keywords: dict[str, Any]) 
 
 def call_function(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
     value, *options = arguments
+    is_numpys = getattr(function, "__module__", None) == "numpy" and function not in _MAKERS
+    if is_numpys and type(example_of(value)) is torch.Tensor:
+        raise NotKnown("it gives a tensor to a function of NumPy's")
     if function in _JOINS:
         return _join(function, value, [*options, *keywords.values()], set(keywords))
     if function in _REDUCING_FUNCTIONS:
@@ -183,7 +187,9 @@ def _join(function: Any, parts: Any, options: list[Any], names: set[str]) -> Den
 
 def _apply(function: Callable[..., Any], *arguments: Any) -> Any:
     require_data(*arguments)
-    return each(function, *arguments) if any(map(varies, arguments)) else function(*arguments)
+    return (
+        each(function, *arguments) if any(map(varies, arguments)) else folded(function, *arguments)
+    )
 
 
 def _check_options(arguments: list[Any], keywords: dict[str, Any]) -> None:
@@ -210,7 +216,7 @@ def _on_array(rule: Rule, value: Any, operation: Callable[[Any], Any]) -> Any:
         return Index((value,), operation(value.example), value.read, value.line)
     if not is_plain(value):
         raise NotKnown(f"it treats a {type(example_of(value)).__name__} as an array")
-    return operation(value)
+    return folded(operation, value)
 
 
 def _converts_whole(value: Any, operation: Callable[[Any], Any]) -> bool:
@@ -242,10 +248,12 @@ def _from_numbers(value: Any, operation: Callable[[Any], Any]) -> Column:
         numbers = value.read(rows)
         if flat:
             if set(map(len, numbers)) != {len(value.example)}:
-                raise Irregular("the samples differ in length")
+                raise Fallback("the samples differ in length")
+            if len(kinds) > 1 and any(set(map(type, row)) != kinds for row in numbers):
+                raise Fallback("the numbers differ in type")
             numbers = list(chain.from_iterable(numbers))
             if set(map(type, numbers)) != kinds:
-                raise Irregular("the numbers differ in type")
+                raise Fallback("the numbers differ in type")
         return _array_of(list(numbers), kinds, example.dtype).reshape(len(rows), *example.shape)
 
     return Dense((value,), example, read, stacked=flat)

@@ -2,18 +2,17 @@
 
 import math
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from stoker.loader.plan import NotKnown, Resources, Rows
+from stoker.loader.fallback import Fallback
+from stoker.loader.plan import NotKnown, Reader, Resources, Rows, assembled
 from stoker.loader.rows.columns import (
     Column,
     Dense,
     Index,
-    Irregular,
     Items,
     Stack,
     Varying,
@@ -28,7 +27,6 @@ from stoker.loader.rows.pictures import Transformed
 #: From this size on, fresh memory costs page faults, and a recycled buffer is worth its overhead.
 RECYCLE_FROM_BYTES = 128 << 10
 
-Field = Callable[[Rows, torch.Generator], Any]
 _NUMBER_DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
 
 
@@ -37,7 +35,11 @@ class Collation:
         self._resources = resources
         self.leaves: list[Varying] = []
 
-    def of(self, value: Any, texts: type = list) -> Field:
+    @property
+    def draws(self) -> bool:
+        return any(isinstance(leaf, Transformed) and leaf.draws for leaf in self.leaves)
+
+    def of(self, value: Any, texts: type = list) -> Reader:
         """`texts` is what holds a batch of strings: torch uses a tuple inside a sequence."""
         if isinstance(value, Items) and type(value.example) in (tuple, list):
             value = unpacked(value)
@@ -46,9 +48,9 @@ class Collation:
         if type(value) in (tuple, list, dict) and len(value) > MAX_FIELDS:
             raise NotKnown(f"a sample has more than {MAX_FIELDS} fields")
         if type(value) in (tuple, list):
-            return in_list([self.of(part, tuple) for part in value])
+            return _in_list([self.of(part, tuple) for part in value], self.draws)
         if type(value) is dict:
-            return in_dict({key: self.of(part) for key, part in value.items()})
+            return _in_dict(list(value), [self.of(part) for part in value.values()])
         leaf = value if varies(value) else constant_column(value)
         self.leaves.append(leaf)
         if isinstance(leaf, Transformed):
@@ -57,7 +59,7 @@ class Collation:
             raise NotKnown("it returns an image that is not a tensor")
         return self._dense(leaf) if isinstance(leaf, Dense) else _simple(leaf, texts)
 
-    def _dense(self, column: Dense) -> Field:
+    def _dense(self, column: Dense) -> Reader:
         sample = torch.as_tensor(_writable(column.example))
         if sample.ndim >= 4 and not torch.stack([sample, sample]).is_contiguous():
             raise NotKnown("its samples are in a channels-last layout")
@@ -68,7 +70,7 @@ class Collation:
         from_numpy, shape, dtype = torch.from_numpy, sample.shape, sample.dtype
         tidy = type(table) is np.ndarray and table.flags.c_contiguous and table.flags.aligned
 
-        def field(rows: Rows, generator: torch.Generator) -> torch.Tensor:
+        def field(rows: Rows) -> torch.Tensor:
             if len(rows) < many:
                 return from_numpy(read(rows)) if tidy else _tidied(read(rows))
             out = allocate((len(rows), *shape), dtype)
@@ -80,40 +82,45 @@ class Collation:
         return field
 
 
-def in_list(fields: list[Field]) -> Field:
+def _in_list(fields: list[Reader], draws: bool) -> Reader:
+    if draws:
+        return lambda rows: assembled(list, [field(rows) for field in fields])
     if len(fields) == 2:  # The usual case, where a comprehension would add a tenth to the time.
         first, second = fields
-        return lambda rows, generator: [first(rows, generator), second(rows, generator)]
-    return lambda rows, generator: [field(rows, generator) for field in fields]
+        return lambda rows: [first(rows), second(rows)]
+    return lambda rows: [field(rows) for field in fields]
 
 
-def in_dict(fields: dict[Any, Field]) -> Field:
-    return lambda rows, generator: {key: field(rows, generator) for key, field in fields.items()}
+def _in_dict(keys: list[Any], fields: list[Reader]) -> Reader:
+    def build(values: list[Any]) -> dict[Any, Any]:
+        return dict(zip(keys, values, strict=True))
+
+    return lambda rows: assembled(build, [field(rows) for field in fields])
 
 
 def _fields_of(column: Items) -> dict[Any, Column]:
-    keys = list(column.example)
+    keys = tuple(column.example)
 
     def read(rows: Rows) -> Any:
         values = column.read(rows)
-        if list(values[0]) != keys:
-            raise Irregular("the samples differ in their keys")
+        if set(map(tuple, values)) != {keys}:
+            raise Fallback("the samples differ in their keys")
         return values
 
     alike = Items((column,), column.example, read)
     return {key: each(operator.itemgetter(key), alike) for key in keys}
 
 
-def _simple(column: Column, texts: type) -> Field:
+def _simple(column: Column, texts: type) -> Reader:
     kind, read = type(column.example), column.read
     if isinstance(column, Index):
         dtype = torch.as_tensor(column.example).numpy().dtype
-        return lambda rows, generator: torch.from_numpy(read(rows).astype(dtype))
+        return lambda rows: torch.from_numpy(read(rows).astype(dtype))
     if kind in _NUMBER_DTYPES:
         number = _NUMBER_DTYPES[kind]
-        return lambda rows, generator: torch.from_numpy(np.fromiter(read(rows), number, len(rows)))
+        return lambda rows: torch.from_numpy(np.fromiter(read(rows), number, len(rows)))
     if kind in (str, bytes, np.str_):
-        return lambda rows, generator: texts(read(rows))
+        return lambda rows: texts(read(rows))
     raise NotKnown(f"it returns a {kind.__name__}, which torch can't collate")
 
 

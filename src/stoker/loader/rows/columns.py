@@ -3,18 +3,21 @@
 Note [Examples]
 A column's example is its value in row 0, computed by the very operation that the user wrote. It
 gives the type, dtype and shape of every row's value. For arrays that holds by construction; for
-the items of a list it is checked as they are read, and a batch that differs raises `Irregular`.
+the items of a list it is checked as they are read, and a batch that differs raises `Fallback`.
 """
 
 import pathlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
+from stoker import machine
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Rows
 
 NUMBERS = frozenset({bool, int, float})
@@ -24,13 +27,11 @@ ARRAYS = frozenset({torch.Tensor, np.ndarray, np.memmap})
 #: Exact types whose values never change and whose operations run no user code.
 SCALARS = NUMBERS | NUMPY_NUMBERS | PATHS | {bytes, type(None)}
 CONTAINERS = frozenset({tuple, list, dict})
+#: The most elements in an array whose values are compared before each batch.
+SMALL_ARRAY = 1024
 
 #: Many rows' arrays, stacked: an ndarray wherever NumPy can hold them, as its calls cost less.
 Stack = Any
-
-
-class Irregular(Exception):
-    """A batch that the proof doesn't cover. It is fetched the ordinary way."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +109,59 @@ _INTEGERS = ("int64", "int32", "int16")
 
 
 def as_int64(numbers: Sequence[int]) -> Rows:
-    return np.fromiter(numbers, np.int64, len(numbers))
+    try:
+        return np.fromiter(numbers, np.int64, len(numbers))
+    except OverflowError:
+        raise Fallback("an integer is too large for int64") from None
+
+
+def numpy_view(tensor: torch.Tensor) -> Any:
+    """The tensor's memory as it is now, or None if NumPy can't hold it. See Note [Guards].
+
+    Not by `.numpy()`, after which the tensor could never be resized.
+    """
+    if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or not tensor.numel():
+        return None
+    try:
+        dtype = torch.empty(0, dtype=tensor.dtype, device="cpu").numpy().dtype
+    except TypeError:
+        return None
+    interface = {
+        "shape": tuple(tensor.shape),
+        "strides": tuple(step * tensor.itemsize for step in tensor.stride()),
+        "typestr": dtype.str,
+        "data": (tensor.data_ptr(), False),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=tensor.detach()))
+
+
+def is_private(array: Any) -> bool:
+    """Whether only this process can write to an array's memory."""
+    while isinstance(array, np.ndarray) and array.base is not None:
+        array = array.base
+    if isinstance(array, torch.Tensor):
+        if not array.is_cpu or array.is_shared():
+            return False
+        # One that can't be resized may have been built on a mapping.
+        return array.untyped_storage().resizable() or not machine.is_shared(array.data_ptr())
+    return isinstance(array, np.ndarray | bytes | bytearray)
+
+
+def folded(operation: Callable[..., Any], *inputs: Any) -> Any:
+    """An operation on values that are the same for all samples, done once. See Note [Guards]."""
+    result = operation(*inputs)
+    for value in inputs:
+        is_large = type(value) in ARRAYS and np.prod(value.shape) > SMALL_ARRAY
+        if is_large and not _is_view(result, value):
+            raise NotKnown("it computes with a large array that is the same for all samples")
+    return result
+
+
+def _is_view(result: Any, array: Any) -> bool:
+    if type(result) not in ARRAYS:
+        return False
+    first, second = (numpy_view(a) if type(a) is torch.Tensor else a for a in (result, array))
+    return first is not None and second is not None and np.may_share_memory(first, second)
 
 
 def as_numpy(stack: Stack) -> Any:
@@ -121,13 +174,13 @@ def as_tensor(stack: Stack) -> torch.Tensor:
 
 def not_negative(rows: Rows) -> Rows:
     if rows[rows.argmin()] < 0:  # A fifth of the time of `rows.min()`, on a batch's worth.
-        raise Irregular("a negative index")
+        raise Fallback("a negative index")
     return rows
 
 
 def within(rows: Rows, length: int) -> Rows:
     if rows[rows.argmax()] >= length:
-        raise Irregular("an index out of range")
+        raise Fallback("an index out of range")
     return not_negative(rows)
 
 
@@ -140,7 +193,7 @@ def objects(inputs: tuple[Varying, ...], example: Any, read: Callable[[Rows], An
     def checked(rows: Rows) -> Any:
         values = read(rows)
         if set(map(type, values)) != kinds:
-            raise Irregular("the samples differ in type")
+            raise Fallback("the samples differ in type")
         return values
 
     if kinds <= NUMPY_NUMBERS:
@@ -153,11 +206,14 @@ def objects(inputs: tuple[Varying, ...], example: Any, read: Callable[[Rows], An
 
 def _stack(arrays: Sequence[Any], example: Any) -> Stack:
     if {array.dtype for array in arrays} != {example.dtype}:
-        raise Irregular("the samples differ in dtype")
-    stack = torch.stack(arrays) if type(example) is torch.Tensor else np.array(arrays)  # type: ignore[arg-type]
-    if stack.shape[1:] != example.shape:
-        raise Irregular("the samples differ in shape")
-    return stack
+        raise Fallback("the samples differ in dtype")
+    if {array.shape for array in arrays} != {example.shape}:
+        raise Fallback("the samples differ in shape")
+    if type(example) is not torch.Tensor:
+        return np.array(arrays)
+    if any(array.device != example.device or array.requires_grad for array in arrays):
+        raise Fallback("the samples differ in device, or require gradients")
+    return torch.stack(arrays)  # type: ignore[arg-type]
 
 
 def check_array(array: Any) -> None:

@@ -1,29 +1,43 @@
 """A batch from a ConcatDataset: each part reads its own rows, and the pieces are merged."""
 
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
 import torch
 
-from stoker.loader.plan import Allocate, Rows
-from stoker.loader.rows.collation import RECYCLE_FROM_BYTES, Field
-from stoker.loader.rows.columns import Irregular
+from stoker.loader.fallback import Fallback
+from stoker.loader.plan import Allocate, Pending, Reader, Rows, finished
+from stoker.loader.rows.collation import RECYCLE_FROM_BYTES
 
 
-def concatenated(parts: list[Field], ends: Rows, allocate: Allocate) -> Field:
+def concatenated(parts: list[Reader], ends: Rows, allocate: Allocate) -> Reader:
     starts = np.concatenate([[0], ends[:-1]])
 
-    def read(rows: Rows, generator: torch.Generator) -> Any:
+    def read(rows: Rows) -> Any:
         owners = ends.searchsorted(rows, "right")
         inner = rows - starts[owners]
         order = owners.argsort(kind="stable")
         counts = np.bincount(owners)
-        inner, pieces, done = inner[order], [], 0
+        inner, pieces, done = inner[order], {}, 0
         for part in counts.nonzero()[0].tolist():
             count = int(counts[part])
-            pieces.append(parts[part](inner[done : done + count], generator))
+            pieces[part] = parts[part](inner[done : done + count])
             done += count
-        return _merged(pieces, order, allocate)
+
+        def merge() -> Any:
+            return _merged(list(map(finished, pieces.values())), order, allocate)
+
+        if Pending not in map(type, pieces.values()):
+            return merge()
+        turns = iter(owners.tolist())
+
+        def draw(count: int, state: torch.Tensor) -> None:
+            for part, run in groupby(islice(turns, count)):
+                if type(pieces[part]) is Pending:
+                    pieces[part].draw(len(list(run)), state)
+
+        return Pending(draw, merge)
 
     return read
 
@@ -34,7 +48,7 @@ def _merged(pieces: list[Any], order: Rows, allocate: Allocate) -> Any:
     if len(pieces) == 1:
         return first
     if len({_form(piece) for piece in pieces}) > 1:
-        raise Irregular("the parts give samples of different forms")
+        raise Fallback("the parts give samples of different forms")
     if type(first) is torch.Tensor:
         return _merged_tensors(pieces, order, allocate)
     if type(first) is dict:
@@ -44,13 +58,16 @@ def _merged(pieces: list[Any], order: Rows, allocate: Allocate) -> Any:
         return type(first)(texts[position] for position in order.argsort().tolist())
     if type(first) is list:
         return [_merged(list(fields), order, allocate) for fields in zip(*pieces, strict=True)]
-    raise Irregular(f"a {type(first).__name__} can't be merged")
+    raise Fallback(f"a {type(first).__name__} can't be merged")
 
 
 def _form(piece: Any) -> Any:
     if type(piece) is torch.Tensor:
         return piece.dtype, piece.shape[1:], piece.device
-    return tuple(piece) if type(piece) is dict else (type(piece), _holds_text(piece))
+    if type(piece) is dict:
+        return tuple(piece)
+    is_fields = type(piece) is list and not _holds_text(piece)
+    return type(piece), len(piece) if is_fields else None
 
 
 def _holds_text(piece: Any) -> bool:

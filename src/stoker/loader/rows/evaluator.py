@@ -7,21 +7,24 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType
 from typing import Any
 
+from torch.utils.data import get_worker_info
+
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Resources, Rows
 from stoker.loader.rows.columns import (
     CONTAINERS,
     SCALARS,
-    Irregular,
     Items,
     Varying,
     example_of,
     varies,
 )
 from stoker.loader.rows.operations import binary, is_plain
-from stoker.loader.rows.pictures import Opened
+from stoker.loader.rows.pictures import Opened, ReaderFailed
 from stoker.loader.rows.semantics import Semantics
 from stoker.loader.rows.source import syntax_of
 from stoker.loader.rows.state import State
@@ -74,7 +77,10 @@ class Proof:
         special = inspect.CO_GENERATOR | inspect.CO_VARKEYWORDS
         if self._depth >= MAX_CALL_DEPTH or function.__code__.co_flags & special:
             raise NotKnown("it calls code that stoker can't follow")
+        if function is get_worker_info:
+            raise NotKnown("it asks which worker it runs in")
         definition = syntax_of(function)
+        self.python.state.same(partial(getattr, function, "__code__"))
         frame = Frame(self, function, _parameters(function, arguments, keywords))
         self._depth += 1
         try:
@@ -114,6 +120,8 @@ class Frame:
     def _noted(self, value: Any) -> Any:
         if varies(value):
             self.proof.computed.append(value)
+        else:
+            self.python.watch(value)
         return value
 
     def _located(self, follow: Any, node: ast.stmt | ast.expr) -> Any:
@@ -123,6 +131,8 @@ class Frame:
                 raise NotKnown("it is too long to follow")
             return follow(node)
         except Located:
+            raise
+        except ReaderFailed:
             raise
         except Exception as error:  # The first sample fails, and the ordinary path will say how.
             why = str(error) if isinstance(error, NotKnown) else f"it raises {type(error).__name__}"
@@ -320,7 +330,7 @@ def _is_mangled(name: str) -> bool:
 def _always(outcome: Items) -> Items:
     def check(rows: Rows) -> Any:
         if set(outcomes := outcome.read(rows)) != {outcome.example}:
-            raise Irregular("a sample fails the dataset's own check")
+            raise Fallback("a sample fails the dataset's own check")
         return outcomes
 
     return Items((outcome,), outcome.example, check)

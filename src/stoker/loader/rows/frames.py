@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Rows
 from stoker.loader.rows import arrays
 from stoker.loader.rows.columns import (
@@ -14,7 +15,6 @@ from stoker.loader.rows.columns import (
     Column,
     Dense,
     Index,
-    Irregular,
     as_index,
     objects,
     varies,
@@ -31,9 +31,20 @@ WORTH_ROWS = 8
 
 @dataclass(frozen=True)
 class Indexer:
-    #: A DataFrame, a Series or a `Row`.
+    #: A DataFrame, a Series, a `Selected` or a `Row`.
     table: Any
     by_label: bool
+
+
+@dataclass(frozen=True)
+class Selected:
+    """`frame[name]`. pandas gives a copy that later edits don't reach, so it is taken anew."""
+
+    frame: Any
+    name: Any
+
+    def series(self) -> Any:
+        return self.frame[self.name]
 
 
 @dataclass(frozen=True)
@@ -69,21 +80,17 @@ class Row:
             raise NotKnown("it takes a row from a pandas table whose dtypes are not NumPy's")
         rows_of, span = _rows_in(frame, self.at), slice(places.min(), places.max() + 1)
         by_span = len(places) > FEW_COLUMNS and all(map(_is_numpys, dtypes[span]))
-        wanted = dtypes[span if by_span else places].tolist()
 
         def read(rows: Rows) -> Any:
             if len(rows) < WORTH_ROWS:
-                raise Irregular("so few rows are quicker to take one by one")
+                raise Fallback("so few rows are quicker to take one by one")
             if by_span:
                 taken = frame.iloc[:, span].take(rows_of(rows))
-                found, cells = taken.dtypes.tolist(), taken.to_numpy(dtype)[:, places - span.start]
+                cells = taken.to_numpy(dtype)[:, places - span.start]
             else:
                 at = rows_of(rows)
                 columns = [frame.iloc[:, place].to_numpy()[at] for place in places.tolist()]
-                found = [column.dtype for column in columns]
                 cells = np.stack([column.astype(dtype) for column in columns], 1)
-            if found != wanted:
-                raise Irregular("the table's dtypes have changed")
             return cells.astype(example.dtype, order="C")
 
         return Dense((self.at,), example, read)
@@ -94,14 +101,7 @@ def _is_numpys(dtype: Any) -> bool:
 
 
 def _rows_in(table: Any, at: Index) -> Callable[[Rows], Rows]:
-    labels, names = table.index, table.columns if table.ndim == 2 else None
-
-    def rows_of(rows: Rows) -> Rows:
-        if table.index is not labels or (names is not None and table.columns is not names):
-            raise Irregular("the table's rows or columns have changed")
-        return within(at.read(rows), len(table))
-
-    return rows_of
+    return lambda rows: within(at.read(rows), len(table))
 
 
 @dataclass(frozen=True)
@@ -125,20 +125,25 @@ class RowMethod:
         return replace(row, example=made) if name == "astype" else row._dense(made)
 
 
+_OWN = (Indexer, Selected, Row)
+
+
 def is_pandas(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
-    return pandas is not None and type(value) in (pandas.DataFrame, pandas.Series, Indexer, Row)
+    return pandas is not None and type(value) in (pandas.DataFrame, pandas.Series, *_OWN)
 
 
-def attribute(owner: Any, name: str) -> Any:
+def attribute(owner: Any, name: str, state: State) -> Any:
     if type(owner) is Indexer:
         raise NotKnown(f"it uses .{name} of a pandas indexer")
     if name in ("iloc", "iat", "loc", "at"):
         return Indexer(owner, by_label=name in ("loc", "at"))
     is_row = type(owner) is Row
-    table = owner.example if is_row else owner
+    table = owner.example if is_row else owner.series() if type(owner) is Selected else owner
+    if name == "shape" and type(owner) is Selected:
+        return (state.length(owner.frame),)
     if name == "shape":
-        return table.shape
+        return table.shape if is_row else state.equal(lambda: table.shape)
     if is_row and name == "values":
         return owner.values()
     if is_row and name in ("to_numpy", "astype", "drop"):
@@ -146,26 +151,35 @@ def attribute(owner: Any, name: str) -> Any:
     # A column's name is looked up only after everything that pandas defines.
     is_label = name in (table.index if is_row else getattr(table, "columns", ()))
     if is_label and of_class(type(table), name) is MISSING and name not in vars(table):
-        return owner.picked(lambda series: series[name]) if is_row else owner[name]
+        return owner.picked(lambda series: series[name]) if is_row else _selected(owner, name)
     raise NotKnown(f"it uses .{name} of a pandas table")
 
 
 def subscript(owner: Any, key: Any, state: State) -> Any:
     by_label = type(owner) is not Indexer or owner.by_label
+    for part in key if type(key) is tuple else (key,):
+        if type(part) is list:  # Of names, and often too long to have been watched.
+            state.equal(part.copy)
     table = owner.table if type(owner) is Indexer else owner
     if type(table) is Row:
-        key = _labels(key, state)
+        key = _labels(key)
         if type(owner) is Indexer:
             return table.picked(lambda series: (series.loc if by_label else series.iloc)[key])
         if type(key) is int and key not in table.example.index:
             raise NotKnown("it takes a number for a label of a pandas row")
         return table.picked(lambda series: series[key])
-    if type(owner) is Indexer or table.ndim == 1:
+    if type(owner) in (Indexer, Selected) or table.ndim == 1:
         row, names = key if type(key) is tuple and len(key) == 2 else (key, None)
-        return _located(table, by_label, row, _labels(names, state))
+        return _located(table, by_label, row, _labels(names), state)
     if type(key) is str:
-        return table[key]
+        return _selected(table, key)
     raise NotKnown("it indexes a pandas table in a way that stoker doesn't know")
+
+
+def _selected(frame: Any, name: Any) -> Selected:
+    if frame[name].ndim != 1:
+        raise NotKnown("several columns of a pandas table have one name")
+    return Selected(frame, name)
 
 
 def _is_labels(key: Any) -> bool:
@@ -174,27 +188,36 @@ def _is_labels(key: Any) -> bool:
     return type(key) is sys.modules["pandas"].Index or is_plain(key)
 
 
-def _labels(key: Any, state: State) -> Any:
+def _labels(key: Any) -> Any:
     if not _is_labels(key):
         raise NotKnown("it picks a pandas table's columns in a way that stoker doesn't know")
-    return state.contents(key) if type(key) is list else key
+    return key
 
 
-def _located(table: Any, by_label: bool, row: Any, names: Any) -> Any:
+def _located(table: Any, by_label: bool, row: Any, names: Any, state: State) -> Any:
     if not varies(row):
         raise NotKnown("it takes more than one row of a pandas table at a time")
     at, pandas = as_index(row), sys.modules["pandas"]
+    if type(table) is Selected:
+        selected, table = table, table.series()
+        series, frame = selected.series, selected.frame
+    else:
+        series, frame = lambda: table, table
+    state.same(lambda: frame.index)
+    if frame.ndim == 2:
+        state.same(lambda: frame.columns)
     if by_label and not _counts_rows(table.index):
         raise NotKnown("it looks up rows by label, and the labels are not 0, 1, 2, ...")
     located = table.loc if by_label else table.iloc
     example = located[at.example] if names is None else located[at.example, names]
     if table.ndim == 1:
-        return _cells(table, lambda: table, at, example)
+        return _cells(frame, series, at, example)
     if type(example) is not pandas.Series:
         return _cells(table, lambda: located[:, names], at, example)
     places = pandas.Series(range(table.shape[1]), table.columns)
     if names is not None:
         places = (places.loc if by_label else places.iloc)[names]
+    state.equal(lambda: table.dtypes.tolist())  # Any one of them can change the row's dtype.
     return Row(table, at, example, places, example.dtype)
 
 

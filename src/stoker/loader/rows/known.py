@@ -1,7 +1,9 @@
 """Finds a reader of whole batches for a dataset, or says why there is none."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,9 +12,9 @@ import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from stoker.anatomy import attributes, runs_as
-from stoker.loader.plan import NotKnown, Reader, Resources, Rows
+from stoker.loader.plan import NotKnown, Plan, Reader, Resources, Rows, always
 from stoker.loader.protocol import reads_batches
-from stoker.loader.rows.collation import Collation, Field
+from stoker.loader.rows.collation import Collation
 from stoker.loader.rows.columns import (
     ARRAYS,
     CONTAINERS,
@@ -20,6 +22,7 @@ from stoker.loader.rows.columns import (
     Column,
     Varying,
     as_index,
+    is_private,
     not_negative,
     row_index,
     within,
@@ -30,6 +33,7 @@ from stoker.loader.rows.pictures import Transformed
 from stoker.loader.rows.source import origin
 from stoker.loader.rows.state import MISSING, State, of_class
 from stoker.torch_private.collation_rules import changed_rule
+from stoker.torch_private.loading import collate_rules
 
 #: A value that is used twice is computed twice, so sharing could multiply the work.
 MAX_OPERATIONS = 2_000
@@ -39,56 +43,46 @@ MAX_PARTS = 32
 _WRAPPERS = {"Subset": "dataset", "StackDataset": "datasets"}
 
 
-@dataclass(frozen=True)
-class Known:
-    read: Field
-    notes: tuple[str, ...]
-    draws: bool = False
-    #: Whether it only copies from memory, which is never worth a worker.
-    light: bool = False
-
-
-def reader_for(dataset: Any, resources: Resources) -> tuple[Reader, list[str]]:
-    """A reader of default-collated batches, and notes for `explain()`. Raises NotKnown."""
+def whole_batches(dataset: Any, resources: Resources) -> Plan:
+    """A plan that reads default-collated batches. Raises NotKnown."""
     if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
         raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
     if torch.get_default_device().type != "cpu":
         raise NotKnown("torch's default device is not the CPU")
     state = State()
+    state.same(torch.get_default_dtype)
+    state.equal(partial(operator.eq, collate_rules, collate_rules.copy()))
     try:
         known = _known(dataset, 0, state, resources)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise NotKnown(f"its first sample raises {type(error).__name__}") from error
-    check, fields = state.check, _undoing(known.read) if known.draws else known.read
+    fields = known.read
+    return Plan(
+        lambda rows: fields(not_negative(rows)),
+        notes=tuple(dict.fromkeys(known.notes)),
+        is_current=state.is_current,
+        draws=known.draws,
+        light=known.light and resources.ahead > 0 and all(map(is_private, state.arrays)),
+        borrows=torch.Tensor in map(type, state.arrays),
+    )
 
-    def read(rows: Rows, generator: torch.Generator) -> Any:
-        check()
-        return fields(not_negative(rows), generator)
 
-    vars(read).update(draws=known.draws, light=known.light)
-    return read, list(dict.fromkeys(known.notes))
-
-
-def _undoing(read: Field) -> Field:
-    """One field may draw before another fails."""
-
-    def guarded(rows: Rows, generator: torch.Generator) -> Any:
-        before = generator.get_state()
-        try:
-            return read(rows, generator)
-        except BaseException:
-            generator.set_state(before)
-            raise
-
-    return guarded
+@dataclass(frozen=True)
+class Known:
+    read: Reader
+    notes: tuple[str, ...]
+    draws: bool = False
+    light: bool = False
 
 
 def _known(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
     """`key` is 0, in the type of the keys that reach this dataset."""
     if isinstance(dataset, IterableDataset):
         raise NotKnown("the dataset is a stream")
+    for name in ("__getitem__", "__getitems__"):
+        state.of_class(state.class_of(dataset), name)
     if reads_batches(dataset):
-        return _own(dataset, resources)
+        return _own(dataset, state, resources)
     if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
         return _subset(dataset, key, state, resources)
     if runs_as(dataset, ConcatDataset, "__getitem__", "__getitems__"):
@@ -97,12 +91,15 @@ def _known(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
     return _proved(dataset, key, state, resources)
 
 
-def _own(dataset: Any, resources: Resources) -> Known:
+def _own(dataset: Any, state: State, resources: Resources) -> Known:
     reader, length = dataset.batch_reader(resources), len(dataset)
+    for name in attributes(dataset):
+        state.lookup(vars(dataset), name)
+    state.equal(getattr(reader, "is_current", always))
     return Known(
-        lambda rows, generator: reader(within(rows, length), generator),
+        lambda rows: reader(within(rows, length)),
         (f"{type(dataset).__name__} reads whole batches itself.", *getattr(reader, "notes", ())),
-        getattr(reader, "draws", True),
+        getattr(reader, "draws", False),
         getattr(reader, "light", False),
     )
 
@@ -110,22 +107,24 @@ def _own(dataset: Any, resources: Resources) -> Known:
 def _subset(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
     with Proof(state, resources) as proof:
         python = proof.python
-        at = as_index(python.subscript(python.attribute(dataset, "indices"), row_index(key)))
+        indices = python.attribute(dataset, "indices")
+        python.watch(indices)
+        at = as_index(python.subscript(indices, row_index(key)))
         inner = _known(python.attribute(dataset, "dataset"), at.example * 0, state, resources)
     read, rows_of = inner.read, at.read
-    return replace(inner, read=lambda rows, generator: read(not_negative(rows_of(rows)), generator))
+    return replace(inner, read=lambda rows: read(not_negative(rows_of(rows))))
 
 
 def _concat(dataset: Any, key: Any, state: State, resources: Resources) -> Known:
-    ends = np.array(state.attribute(dataset, "cumulative_sizes"), np.int64)
-    if len(ends) > MAX_PARTS:
+    sizes, held = (state.attribute(dataset, name) for name in ("cumulative_sizes", "datasets"))
+    if len(sizes) > MAX_PARTS:
         raise NotKnown(f"the ConcatDataset has more than {MAX_PARTS} parts")
+    state.watch((sizes, held))
+    ends = np.array(sizes, np.int64)
     filled = np.diff(ends, prepend=0) > 0
-    datasets = [
-        d for d, use in zip(state.attribute(dataset, "datasets"), filled, strict=True) if use
-    ]
+    datasets = [part for part, use in zip(held, filled, strict=True) if use]
     # The parts' batches are only read to be merged, so they take ordinary memory.
-    plain = Resources(threads=resources.threads, cache=resources.cache)
+    plain = Resources(threads=resources.threads, cache=resources.cache, tally=resources.tally)
     parts = [_known(part, key, state, plain) for part in datasets]
     return Known(
         concatenated([part.read for part in parts], ends[filled], resources.allocate),
@@ -167,8 +166,7 @@ def _proved(dataset: Any, key: Any, state: State, resources: Resources) -> Known
     what = "loads and transforms an image" if images else "indexes"
     notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
     notes += [note for image in images for note in image.notes]
-    on_disk = any(type(getattr(v, "example", None)) is np.memmap for v in proof.computed)
-    return Known(read, tuple(notes), any(image.draws for image in images), not (images or on_disk))
+    return Known(read, tuple(notes), collation.draws, not images)
 
 
 def _unused(computed: list[Varying], leaves: list[Varying]) -> list[Callable[[Rows], Any]]:
@@ -188,10 +186,10 @@ def _unused(computed: list[Varying], leaves: list[Varying]) -> list[Callable[[Ro
     return checks
 
 
-def _with_checks(read: Field, checks: list[Callable[[Rows], Any]]) -> Field:
-    def checked(rows: Rows, generator: torch.Generator) -> Any:
+def _with_checks(read: Reader, checks: list[Reader]) -> Reader:
+    def checked(rows: Rows) -> Any:
         for check in checks:
             check(rows)
-        return read(rows, generator)
+        return read(rows)
 
     return checked if checks else read

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.loader.fallback import Fallback
 from stoker.loader.plan import NotKnown, Rows
 from stoker.loader.rows import arrays
 from stoker.loader.rows.columns import (
@@ -16,19 +17,19 @@ from stoker.loader.rows.columns import (
     Column,
     Dense,
     Index,
-    Irregular,
     Items,
     as_index,
     each,
     example_of,
+    folded,
     objects,
     varies,
 )
 
 #: The most fields, or turns of a loop, in one sample.
 MAX_FIELDS = 64
-#: Index arithmetic is done in int64, which larger constants could overflow.
-MAX_INDEX_CONSTANT = 1 << 31
+#: Index arithmetic is done in int64. Batches whose results may not fit go the ordinary way.
+MAX_INDEX_CONSTANT, _INT64_LIMIT = 1 << 31, 1 << 63
 
 _DESCRIPTIONS = (torch.dtype, torch.device, torch.Size, range, type(...))
 _ON_INDICES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
@@ -70,7 +71,7 @@ def subscript(owner: Any, key: Any) -> Any:
         return each(operator.getitem, owner, key)
     if varies(owner) or varies(key):
         raise NotKnown(f"it indexes a {type(example_of(owner)).__name__}")
-    return owner[key]
+    return folded(operator.getitem, owner, key)
 
 
 def _moves(part: Any) -> bool:
@@ -115,7 +116,7 @@ def unpacked(column: Column) -> list[Column]:
     def read(rows: Rows) -> Any:
         values = column.read(rows)
         if set(map(len, values)) != {count}:
-            raise Irregular("the samples differ in length")
+            raise Fallback("the samples differ in length")
         return values
 
     even = Items((column,), column.example, read)
@@ -129,7 +130,7 @@ def binary(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
         return left + right
     require_data(*sides)
     if not any(map(varies, sides)):
-        return operation(left, right)
+        return folded(operation, left, right)
     if any(isinstance(side, Index) for side in sides):
         return _on_index(operation, left, right)
     kinds = {type(example_of(side)) for side in sides}
@@ -154,12 +155,33 @@ def _on_index(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Co
         raise NotKnown(f"it computes with an index of {example.dtype}")
     lines = [side.line if varies(side) else (0, side) for side in sides]
     if None in lines or operation in _ON_INDICES[3:]:
-        return Index(inputs, example, lambda rows: operation(first(rows), second(rows)))
+        return Index(inputs, example, lambda rows: _exactly(operation, first(rows), second(rows)))
     offset = operation(*[line[1] for line in lines])
     scale = _small(operation(*map(sum, lines)) - offset)
-    if scale == 1:
-        return Index(inputs, example, lambda rows: rows + offset, (scale, offset))
-    return Index(inputs, example, lambda rows: rows * scale + offset, (scale, offset))
+    if abs(offset) >= _INT64_LIMIT // 2:
+        raise NotKnown("it computes with the index and a very large integer")
+
+    def read(rows: Rows) -> Rows:
+        if int(rows[rows.argmax()]) * abs(scale) >= _INT64_LIMIT // 2:
+            raise Fallback("an integer is too large for int64")
+        return rows + offset if scale == 1 else rows * scale + offset
+
+    return Index(inputs, example, read, (scale, offset))
+
+
+def _exactly(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Rows:
+    """Python's integers don't overflow, and NumPy's would do so in silence."""
+    if operation in _ON_INDICES[:3]:
+        first, second = _magnitude(left), _magnitude(right)
+        if (first * second if operation is operator.mul else first + second) >= _INT64_LIMIT:
+            raise Fallback("an integer is too large for int64")
+    return operation(left, right)
+
+
+def _magnitude(value: Any) -> int:
+    if type(value) is int:
+        return abs(value)
+    return max(int(value[value.argmax()]), -int(value[value.argmin()]))
 
 
 def _small(constant: Any) -> int:

@@ -10,6 +10,11 @@ from PIL import Image
 
 from stoker.loader.plan import NotKnown, Reader, Resources
 from stoker.loader.rows.columns import PATHS, Dense, Items, Varying, as_numpy, within
+from stoker.loader.rows.state import State
+
+
+class ReaderFailed(Exception):
+    """Stoker's own image code failed, and not the first sample."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,10 +99,16 @@ def is_image(value: Any) -> bool:
     return isinstance(value, Picture | Opened) or _channels_of(value) is not None
 
 
-def transformed(image: Any, transform: Any, resources: Resources) -> Transformed:
+def transformed(image: Any, transform: Any, resources: Resources, state: State) -> Transformed:
     source = image.path if isinstance(image, Opened) else getattr(image, "source", image)
     reader_of = _file_reader if isinstance(source, Items) else _array_reader
-    reader, read = reader_of(image, source, transform, resources)
+    try:
+        reader, read = reader_of(image, source, transform, resources)
+    except NotKnown:
+        raise
+    except Exception as error:
+        raise ReaderFailed(f"{type(error).__name__}: {error}") from error
+    state.equal(reader.is_current)
     return Transformed((image,), read, reader.draws, tuple(reader.notes))
 
 
@@ -108,15 +119,19 @@ def _file_reader(image: Any, paths: Items, transform: Any, resources: Resources)
     converts = isinstance(image, Picture)
     if not converts and (image.closed or not image.is_image):
         raise NotKnown("it transforms something other than an open image")
-    if converts:
-        mode = image.mode
-    else:
-        with Image.open(paths.example) as first:
-            mode = first.mode
+    mode = image.mode if converts else _mode_of_file(paths.example)
     reader = file_reader(
         lambda rows: list(map(os.fspath, paths.read(rows))), mode, transform, resources, converts
     )
     return reader, reader
+
+
+def _mode_of_file(path: Any) -> str:
+    try:
+        with Image.open(path) as image:
+            return image.mode
+    except Exception as error:  # The ordinary way raises it again.
+        raise NotKnown(f"opening its first image raises {type(error).__name__}") from error
 
 
 def _array_reader(image: Any, source: Any, transform: Any, resources: Resources) -> Any:
@@ -131,7 +146,7 @@ def _array_reader(image: Any, source: Any, transform: Any, resources: Resources)
 
     if type(table) is np.ndarray:
         reader = array_reader(interleaved(table), transform, resources, container)
-        return reader, lambda rows, rng: reader(within(source.at.read(rows), len(table)), rng)
+        return reader, lambda rows: reader(within(source.at.read(rows), len(table)))
     reader = gathered_reader(
         lambda rows: np.ascontiguousarray(interleaved(as_numpy(source.read(rows)))),
         _channels_of(source) or 1,

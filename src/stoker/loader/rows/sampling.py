@@ -26,7 +26,7 @@ def row_batches(batch_sampler: Any) -> Iterator[Rows] | None:
     sampler = batch_sampler.sampler
     for kind, runs_of in _SAMPLERS.items():
         if _is_torchs(sampler, kind) and (runs := runs_of(sampler)) is not None:
-            return _batches(runs, batch_sampler.batch_size, batch_sampler.drop_last)
+            return in_batches(runs, batch_sampler)
     return None
 
 
@@ -35,14 +35,20 @@ def _is_torchs(sampler: Any, kind: Any) -> bool:
     return unpatched and runs_as(sampler, kind, "__iter__")
 
 
-def _batches(runs: Iterator[Rows], size: int, drop_last: bool) -> Iterator[Rows]:
+def in_batches(runs: Iterator[Rows], batch_sampler: Any) -> Iterator[Rows]:
+    """As in torch, a change of `batch_size` counts at once, unless the last batch is dropped."""
+    size, drop_last = batch_sampler.batch_size, batch_sampler.drop_last
     left = np.empty(0, np.int64)
     for run in runs:
-        rows = np.concatenate([left, run]) if len(left) else run
-        whole = len(rows) - len(rows) % size
-        if whole:
-            yield from rows[:whole].reshape(-1, size)
-        left = rows[whole:]
+        left = np.concatenate([left, run]) if len(left) else run
+        while len(left) >= (size := size if drop_last else batch_sampler.batch_size):
+            taken = 0
+            for rows in left[: len(left) - len(left) % size].reshape(-1, size):
+                yield rows
+                taken += size
+                if batch_sampler.batch_size != size and not drop_last:
+                    break
+            left = left[taken:]
     if len(left) and not drop_last:
         yield left
 

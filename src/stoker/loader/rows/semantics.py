@@ -15,7 +15,7 @@ from stoker.loader.rows import calls, frames, pictures
 from stoker.loader.rows.columns import ARRAYS, CONTAINERS, Column, Index, example_of, varies
 from stoker.loader.rows.operations import MAX_FIELDS, is_plain, subscript, unpacked
 from stoker.loader.rows.source import origin
-from stoker.loader.rows.state import MISSING, State, bound, of_class
+from stoker.loader.rows.state import MISSING, State, bound
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,9 @@ class Semantics:
         self._made[id(container)] = container
         return container
 
+    def watch(self, value: Any) -> None:
+        self.state.watch(value, self._made)
+
     def store(self, container: Any, key: Any, value: Any) -> None:
         if id(container) not in self._made or type(key) not in (str, int):
             raise NotKnown("it changes something that the dataset holds")
@@ -42,9 +45,9 @@ class Semantics:
     def attribute(self, owner: Any, name: str) -> Any:
         owner = self._unwrapped(owner)
         if type(owner) is Super:
-            value = bound(of_class(type(owner.owner), name, owner.after), owner.owner)
+            value = bound(self.state.of_class(type(owner.owner), name, owner.after), owner.owner)
         elif frames.is_pandas(owner):
-            value = frames.attribute(owner, name)
+            value = frames.attribute(owner, name, self.state)
         elif isinstance(owner, pictures.Opened | pictures.Picture) and name == "convert":
             value = MethodType(pictures.convert, owner)
         elif varies(owner) or type(owner) in CONTAINERS | ARRAYS or is_plain(owner):
@@ -75,6 +78,7 @@ class Semantics:
         if type(value) is tuple:
             return list(value)
         count = self._length(value)
+        self.watch(value)
         return (
             list(value) if type(value) is dict else [self.subscript(value, i) for i in range(count)]
         )
@@ -88,9 +92,9 @@ class Semantics:
             return self._length(value) > 0
         if is_plain(value):
             return bool(value)
-        if of_class(type(value), "__bool__") is not MISSING:
+        if self.state.of_class(type(value), "__bool__") is not MISSING:
             return self.truth(self._special(value, "__bool__"))
-        return of_class(type(value), "__len__") is MISSING or self._length(value) > 0
+        return self.state.of_class(type(value), "__len__") is MISSING or self._length(value) > 0
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if type(function) is calls.Method:
@@ -110,7 +114,7 @@ class Semantics:
         if _is_users(type(function)) and not keywords:
             return self._special(function, "__call__", *arguments)
         if len(arguments) == 1 and not keywords and pictures.is_image(arguments[0]):
-            return pictures.transformed(arguments[0], function, self._resources)
+            return pictures.transformed(arguments[0], function, self._resources, self.state)
         raise NotKnown("it calls code that stoker doesn't know")
 
     def _rule_for(self, function: Any) -> Callable[..., Any] | None:
@@ -155,13 +159,16 @@ class Semantics:
             return calls.call_function(len, [value], {})
         if type(value) in (list, dict) and id(value) not in self._made:
             return self.state.length(value)
-        known = type(value) in CONTAINERS | ARRAYS or is_plain(value) or frames.is_pandas(value)
-        if known or runs_as(value, torch.nn.Sequential, "__len__"):
+        if frames.is_pandas(value):
+            return frames.attribute(value, "shape", self.state)[0]
+        if runs_as(value, torch.nn.Sequential, "__len__"):
+            return self.state.length(value)
+        if type(value) in CONTAINERS | ARRAYS or is_plain(value):
             return len(value)
         return self._special(value, "__len__")
 
     def _special(self, owner: Any, name: str, *arguments: Any) -> Any:
-        method = bound(of_class(type(owner), name), owner)
+        method = bound(self.state.of_class(self.state.class_of(owner), name), owner)
         if method is MISSING:
             raise NotKnown(f"{type(owner).__name__} has no {name}")
         return self.call(method, list(arguments), {})

@@ -1,13 +1,13 @@
 """Makes the known pieces of the user's own code fast, during the loader's fetches only."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from stoker.loader.cache import Cache
 from stoker.loader.plan import NotKnown, Plan, Resources
+from stoker.loader.replaced import replaced_in
 from stoker.loader.shortcuts import decoders, hdf5, pillow, promises
-from stoker.loader.shortcuts.patches import Patch, here, on_genuine, standing_in
+from stoker.loader.shortcuts.patches import Patch, here, standing_in
 from stoker.loader.shortcuts.survey import Survey
 
 #: Names in the user's code that tell what it does.
@@ -19,23 +19,24 @@ IDLE_FETCHES, RESTING_FETCHES = 8, 32
 
 def plan(dataset: Any, resources: Resources) -> Plan:
     survey = Survey(dataset)
-    patches: list[Patch] = []
+    caching: list[Patch] = []
     notes: list[str] = []
     if resources.cache:
-        patches += decoders.patches(survey.namespaces, survey.names) + hdf5.patches()
+        caching += decoders.patches(survey.namespaces, survey.names) + hdf5.patches()
         if survey.names & (_OPENING | decoders.TELLING_NAMES):
             notes.append("The files that it decodes are cached.")
-    edits = False
-    if on_genuine(pillow.patches(), "PIL") and promises.allow():
+    lazy: list[Patch] = []
+    fused: list[Patch] = []
+    if promises.allow():
         try:
             fused, fused_notes = _fusing(survey)
         except NotKnown as reason:
-            fused, fused_notes = [], [f"No image step is fused: {reason}."]
-        edits, notes = bool(fused), notes + fused_notes
-        patches += fused + (pillow.patches() if edits or resources.cache else [])
-    if not patches:
+            fused_notes = [f"No image step is fused: {reason}."]
+        notes += fused_notes
+        lazy = pillow.patches() if fused or resources.cache else []
+    if not (caching or lazy):
         return Plan()
-    return Plan(shortcuts=_Fetches(patches, resources.cache, edits), notes=tuple(notes))
+    return Plan(shortcuts=_Fetches(caching, lazy, fused, resources), notes=tuple(notes))
 
 
 def _fusing(survey: Survey) -> tuple[list[Patch], list[str]]:
@@ -43,12 +44,14 @@ def _fusing(survey: Survey) -> tuple[list[Patch], list[str]]:
     resizes = survey.has_transforms or bool(survey.names & _EDITING and survey.names & _OPENING)
     if not (composes or resizes):
         return [], []
+    if name := replaced_in("PIL", "torchvision"):
+        raise NotKnown(f"the program has replaced {name}")
     # Imported late, so that other datasets never load the compiler.
     from stoker.loader.shortcuts import edits, pipelines
 
     patches = edits.patches(survey.namespaces)
     notes = ["Its resizes, crops and flips of Pillow images are fused."] if resizes else []
-    if composes and on_genuine(pipelines.patches(), "torchvision"):
+    if composes:
         patches += pipelines.patches()
         notes += pipelines.prepare(survey.pipelines)
     return patches, notes
@@ -61,19 +64,27 @@ class _Fetches:
     value, so they are left out for a while if nothing calls them.
     """
 
-    def __init__(self, patches: Sequence[Patch], cache: Cache | None, edits: bool) -> None:
-        self._patches, self._cache, self._edits = patches, cache, edits
+    def __init__(
+        self, caching: list[Patch], lazy: list[Patch], fused: list[Patch], resources: Resources
+    ) -> None:
+        """The stand-ins for decoders, for Pillow's loading, and for work on images."""
+        self._caching, self._lazy, self._fused, self._resources = caching, lazy, fused, resources
         self._idle = 0
 
     def __call__(self) -> AbstractContextManager[None]:
         self._idle += 1
-        rests = not self._edits and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
+        rests = not self._fused and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
         return nullcontext() if rests else self._swapped()
 
     @contextmanager
     def _swapped(self) -> Iterator[None]:
         here.called = False
-        with standing_in(self._patches, self._cache, self._edits):
+        lazy = [] if (name := replaced_in("PIL")) else self._lazy
+        fused = self._fused
+        if fused and (name := name or replaced_in("torchvision")):
+            self._resources.tally.fell_back(f"the program has replaced {name}")
+            fused = []
+        with standing_in(self._caching + lazy + fused, self._resources, bool(fused)):
             try:
                 yield
             finally:

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.lib.npyio import NpzFile
-from PIL import ImageFile
 
 from stoker.loader import stored
-from stoker.loader.keys import key_of_bytes, key_of_file
+from stoker.loader.fallback import Event
+from stoker.loader.keys import key_of_bytes, key_of_file, pillow_settings
 from stoker.loader.shortcuts.patches import Patch, by_name, here, suspended
 
 #: Each result follows from the first argument's bytes and the other arguments alone.
@@ -63,7 +63,7 @@ def _serve(name: str, decode: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         key = _key_of(args[0], takes_bytes=for_images)
     if key is None:
         return decode(*args, **kwargs)
-    how = name, args[1:], kwargs, ImageFile.LOAD_TRUNCATED_IMAGES, torch.get_default_dtype()
+    how = name, args[1:], kwargs, pillow_settings(), torch.get_default_dtype()
     return _once(key + repr(how).encode(), partial(decode, *args, **kwargs))
 
 
@@ -80,6 +80,7 @@ def _once(key: bytes | None, decode: Callable[[], Any]) -> Any:
     if store is None or key is None:
         return decode()
     if (found := stored.get(store, key)) is not stored.MISSING:
+        here.tally[Event.CACHE_HIT] += 1
         return found
     start = time.perf_counter()
     with suspended():  # One decoder may call another.

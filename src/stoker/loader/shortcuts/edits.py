@@ -20,7 +20,7 @@ from stoker.loader.images.program import Form, Program, Scaling
 from stoker.loader.images.steps.builder import need
 from stoker.loader.images.steps.geometry import PILLOW_FILTERS
 from stoker.loader.shortcuts import promises, single
-from stoker.loader.shortcuts.patches import Patch, by_name, on_genuine
+from stoker.loader.shortcuts.patches import Patch, by_name
 from stoker.loader.shortcuts.pillow import is_plain, promise_of
 from stoker.loader.shortcuts.pixels import Pixels
 from stoker.loader.shortcuts.promises import Promise
@@ -43,7 +43,6 @@ def patches(namespaces: Iterable[ModuleType]) -> list[Patch]:
     edits: dict[str, Any] = {"resize": _resize, "crop": _crop, "transpose": _transpose}
     found = [Patch(Image.Image, name, shortcut) for name, shortcut in edits.items()]
     need(not native.OBSTACLE, native.OBSTACLE)
-    need(on_genuine(found, "PIL"), "the program has replaced a method of Pillow's")
     single.load_edits()
     _TO_TENSOR[3].load()
     return found + by_name({"torchvision.transforms.functional.to_tensor": _to_tensor}, namespaces)

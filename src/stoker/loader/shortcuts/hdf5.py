@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.loader.cache import Entry
+from stoker.loader.fallback import Event
 from stoker.loader.keys import key_of_file
+from stoker.loader.replaced import is_genuine
 from stoker.loader.shortcuts.patches import Patch, here
 
 #: Rows that share chunks are read in one piece, if that is no larger than this.
@@ -29,7 +31,8 @@ class _Layout(NamedTuple):
 
 def patches() -> list[Patch]:
     h5py = sys.modules.get("h5py")
-    return [Patch(h5py.Dataset, "__getitem__", _read)] if h5py else []
+    is_own = h5py and is_genuine(h5py.Dataset.__getitem__, "h5py")
+    return [Patch(h5py.Dataset, "__getitem__", _read)] if h5py and is_own else []
 
 
 def _read(read: Callable[..., Any], dataset: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
@@ -52,6 +55,7 @@ def _row(read: Callable[..., Any], dataset: Any, layout: _Layout, row: int) -> A
         return None
     if entry := cache.find(key):
         part = Entry(entry.offset + (row - start) * out.nbytes, out.nbytes)
+        here.tally[Event.CACHE_HIT] += 1
         return out if cache.copy(part, [out]) else None
     if not cache.has_room(out.nbytes * layout.block_rows):
         return None

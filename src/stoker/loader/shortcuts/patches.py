@@ -13,6 +13,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from stoker.loader.cache import Cache
+from stoker.loader.fallback import Tally
+from stoker.loader.plan import Resources
+from stoker.loader.replaced import is_genuine
 
 
 class Patch(NamedTuple):
@@ -21,16 +24,8 @@ class Patch(NamedTuple):
     name: str
     #: Is given the original, and then the call's own arguments.
     shortcut: Callable[..., Any]
-
-
-def is_genuine(function: Any, package: str) -> bool:
-    """False if the program has put a function of its own in the library's place."""
-    home = getattr(function, "__globals__", {}).get("__name__", package)
-    return home.partition(".")[0] in (package, "stoker")
-
-
-def on_genuine(patches: Iterable[Patch], package: str) -> bool:
-    return all(is_genuine(vars(patch.owner)[patch.name], package) for patch in patches)
+    #: The library's function. None where replaced.py looks after it.
+    genuine: Any = None
 
 
 def by_name(
@@ -48,11 +43,17 @@ def by_name(
             homes = (sys.modules.get(n) for n in (home, getattr(function, "__module__", "")))
             modules |= dict.fromkeys(filter(None, homes))
     return [
-        Patch(module, name, found[id(value)])
+        Patch(module, name, found[id(value)], _original(value))
         for module in (modules if found else ())
         for name, value in list(vars(module).items())
         if id(value) in found
     ]
+
+
+def _original(function: Any) -> Any:
+    """Another thread's fetch may have a stand-in in place."""
+    is_stand_in = getattr(function, "__globals__", None) is globals()
+    return function.__wrapped__ if is_stand_in else function
 
 
 class _Here(threading.local):
@@ -60,6 +61,9 @@ class _Here(threading.local):
     cache: Cache | None = None
     #: Whether the kernels that edit promised images are loaded.
     edits = False
+    tally = Tally()
+    #: How many pipelines are running, one inside another.
+    pipelines = 0
 
     def __init__(self) -> None:
         #: Weak references to the images that this thread has promised.
@@ -73,18 +77,19 @@ _swapped: dict[Patch, tuple[Any, Any]] = {}
 
 
 @contextmanager
-def standing_in(patches: Sequence[Patch], cache: Cache | None, edits: bool) -> Iterator[None]:
-    before = here.fetching, here.cache, here.edits
+def standing_in(patches: Sequence[Patch], resources: Resources, edits: bool) -> Iterator[None]:
+    before = here.fetching, here.cache, here.tally, here.edits
     with _lock:
         for patch in patches:
             if not _users[patch]:
                 _install(patch)
             _users[patch] += 1
-    here.fetching, here.cache, here.edits = True, cache, edits
+    here.fetching, here.cache, here.edits = True, resources.cache, edits
+    here.tally = resources.tally
     try:
         yield
     finally:
-        here.fetching, here.cache, here.edits = before
+        here.fetching, here.cache, here.tally, here.edits = before
         with _lock:
             for patch in patches:
                 _users[patch] -= 1
@@ -105,7 +110,9 @@ def suspended() -> Iterator[None]:
 
 def _install(patch: Patch) -> None:
     original, shortcut = vars(patch.owner)[patch.name], patch.shortcut
-    if _swapped.get(patch, (None,))[0] is not original:
+    if patch.genuine is not None and original is not patch.genuine:
+        _swapped[patch] = original, original  # The program has replaced it since the plan was made.
+    elif _swapped.get(patch, (None,))[0] is not original:
 
         @wraps(original)
         def stand_in(*args: Any, **kwargs: Any) -> Any:

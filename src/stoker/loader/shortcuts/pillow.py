@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from stoker.loader.fallback import Event
 from stoker.loader.keys import key_of_bytes, key_of_file
 from stoker.loader.shortcuts import promises
 from stoker.loader.shortcuts.patches import Patch, here, suspended
@@ -45,6 +47,23 @@ def promise_of(image: Any) -> Promise | None:
     return promises.made_to(image)
 
 
+def decodes(image: Any) -> bool:
+    """False for a damaged file, whose error then waits for the step that first needs its pixels.
+
+    The steps before that one draw, as they do in torchvision.
+    """
+    try:
+        if vars(image).get("tile") and promise_of(image) is None:
+            image.load()
+    except Exception as error:
+        image.load = partial(_raise, error)
+    return "load" not in vars(image)
+
+
+def _raise(error: Exception) -> None:
+    raise error
+
+
 def _load(load: Callable[[Any], Any], image: Any) -> Any:
     if not vars(image).get("tile") or (pixels := _pixels_of(image)) is None:
         return load(image)
@@ -67,6 +86,7 @@ def _decode(image: Any, pixels: FilePixels) -> bool:
 
 def _settle(image: Any, pixels: FilePixels) -> None:
     """Leave the image as `load()` would."""
+    here.tally[Event.CACHE_HIT] += 1
     if type(image) is PngImageFile:
         image._text, image.png = image.png.im_text, None  # type: ignore[union-attr]
     if image._exclusive_fp:

@@ -3,16 +3,20 @@
 import sys
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+from stoker.loader.fallback import Fallback
+from stoker.loader.images import spot_check
 from stoker.loader.images.fusion import fuse
 from stoker.loader.images.program import Form, Program
 from stoker.loader.images.steps.builder import is_v2
 from stoker.loader.images.watch import Watch
 from stoker.loader.shortcuts import single
-from stoker.loader.shortcuts.patches import Patch
+from stoker.loader.shortcuts.patches import Patch, here, suspended
+from stoker.loader.shortcuts.pillow import decodes
 from stoker.loader.shortcuts.survey import pipeline_classes
 from stoker.torch_private import vision
 
@@ -36,7 +40,7 @@ class _Fused:
     def __init__(self, pipeline: Any) -> None:
         self.steps = list(pipeline.transforms)
         self.uses = 0
-        self._programs: dict[tuple[int, int, Form], tuple[Program | None, int, str]] = {}
+        self._programs: dict[tuple[int, int, Form, bool], tuple[Program | None, int, str]] = {}
         self._watch = Watch(self.steps)
 
     def is_current(self, pipeline: Any) -> bool:
@@ -45,19 +49,38 @@ class _Fused:
     def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
         """The image after as many of these steps as are known, and their count."""
         form = single.form_of(image)
+        if form and form.container == "pil" and not decodes(image):
+            return None, 0
         if form and type(self.steps[start]).__name__ in _CROPS and single.is_costly_to_copy(image):
             return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
-        made = single.run(program, image) if program else None
+        if program is None:
+            return None, 0
+        try:
+            if spot_check.is_due(program, 1):
+                self._check(program, self.steps[start : start + count], image)
+        except Fallback as reason:
+            here.tally.fell_back(reason)
+            return None, 0
+        made = single.run(program, image)
         return made, 0 if made is None else count
+
+    def _check(self, program: Program, steps: list[Any], image: Any) -> None:
+        run = partial(single.run, program, image)
+        with suspended():
+            spot_check.check(program, steps, lambda: image, run, here.tally)
 
     def segment(
         self, start: int, form: Form, end: int | None = None
     ) -> tuple[Program | None, int, str]:
         """A program for the known steps from `start` on, their count, and why there are no more."""
-        key = start, end or len(self.steps), form
+        # Approximate steps are fused only into floats that no other pipeline goes on with.
+        final = (end or len(self.steps)) == len(self.steps) and here.pipelines <= 1
+        key = start, end or len(self.steps), form, final
         if (found := self._programs.get(key)) is None:
-            program, count, reason = fuse(self.steps[start:end], form)
+            program, count, reason = fuse(self.steps[start:end], form, final)
+            if program.approximate and not program.form.scaling:
+                program, count, reason = fuse(self.steps[start:end], form)
             # A mere change of container saves nothing, and may share memory with its input.
             works = program.steps or program.retouches or program.form.scaling
             usable = works and program.form.container != "array"
@@ -83,6 +106,14 @@ def patches() -> list[Patch]:
 
 
 def _run(original: Callable[..., Any], pipeline: Any, *inputs: Any, **named: Any) -> Any:
+    here.pipelines += 1
+    try:
+        return _dispatch(original, pipeline, inputs, named)
+    finally:
+        here.pipelines -= 1
+
+
+def _dispatch(original: Callable[..., Any], pipeline: Any, inputs: Any, named: Any) -> Any:
     plain = not named and inputs and type(getattr(pipeline, "transforms", None)) in (list, tuple)
     if not plain or type(pipeline).__hash__ is not object.__hash__:
         return original(pipeline, *inputs, **named)

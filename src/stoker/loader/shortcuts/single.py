@@ -3,6 +3,7 @@
 import ctypes
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,7 +12,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stoker.loader.draws import drawn
+from stoker.loader.fallback import Approximate, Event, Fallback
 from stoker.loader.images import team
+from stoker.loader.images.batch import UNSURE
 from stoker.loader.images.kernels import interpreter
 from stoker.loader.images.kernels.picture import (
     CACHED,
@@ -20,9 +24,10 @@ from stoker.loader.images.kernels.picture import (
     JOB,
     PLANAR,
 )
-from stoker.loader.images.program import Form, Program, Step, Unusual
+from stoker.loader.images.program import Form, Program, Step
 from stoker.loader.images.steps import colours, geometry
 from stoker.loader.shortcuts import promises
+from stoker.loader.shortcuts.patches import here
 from stoker.loader.shortcuts.pillow import is_plain, promise_of
 from stoker.loader.shortcuts.pixels import BANDS, FilePixels, Pixels
 from stoker.loader.shortcuts.promises import Edit, Promise
@@ -31,7 +36,9 @@ _FORMS = {(kind, n): Form(kind, n) for kind in ("pil", "array", "tensor", "image
 COSTLY_PIXELS = 200 * 200
 _CPU = torch.device("cpu")
 _NOTHING = {n: Program((), _FORMS["pil", n]) for n in (1, 3)}
-_OUT, _OUT_HEIGHT, _OUT_WIDTH = map((JOB.names or ()).index, ("out", "out_height", "out_width"))
+_OUT, _OUT_HEIGHT, _OUT_WIDTH, _FAILED = map(
+    (JOB.names or ()).index, ("out", "out_height", "out_width", "failed")
+)
 
 
 class _Job(threading.local):
@@ -41,6 +48,14 @@ class _Job(threading.local):
 
 
 _job = _Job()
+
+
+class _Unchanged(Exception):
+    """No step was drawn that does anything."""
+
+
+class _Released(Exception):
+    """The cache gave the source's memory back before the end."""
 
 
 class _Source(NamedTuple):
@@ -80,17 +95,29 @@ def is_costly_to_copy(image: Any) -> bool:
     return not (image.is_contiguous() or image.permute(1, 2, 0).is_contiguous())
 
 
-def run(program: Program, image: Any) -> Any:
+def run(program: Program, image: Any, generator: torch.Generator = torch.default_generator) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
     is_pillow = isinstance(image, Image.Image)
+    # A step that does nothing returns its input itself, with its attributes and its memory.
+    may_pass = not program.form.scaling and is_pillow == (program.form.container == "pil")
+    size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
+    promise = (promise_of(image) or Promise(Pixels.of(image))) if is_pillow else None
     try:
-        if is_pillow:
-            promise = promise_of(image) or Promise(Pixels.of(image))
-            out = _after_edits(*promise.use(), program)
+        if promise:
+            out = _after_edits(*promise.use(), program, generator, size)
         else:
-            out = _render(program, _array_source(image))
-    except Unusual:
+            out = _render(program, _array_source(image), generator, size)
+    except _Unchanged:
         return None
+    except Fallback as reason:
+        here.tally.fell_back(reason)
+        return None
+    except Exception as error:  # Such as a kernel that can't be compiled.
+        here.tally.failed("A fused pipeline", error)
+        return None
+    here.tally[Event.FUSED_CALL] += 1
+    if program.approximate:
+        here.tally[Approximate(program.level)] += 1
     if program.form.container == "pil":
         pixels = _as_pixels(out)
         info = image.info if is_pillow else {}
@@ -115,11 +142,13 @@ def _as_pixels(out: torch.Tensor) -> Pixels:
     return Pixels("RGB" if channels == 3 else "L", (width, height), out.numpy().reshape(-1))
 
 
-def _after_edits(pixels: Pixels, edits: tuple[Edit, ...], program: Program) -> torch.Tensor:
+def _after_edits(
+    pixels: Pixels, edits: tuple[Edit, ...], program: Program, *options: Any
+) -> torch.Tensor:
     program = _joined(edits, program) if edits else program
-    while (out := _render(program, _pixel_source(pixels, program))) is None:
-        pass  # The cache gave the memory back meanwhile.
-    return out
+    while True:
+        with suppress(_Released):
+            return _render(program, _pixel_source(pixels, program), *options)
 
 
 @lru_cache(maxsize=256)
@@ -182,24 +211,40 @@ def _array_source(image: Any) -> _Source:
     return _Source((planes.ctypes.data, PLANAR, *pixels.shape, 0), planes)
 
 
-def _render(program: Program, source: _Source) -> Any:
-    """A tensor, or None if the cache gave the source's memory back before the end."""
+def _render(
+    program: Program,
+    source: _Source,
+    generator: torch.Generator = torch.default_generator,
+    unchanged: tuple[int, ...] | None = None,
+) -> torch.Tensor:
+    """`unchanged` is the size at which an image that no step touches is not copied."""
     words, address = _job.words, _job.address
     words[:6] = source.fields
     if not source.fields[2] * source.fields[3]:
-        raise Unusual
-    state = torch.default_generator.get_state() if program.draws else None
-    operations = program.draw(address, 1, state)
-    shape = program.form.channels, words[_OUT_HEIGHT], words[_OUT_WIDTH]
-    out = torch.empty(*shape, dtype=program.dtype, device=_CPU)
-    words[_OUT] = out.data_ptr()
-    team.run(interpreter.render.address, address, 1, 1)
-    del operations
-    if type(source.holder) is FilePixels and not source.holder.cached(source.variant):
-        return None
-    if state is not None:
-        torch.default_generator.set_state(state)
-    return out
+        raise Fallback("an image is empty")
+    operations = []
+
+    def draw(state: torch.Tensor | None) -> None:
+        operations.append(program.draw(address, 1, state))
+        is_same_size = unchanged == (words[_OUT_HEIGHT], words[_OUT_WIDTH])
+        if is_same_size and interpreter.only_writes(operations[0]):
+            raise _Unchanged
+
+    def finish() -> torch.Tensor:
+        shape = program.form.channels, words[_OUT_HEIGHT], words[_OUT_WIDTH]
+        out = torch.empty(*shape, dtype=program.dtype, device=_CPU)
+        words[_OUT] = out.data_ptr()
+        team.run(interpreter.render.address, address, 1, 1)
+        if type(source.holder) is FilePixels and not source.holder.cached(source.variant):
+            raise _Released
+        if words[_FAILED]:
+            raise Fallback(UNSURE)
+        return out
+
+    if program.draws:
+        return drawn(generator, draw, finish)
+    draw(None)
+    return finish()
 
 
 def _image_class() -> Any:

@@ -1,12 +1,13 @@
 """Reads a table's rows as the batch that default collation would make of them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import default_collate
 
-from stoker.loader.plan import NotKnown, Reader, Resources, Rows
+from stoker.loader.plan import NotKnown, Reader, Resources, Rows, always, assembled
 from stoker.loader.transforming import version_of
 from stoker.storage.reading.table import Table, is_fixed
 from stoker.storage.samples import arrays, containers, structure
@@ -25,12 +26,13 @@ class BatchReader:
         self._table, self._spread, self._resources = table, spread, resources
         self._transform, self.draws = transform, False
         self.notes: Sequence[str] = []
+        self.is_current = always
         self._image = self._image_in(table.structure) if transform is not None else None
         self._read = self._reader(table.structure, list)
         self.light = self._image is None and all(c.is_mapped for c in table.columns.values())
 
-    def __call__(self, rows: Rows, generator: torch.Generator) -> Any:
-        return self._read(self._spread(rows) if self._spread else rows, generator)
+    def __call__(self, rows: Rows) -> Any:
+        return self._read(self._spread(rows) if self._spread else rows)
 
     def _image_in(self, node: Node) -> Node:
         """The field that the transform gets, if it is known to touch no other."""
@@ -61,19 +63,17 @@ class BatchReader:
         is_mapping = node.header[0] in ("dict", "OrderedDict")
         header = ["list"] if node.header == ["tuple"] else node.header
         readers = [self._reader(child, list if is_mapping else tuple) for child in node.children]
-        return lambda rows, generator: containers.join(
-            header, [r(rows, generator) for r in readers]
-        )
+        return lambda rows: assembled(partial(containers.join, header), [r(rows) for r in readers])
 
     def _leaf_reader(self, leaf: Leaf, sequence: type) -> Reader:
         table, threads = self._table, self._resources.threads
         if not is_fixed(leaf) or leaf.type == "numbers" or not arrays.is_plain(leaf.dtype):
             if self._spread:
                 raise NotKnown(f"its column {leaf.column} is not plain numbers")
-            return lambda rows, _: default_collate(sequence(table.values(leaf, rows)))
+            return lambda rows: default_collate(sequence(table.values(leaf, rows)))
         column = table.columns[leaf.spec]
 
-        def read(rows: Rows, generator: torch.Generator) -> torch.Tensor:
+        def read(rows: Rows) -> torch.Tensor:
             if rows.ndim == 1:
                 return torch.from_numpy(column.gather(rows, threads))
             data = column.gather(rows.ravel(), threads)
@@ -96,5 +96,5 @@ class BatchReader:
                 raise NotKnown("its images are not grey or RGB, or differ in size")
             gather = self._table.columns[pixels.spec].gather
             reader = readers.gathered_reader(gather, readers.CHANNELS[mode], *given)
-        self.draws, self.notes = reader.draws, reader.notes
+        self.draws, self.notes, self.is_current = reader.draws, reader.notes, reader.is_current
         return reader

@@ -8,7 +8,7 @@ from typing import Any
 from numba import float32
 
 from stoker.loader.images.kernels.native import helper, int32s_at, int64s_at
-from stoker.torch_private.generator import LEFT_AT, NEXT_AT, WORDS_AT
+from stoker.torch_private.generator import COUNTER_AT, LEFT_AT, NEXT_AT, WORDS_AT
 
 #: The Mersenne Twister's length and its middle offset.
 _N, _M = 624, 397
@@ -18,6 +18,7 @@ _N, _M = 624, 397
 def random_word(state: int) -> int:
     left, place = int32s_at(state + LEFT_AT), int64s_at(state + NEXT_AT)
     words = int64s_at(state + WORDS_AT)
+    int64s_at(state + COUNTER_AT)[0] += 1
     left[0] -= 1
     if left[0] == 0:
         left[0], place[0] = _N, 0

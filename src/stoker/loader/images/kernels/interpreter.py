@@ -86,6 +86,11 @@ def draw(jobs: int, count: int, program: int, state: int, operations: int) -> in
     return True
 
 
+def only_writes(operations: Any) -> bool:
+    """Whether all that was drawn for the first job is to write its output."""
+    return bool(operations.view(float)[2 * OPERATION_BYTES // 8] == END)
+
+
 @entry(nogil=True)
 def for_each(routine: int, jobs: int, count: int, counter: int, picture: int) -> None:
     """Do a task for jobs that no other thread has claimed, until none is left."""

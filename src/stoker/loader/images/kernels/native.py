@@ -4,21 +4,20 @@ Kernels take addresses and records, not arrays: that compiles several times fast
 """
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import PIL
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
-from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -28,7 +27,20 @@ OBSTACLE = "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 # Numba notices a change to a function's own file only, and not to the helpers that it calls.
 _SOURCES = b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].glob("*/*.py")))
-_VERSION = hashlib.blake2b(_SOURCES + PIL.__version__.encode(), digest_size=6).hexdigest()
+
+
+def _processor() -> str:
+    """Numba numbers its files in the order of saving, so two machines could swap theirs."""
+    try:
+        features = binding.get_host_cpu_features().flatten()
+    except RuntimeError:
+        features = ""
+    chosen = numba.config.CPU_NAME, numba.config.CPU_FEATURES, numba.config.ENABLE_AVX
+    return repr((binding.get_process_triple(), binding.get_host_cpu_name(), features, chosen))
+
+
+_SETTING = f"{PIL.__version__} {numba.__version__} {_processor()}"
+_VERSION = hashlib.blake2b(_SOURCES + _SETTING.encode(), digest_size=6).hexdigest()
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -65,21 +77,37 @@ def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _kept_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
-    with suppress(RuntimeError):  # There is no folder that Numba can write to.
-        compiled._cache = _QuickCache(function)
+    with suppress(Exception):  # There is no folder to write to, or Numba's cache has changed.
+        compiled._cache = _quick_cache()(function)
     return compiled
 
 
-class _QuickCache(FunctionCache):
-    """Numba's own first sets up all of its compiler, which takes half a second.
+@cache
+def _quick_cache() -> Any:
+    from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
 
-    To load these kernels, the symbols of its runtime are enough.
-    """
+    class QuickCache(FunctionCache):
+        """Numba's own first sets up all of its compiler, which takes half a second.
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+        To load these kernels, the symbols of its runtime are enough. A kernel that can't be loaded
+        is compiled, and one that can't be saved is compiled again in the next run.
+        """
+
+        def load_overload(self, signature: Any, context: Any) -> Any:
+            with suppress(Exception):
+                rtsys.initialize(context)
+                return self._load_overload(signature, context)
+
+        def save_overload(self, signature: Any, data: Any) -> None:
+            with suppress(Exception):
+                try:
+                    super().save_overload(signature, data)
+                except (EOFError, pickle.UnpicklingError):  # Its index is damaged.
+                    self.flush()
+                    super().save_overload(signature, data)
+
+    return QuickCache
 
 
 def record(*fields: str) -> np.dtype[np.void]:

@@ -1,0 +1,103 @@
+"""`state_dict()`: where the training stands in the latest epoch."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from stoker.loader.engine.consumers import Consumer
+from stoker.loader.engine.index_queue import IndexQueue
+from stoker.loader.engine.order import checksum
+from stoker.loader.engine.position import Position
+from stoker.loader.engine.seeding import States
+from stoker.loader.engine.settings import Settings
+from stoker.loader.engine.snapshot import Sources
+from stoker.loader.engine.work import FetchSpec
+from stoker.randomness import GLOBALS, reachable_generators, state_of
+
+
+class Bookmark:
+    """It outlives its iterator, and holds no worker."""
+
+    def __init__(
+        self, position: Position, spec: FetchSpec, settings: Settings, consumer: Consumer
+    ) -> None:
+        self.position, self._spec, self._settings = position, spec, settings
+        self.consumer = consumer
+        self.sources: Sources | None = None
+        self.queue: IndexQueue | None = None
+        #: The states that a resumed epoch draws from, in place of the global generators'.
+        self.borrowed: dict[str, Any] = {}
+        #: Gives the workers' states once they have made all that they were given.
+        self.settle: weakref.WeakMethod[Callable[[], list[States]]] | None = None
+        #: How many batches the consumer has taken, and where things stood before the last few.
+        self.taken = 0
+        self._history: deque[Position] = deque(maxlen=consumer.reach)
+
+    def remember(self, before: Position) -> None:
+        """For a consumer that reads ahead, with each batch that it takes."""
+        self.taken += 1
+        self._history.append(before)
+
+    def saved(self) -> dict[str, Any]:
+        position, consumer = self.position, self.consumer
+        with suppress(AttributeError):  # A framework's private names have changed.
+            if consumer.is_done():
+                return replace(self.next_epoch(), next_epoch=consumer.next_epoch()).saved()
+            if 0 < (unused := consumer.unused(self.taken, position.between)) <= len(self._history):
+                return self._history[-unused].saved()
+        is_whole = position.length is not None and position.delivered >= position.length
+        # A sampler may draw once more when it runs out. That is replayed after a resume.
+        is_spent = self.queue and self.sources and (self.queue.ended or not self.sources.has_own)
+        return (
+            self.next_epoch() if position.between or (is_whole and is_spent) else self.now()
+        ).saved()
+
+    def now(self) -> Position:
+        """A copy that later batches don't change."""
+        position = self.position
+        now = replace(
+            position,
+            also=set(position.also),
+            workers=list(map(dict, position.workers)),
+            readers=[(n, state() if callable(state) else state) for n, state in position.readers],
+            generators=self._generators(),
+        )
+        if self.sources and self.queue:
+            now.at_first = now.at_first or self.sources.generators()
+            if self.queue.last and (check := checksum(self.queue.last[1])) is not None:
+                now.witness = self.queue.last[0], check
+        return now
+
+    def next_epoch(self, borrowed: dict[str, Any] | None = None) -> Position:
+        """All that the next epoch would start from."""
+        now = self.now()
+        after = Position(between=True, rank=now.rank, seed=now.seed)
+        after.generators = now.generators | (borrowed or {})
+        if self.sources:
+            after.at_iter = self.sources.take()
+            after.at_iter["shared"] = {n: after.generators[n] for n in after.at_iter["shared"]}
+        if self._settings.persistent:
+            after.base_seed, after.round = now.base_seed, now.round + 1
+            settle = self.settle and self.settle()
+            after.workers = settle() if settle else now.workers
+        if self._settings.persistent or not self._settings.workers:
+            after.readers = [(0, _lasting(state)) for _, state in now.readers]
+        return after
+
+    def _generators(self) -> dict[str, Any]:
+        return {name: state_of(each) for name, each in self._named.items()} | self.borrowed
+
+    @cached_property
+    def _named(self) -> dict[str, Any]:
+        """A stream saves its own generators, and workers have copies."""
+        is_live = not (self._settings.workers or self._spec.stream)
+        return GLOBALS | (reachable_generators(self._spec.random_parts) if is_live else {})
+
+
+def _lasting(state: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The dataset's part of a reader's state. Its iterator goes with the epoch."""
+    return {"dataset": state["dataset"], "between": True} if state and "dataset" in state else None
