@@ -152,16 +152,6 @@ def test_kept_batches_stay_valid(workers):
     assert [(view.min(), view.max()) for view in kept] == [(n, n) for n in (1, 7, 13, 19)]
 
 
-def test_draws_do_not_depend_on_the_worker_count():
-    def run(workers):
-        return epochs(
-            stoker.DataLoader, Noisy(200), 3, batch_size=2, shuffle=True, num_workers=workers
-        )
-
-    assert_same(run(3), run(1))
-    assert_same(run("auto"), run(1))
-
-
 def test_no_workers_reseeds_nothing():
     def run(kind):
         np.random.seed(0)

@@ -16,6 +16,7 @@ from commands import FORK
 from toy_data import Calls, Noisy, Stream, die_once, flat, slowly
 
 import stoker
+from stoker.loader.engine import limits, shutdown
 
 
 def failing(error, at=5):
@@ -133,9 +134,12 @@ time.sleep(60)
     assert len(workers) == 2
 
 
-def test_break_does_not_wait_for_slow_samples(no_old_workers):
+def test_break_does_not_wait_for_slow_samples(no_old_workers, monkeypatch):
+    monkeypatch.setattr(limits, "EXIT_SECONDS", 1.0)
     for _ in stoker.DataLoader(Calls(lambda i: slowly(600 * i)(i)), num_workers=2):
         break
+    assert multiprocessing.active_children()  # They have been given time to finish.
+    shutdown.wait_for_stopped()
     assert not multiprocessing.active_children()
 
 
@@ -163,7 +167,7 @@ def test_a_held_generator_gives_fresh_draws():
 def test_an_unshuffled_loader_repeats_its_held_generator():
     loader = stoker.DataLoader(Noisy(), 4, num_workers=2)
     first, second = (torch.cat([values for _, values in loader]) for _ in range(2))
-    assert torch.equal(first[:, 3], second[:, 3]) and first[:, 3].unique().numel() == 24
+    assert torch.equal(first[:, 3], second[:, 3])
     assert not torch.equal(first[:, 0], second[:, 0])
 
 

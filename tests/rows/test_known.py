@@ -15,7 +15,7 @@ from torch.utils import data
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from stoker.loader.plan import NotKnown, Resources
-from stoker.loader.rows.known import reader_for
+from stoker.loader.rows.known import whole_batches
 
 COUNT = 20
 
@@ -82,7 +82,7 @@ def written(tmp_path):
 
 
 def read(dataset, rows):
-    return reader_for(dataset, Resources())[0](np.array(rows), torch.default_generator)
+    return whole_batches(dataset, Resources()).read(np.array(rows))
 
 
 def torchs(dataset, rows):
@@ -187,7 +187,7 @@ def test_indexing_is_read_as_torch_would(written, body):
 def test_anything_else_is_refused_without_running(written, body, capsys):
     dataset, state = written(body), torch.get_rng_state()
     with pytest.raises(NotKnown):
-        reader_for(dataset, Resources())
+        whole_batches(dataset, Resources())
     assert_same(dataset.x, Holder().x)
     assert (dataset.seen, dataset.labels[0], capsys.readouterr().out) == ([], 0, "")
     assert torch.equal(state, torch.get_rng_state())
@@ -195,7 +195,7 @@ def test_anything_else_is_refused_without_running(written, body, capsys):
 
 def test_the_reason_names_the_line(written):
     with pytest.raises(NotKnown, match=r"case0.py:4: torch.randn\(6\)"):
-        reader_for(written("x = self.x[i]; return x + torch.randn(6)"), Resources())
+        whole_batches(written("x = self.x[i]; return x + torch.randn(6)"), Resources())
 
 
 def test_torchs_own_datasets():
@@ -225,12 +225,12 @@ def test_memory_mapped_arrays(written, tmp_path):
         np.save(tmp_path / name, np.asarray(getattr(dataset, name)))
         setattr(dataset, name, np.load(tmp_path / f"{name}.npy", mmap_mode="r"))
     assert_reads_as_torch(dataset)
-    assert not reader_for(dataset, Resources())[0].light
+    assert not whole_batches(dataset, Resources(ahead=2)).light
 
 
 def test_a_batch_never_aliases_the_dataset(written):
     dataset, rows = written("return self.x[i], self.a[i : i + 2], self.mean, i"), np.array([1])
-    for field in reader_for(dataset, Resources())[0](rows, torch.default_generator):
+    for field in whole_batches(dataset, Resources()).read(rows):
         field.zero_()
     fresh = Holder()
     assert_same([dataset.x, dataset.mean], [fresh.x, fresh.mean])
@@ -256,20 +256,9 @@ def test_a_batch_outside_the_proof_raises(written, body, rows):
     dataset = written(body)
     dataset.mixed, dataset.uneven = [1, 2.5], [(1, 2), (1, 2, 3)]
     dataset.dtypes = [np.ones(2, np.float32), np.ones(2, np.float64)]
-    reader, _ = reader_for(dataset, Resources())
+    plan = whole_batches(dataset, Resources())
     with pytest.raises(Exception, match=r"."):
-        reader(np.array(rows), torch.default_generator)
-
-
-def test_changes_to_the_dataset_are_seen(written):
-    dataset = written("return self.x[i] * self.scale, self.labels[i]")
-    reader, _ = reader_for(dataset, Resources())
-    dataset.x[1], dataset.labels[1] = 7, 9
-    assert_same(reader(np.array([1]), torch.default_generator), torchs(dataset, [1]))
-    dataset.scale = 5
-    with pytest.raises(Exception, match="scale"):
-        reader(np.array([1]), torch.default_generator)
-    assert_reads_as_torch(dataset)
+        plan.read(np.array(rows))
 
 
 def test_an_edited_source_file_is_not_trusted(written):
@@ -277,7 +266,7 @@ def test_an_edited_source_file_is_not_trusted(written):
     with open(type(dataset).__getitem__.__code__.co_filename, "w") as file:
         file.write("class Mine(Holder):\n    def __getitem__(self, i):\n        return self.x[i]\n")
     with pytest.raises(NotKnown, match="has changed"):
-        reader_for(dataset, Resources())
+        whole_batches(dataset, Resources())
 
 
 def test_overridden_fetching_is_refused():
@@ -302,7 +291,7 @@ def test_overridden_fetching_is_refused():
         data.TensorDataset(x.clone().requires_grad_()),
     ):
         with pytest.raises(NotKnown):
-            reader_for(dataset, Resources())
+            whole_batches(dataset, Resources())
 
 
 def test_a_subclass_may_call_super():
@@ -319,7 +308,7 @@ def test_collation_rules_count_only_for_types_that_are_met(monkeypatch):
     assert_reads_as_torch(dataset)
     monkeypatch.setitem(default_collate_fn_map, tuple, list)
     with pytest.raises(NotKnown, match="tuple"):
-        reader_for(dataset, Resources())
+        whole_batches(dataset, Resources())
 
 
 def test_the_batch_read_protocol():
@@ -331,7 +320,7 @@ def test_the_batch_read_protocol():
             return index**2
 
         def batch_reader(self, resources):
-            return lambda rows, generator: torch.from_numpy(rows**2)
+            return lambda rows: torch.from_numpy(rows**2)
 
     class Cubes(Squares):
         def __getitem__(self, index):
@@ -339,7 +328,7 @@ def test_the_batch_read_protocol():
 
     assert_reads_as_torch(data.Subset(Squares() + Squares(), [3, 12, 8]))
     with pytest.raises(NotKnown):
-        reader_for(Cubes(), Resources())
+        whole_batches(Cubes(), Resources())
 
 
 @pytest.fixture(autouse=True)

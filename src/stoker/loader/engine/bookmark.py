@@ -35,12 +35,14 @@ class Bookmark:
         self.settle: weakref.WeakMethod[Callable[[], list[States]]] | None = None
         #: How many batches the consumer has taken, and where things stood before the last few.
         self.taken = 0
-        self._history: deque[Position] = deque(maxlen=consumer.reach)
+        self._history: deque[Position] = deque()
 
     def remember(self, before: Position) -> None:
         """For a consumer that reads ahead, with each batch that it takes."""
         self.taken += 1
         self._history.append(before)
+        while len(self._history) > self.consumer.reach:
+            self._history.popleft()
 
     def saved(self) -> dict[str, Any]:
         position, consumer = self.position, self.consumer

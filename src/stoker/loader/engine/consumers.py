@@ -16,8 +16,10 @@ _LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 class Consumer:
     """A plain loop, which uses each batch that it takes."""
 
-    #: The most batches that may have been taken and not yet used.
-    reach = 0
+    @property
+    def reach(self) -> int:
+        """The most batches that may have been taken and not yet used."""
+        return 0
 
     def unused(self, taken: int, ended: bool) -> int:
         """How many of the batches that were taken the training has not reached."""
@@ -35,10 +37,15 @@ class Consumer:
 class _Lightning(Consumer):
     def __init__(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
-        fetcher = trainer.fit_loop._data_fetcher
-        # It reads ahead to find the last batch, and so only where it has no length.
-        is_sized = sys.modules[type(fetcher).__module__].sized_len(fetcher.combined_loader)
-        self.reach = getattr(fetcher, "prefetch_batches", 0) if is_sized is None else 0
+        self._fetcher = weakref.ref(trainer.fit_loop._data_fetcher)
+
+    @property
+    def reach(self) -> int:
+        """It reads ahead to find the last batch, and so only where it has no length."""
+        fetcher = self._fetcher()
+        return (
+            getattr(fetcher, "prefetch_batches", 0) if getattr(fetcher, "length", 0) is None else 0
+        )
 
     def unused(self, taken: int, ended: bool) -> int:
         return 0 if ended else min(taken, self.reach)
@@ -60,7 +67,11 @@ class _Accelerate(Consumer):
     def __init__(self, wrapper: Any) -> None:
         self._wrapper = weakref.ref(wrapper)
         deals = type(wrapper).__name__ == "DataLoaderDispatcher" and not wrapper.split_batches
-        self.reach = wrapper.state.num_processes if deals else 1
+        self._reach: int = wrapper.state.num_processes if deals else 1
+
+    @property
+    def reach(self) -> int:
+        return self._reach
 
     def unused(self, taken: int, ended: bool) -> int:
         wrapper = self._wrapper()

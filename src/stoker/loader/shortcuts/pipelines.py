@@ -12,7 +12,7 @@ from stoker.loader.fallback import Fallback
 from stoker.loader.images import spot_check
 from stoker.loader.images.fusion import fuse
 from stoker.loader.images.program import Form, Program
-from stoker.loader.images.steps.builder import is_v2
+from stoker.loader.images.steps.builder import is_v2, translator_of
 from stoker.loader.images.watch import Watch
 from stoker.loader.shortcuts import single
 from stoker.loader.shortcuts.patches import Patch, here, suspended
@@ -23,7 +23,8 @@ from stoker.torch_private import vision
 #: A pipeline that may never be used again is fused only for an image of this many pixels.
 WORTH_FUSING_PIXELS = 160 * 160
 _LABELS = {bool, int, float, str, type(None)}
-_CROPS = ("RandomCrop", "CenterCrop")
+#: A crop that keeps less of the area than this is quicker than a copy of the whole image.
+SMALL_CROP_SHARE = 0.2
 _ON_IMAGES_ONLY = {
     *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
     *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
@@ -51,7 +52,7 @@ class _Fused:
         form = single.form_of(image)
         if form and form.container == "pil" and not decodes(image):
             return None, 0
-        if form and type(self.steps[start]).__name__ in _CROPS and single.is_costly_to_copy(image):
+        if form and _keeps_little(self.steps[start]) and single.is_costly_to_copy(image):
             return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
         if program is None:
@@ -86,6 +87,12 @@ class _Fused:
             usable = works and program.form.container != "array"
             found = self._programs[key] = program if usable else None, count, reason
         return found
+
+
+def _keeps_little(step: Any) -> bool:
+    if translator_of(step) and type(step).__name__ == "RandomResizedCrop":
+        return sum(step.scale) / 2 < SMALL_CROP_SHARE
+    return type(step).__name__ in ("RandomCrop", "CenterCrop")
 
 
 _fused: "weakref.WeakKeyDictionary[Any, _Fused]" = weakref.WeakKeyDictionary()
