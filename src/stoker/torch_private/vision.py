@@ -1,5 +1,7 @@
 """What torchvision's transforms keep under private names."""
 
+import inspect
+from functools import cache
 from typing import Any
 
 import torch
@@ -35,6 +37,14 @@ def log_ratio(transform: Any) -> list[float]:
 def fills(transform: Any) -> dict[Any, Any]:
     """By the input's type, or under "others". v2 works from a copy of `fill`."""
     return getattr(transform, "_fill", None) or {"others": transform.fill}
+
+
+@cache
+def takes_mode_names() -> bool:
+    """Whether v2 accepts "bilinear" for `InterpolationMode.BILINEAR`, as newer versions do."""
+    from torchvision.transforms.v2 import Resize
+
+    return isinstance(inspect.signature(Resize).parameters["interpolation"].default, str)
 
 
 def leaves_of(value: Any) -> list[Any]:

@@ -1,28 +1,33 @@
-"""Colour operations. Where an argument says "Pillow", 0 asks for the arithmetic used on tensors."""
+"""Colour operations, with the bytes of the library that an "arithmetic" argument names."""
 
 from typing import Any
 
-from numba import float32, float64, int32
+from numba import float32
 
 from stoker.loader.images.kernels.native import bytes_at, helper, int64s_at, memmove, memset
 from stoker.loader.images.kernels.picture import WORK, kernel, replace, scratch
-from stoker.loader.images.kernels.vectors import LANES, floats, ints, load_bytes, store_bytes
+from stoker.loader.images.kernels.vectors import LANES, floats, fma, ints, load_bytes, store_bytes
 
+#: The arithmetic of torchvision on tensors, or of Pillow. With FMA, `a * b + c` is rounded once.
+V1, V2, V2_FMA, PILLOW, PILLOW_FMA = range(5)
 #: What `blend` moves an image away from. The first three are in the order of ColorJitter.
 BRIGHTNESS, CONTRAST, SATURATION, SHARPNESS = range(4)
 POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE = range(4)
 
 
 @helper
-def _write_grey(source: int, size: int, channels: int, pillow: float, target: int) -> None:
+def _write_grey(source: int, size: int, channels: int, arithmetic: int, target: int) -> None:
     if channels == 1:
         memmove(target, source, size)
         return
     for at in range(0, size, LANES):
         red, green = load_bytes(source + at), load_bytes(source + size + at)
         blue = load_bytes(source + 2 * size + at)
-        if pillow:
+        if arithmetic >= PILLOW:
             store_bytes(target + at, (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
+        elif arithmetic == V2_FMA:
+            mixed = fma(floats(blue), 0.114, fma(floats(green), 0.587, floats(red) * 0.2989))
+            store_bytes(target + at, ints(mixed))
         else:
             mixed = floats(red) * 0.2989 + floats(green) * 0.587 + floats(blue) * 0.114
             store_bytes(target + at, ints(mixed))
@@ -30,10 +35,10 @@ def _write_grey(source: int, size: int, channels: int, pillow: float, target: in
 
 @kernel
 def grey(picture: Any, arguments: Any) -> None:
-    """Arguments: channels to give, Pillow."""
+    """Arguments: channels to give, arithmetic."""
     source, size, channels = picture.address, picture.plane, picture.channels
     target = replace(picture, picture.height, picture.width, int(arguments[0]))
-    _write_grey(source, size, channels, arguments[1], target)
+    _write_grey(source, size, channels, int(arguments[1]), target)
     for channel in range(1, picture.channels):
         memmove(target + channel * size, target, size)
 
@@ -63,25 +68,63 @@ def _write_smooth(source: int, height: int, width: int, target: int) -> None:
     memmove(target + (height - 1) * width, source + (height - 1) * width, width)
 
 
+@helper
+def _mixed(own: Any, base: Any, factor: float, arithmetic: int) -> Any:
+    if arithmetic == PILLOW:
+        return ints(base + (own - base) * factor)
+    if arithmetic == PILLOW_FMA:
+        return ints(fma(own - base, factor, base))
+    if arithmetic == V2_FMA:
+        return ints(fma(base, 1 - factor, own * factor))
+    return ints(own * factor + base * (1 - factor))
+
+
+@helper
+def _contrast_is_certain(picture: Any, total: int, factor: float, arithmetic: int) -> bool:
+    """Whether each level gives one byte, in whatever way torch rounds. It uses the work buffer."""
+    size, count = picture.plane, picture.plane * picture.channels
+    # A float32 sum is exact up to 2**24. Above that, each of the last additions may round: those
+    # across vector lanes and threads, and in a large image those of one lane's blocks.
+    error = total * (20 + size // 2**16) / 2**24 if total > 2**24 else 0.0
+    # The values left over by torch's vector loop, on any of its threads, may go without the FMA.
+    on_leftovers = V2 if count % 32 or count > 2**15 else arithmetic
+    work = scratch(picture, WORK, 5 * 256)
+    levels, tables = bytes_at(work), bytes_at(work + 256)
+    for level in range(256):
+        levels[level] = level
+    for case in range(4):
+        mean = float32(total + (error if case & 1 else -error)) / float32(size)
+        rounding = on_leftovers if case & 2 else arithmetic
+        for at in range(0, 256, LANES):
+            mixed = _mixed(floats(load_bytes(work + at)), floats(ints(0)) + mean, factor, rounding)
+            store_bytes(work + 256 + case * 256 + at, mixed)
+    differences = 0
+    for at in range(3 * 256):
+        differences += tables[at] != tables[at + 256]
+    return differences == 0
+
+
 @kernel
 def blend(picture: Any, arguments: Any) -> None:
-    """Arguments: what to move away from, factor, Pillow."""
-    kind, factor, pillow = int(arguments[0]), arguments[1], arguments[2]
+    """Arguments: what to move away from, factor, arithmetic."""
+    kind, factor, arithmetic = int(arguments[0]), arguments[1], int(arguments[2])
     source, size, channels = picture.address, picture.plane, picture.channels
     if kind == SATURATION and channels == 1:
         return
     other, level = scratch(picture, WORK, size), 0.0
     if kind in (CONTRAST, SATURATION):
-        _write_grey(source, size, channels, pillow, other)
+        _write_grey(source, size, channels, arithmetic, other)
     if kind == CONTRAST:
         total, greys = 0, bytes_at(other)
         for at in range(size):
             total += greys[at]
-        level = int(total / size + 0.5) if pillow else total / size
-    target, flat = (
-        replace(picture, picture.height, picture.width, channels),
-        floats(ints(0)) + level,
-    )
+        if arithmetic >= PILLOW:
+            level = int(total / size + 0.5)
+        else:
+            level = float32(total) / float32(size)
+            picture.failed |= not _contrast_is_certain(picture, total, factor, arithmetic)
+    target = replace(picture, picture.height, picture.width, channels)
+    flat = floats(ints(0)) + level
     for channel in range(channels):
         plane = source + channel * size
         if kind == SHARPNESS:
@@ -89,64 +132,7 @@ def blend(picture: Any, arguments: Any) -> None:
         for at in range(0, size, LANES):
             own = floats(load_bytes(plane + at))
             base = floats(load_bytes(other + at)) if kind >= SATURATION else flat
-            mixed = base + (own - base) * factor if pillow else own * factor + base * (1 - factor)
-            store_bytes(target + channel * size + at, ints(mixed))
-
-
-@kernel
-def turn_hue(picture: Any, arguments: Any) -> None:
-    """Argument: the turn, from -0.5 to 0.5. Pillow goes through HSV bytes, and so does this."""
-    if picture.channels == 1:
-        return
-    source, size, shift = bytes_at(picture.address), picture.plane, int32(arguments[0] * 255)
-    target = bytes_at(replace(picture, picture.height, picture.width, picture.channels))
-    one = float32(1)
-    for at in range(size):
-        r, g, b = float32(source[at]), float32(source[size + at]), float32(source[2 * size + at])
-        top = max(r, g, b)
-        spread = top - min(r, g, b)
-        first, second = (b, g) if r == top else (r, b) if g == top else (g, r)
-        start = 0.0 if r == top else 2.0 if g == top else 4.0
-        by = max(spread, one)
-        sixths = float32(start + float64((top - first) / by) - float64((top - second) / by))
-        turn = sixths * (1 / 6) + 1.0
-        hue = int32(int32(float32(turn - 1.0 if turn >= 1.0 else turn) * 255.0) + shift & 255)
-        vivid = float32(int32(spread / max(top, one) * 255.0)) / float32(255)
-        exact = float32(hue) * float32(6) / float32(255)
-        sector = int32(exact)
-        part = exact - float32(sector)
-        low = top * (one - vivid)
-        middle = top * (one - vivid * (part if sector & 1 else one - part))
-        # Each channel is high for two sectors of the six, and low for the two opposite.
-        red = top if sector == 0 or sector >= 5 else low if 2 <= sector <= 3 else middle
-        green = top if 1 <= sector <= 2 else low if 4 <= sector <= 5 else middle
-        blue = top if 3 <= sector <= 4 else low if sector <= 1 or sector == 6 else middle
-        target[at] = int32(red + float32(0.5))
-        target[size + at] = int32(green + float32(0.5))
-        target[2 * size + at] = int32(blue + float32(0.5))
-
-
-@kernel
-def turn_hue_in_floats(picture: Any, arguments: Any) -> None:
-    """The same as it is done on tensors, where HSV is not rounded."""
-    if picture.channels == 1:
-        return
-    source, size, shift = bytes_at(picture.address), picture.plane, float32(arguments[0] * 6 + 12)
-    target = bytes_at(replace(picture, picture.height, picture.width, picture.channels))
-    zero, one, six = float32(0), float32(1), float32(6)
-    for channel in range(3):
-        offset = shift + float32(5 - 2 * channel)
-        for at in range(size):
-            r, g = float32(source[at]), float32(source[size + at])
-            b = float32(source[2 * size + at])
-            top = max(r, g, b)
-            spread = top - min(r, g, b)
-            rise = g - b if r == top else b - r if g == top else r - g
-            start = zero if r == top else float32(2) if g == top else float32(4)
-            place = start + rise / max(spread, one) + offset
-            place -= six * float32(int32(place / six))
-            value = top - spread * max(zero, min(place, float32(4) - place, one))
-            target[channel * size + at] = int32(value * float32(255.999 / 255))
+            store_bytes(target + channel * size + at, _mixed(own, base, factor, arithmetic))
 
 
 @kernel

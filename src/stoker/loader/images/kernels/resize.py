@@ -1,4 +1,4 @@
-"""Antialiased resizing, with the arithmetic of Pillow and so with the same bytes.
+"""Antialiased resizing, with the arithmetic and the bytes of Pillow, or of torch on uint8.
 
 Mixing whole rows suits vectors, and mixing neighbours in a row does not. So for the horizontal pass
 a band of rows is turned on its side, mixed, and turned back.
@@ -26,7 +26,7 @@ BITS = 22
 
 @kernel
 def resize(picture: Any, arguments: Any) -> None:
-    """Arguments: height, width, filter."""
+    """Arguments: height, width, filter, and whether weights are rounded as torch's."""
     source, row, plane = picture.address, picture.row, picture.plane
     height, width = picture.height, picture.width
     new_height, new_width, radius = int(arguments[0]), int(arguments[1]), int(arguments[2])
@@ -35,15 +35,15 @@ def resize(picture: Any, arguments: Any) -> None:
     lanes = LANES + 0  # Numba compiles a helper again for each literal that it is given.
 
     # The work buffer holds, in turn: the turned band, the mixed band, the plane between the two
-    # passes, both tables of weights, and one output's weights as doubles.
+    # passes, both tables of weights, and one table's weights as doubles.
     at_mixed = (width + TILE) * LANES
     at_middle = at_mixed + rounded_width * LANES
     at_x_table = at_middle + (height + LANES) * rounded_width
     at_y_table = at_x_table + new_width * (x_taps + 1) * 8
     at_doubles = at_y_table + new_height * (y_taps + 1) * 8
-    work = scratch(picture, WORK, at_doubles + (x_taps + y_taps) * 8)
-    _weigh(width, new_width, radius, x_taps, work + at_x_table, work + at_doubles)
-    _weigh(height, new_height, radius, y_taps, work + at_y_table, work + at_doubles)
+    work = scratch(picture, WORK, at_doubles + max(new_width * x_taps, new_height * y_taps) * 8)
+    _weigh(width, new_width, radius, x_taps, arguments[3], work + at_x_table, work + at_doubles)
+    _weigh(height, new_height, radius, y_taps, arguments[3], work + at_y_table, work + at_doubles)
 
     target = replace(picture, new_height, new_width, picture.channels)
     for _ in range(picture.channels):
@@ -68,39 +68,49 @@ def _taps(size: int, new_size: int, radius: int) -> int:
 
 
 @helper
-def _weigh(size: int, new_size: int, radius: int, taps: int, table: int, spare: int) -> None:
+def _filter(radius: int, x: float) -> float:
+    if x >= radius:
+        return 0.0
+    if radius == BILINEAR:
+        return 1 - x
+    if radius == BICUBIC:
+        return (1.5 * x - 2.5) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) / -2
+    near, far = x * math.pi, x / 3 * math.pi
+    return math.sin(near) / near * (math.sin(far) / far) if x else 1.0
+
+
+@helper
+def _weigh(
+    size: int, new_size: int, radius: int, taps: int, as_torch: float, table: int, spare: int
+) -> None:
     """For each output, write the number of its first input and then `taps` weights."""
     scale = size / new_size
     stretch = max(1.0, scale)
     support, shrink = radius * stretch, 1 / stretch
-    raw, nearest = doubles_at(spare), scale / 2
+    entries, weights, nearest, largest = int32s_at(table), doubles_at(spare), scale / 2, 0.0
     for output in range(new_size):
-        entry = int32s_at(table + output * (taps + 1) * 4)
         if radius == NEAREST:
             # Pillow adds the step up rather than multiplying, and so rounds in its own way.
-            entry[0], entry[1] = min(int(nearest), size - 1), 1 << BITS
+            entries[2 * output], weights[output] = min(int(nearest), size - 1), 1.0
             nearest += scale
             continue
         centre = (output + 0.5) * scale
         first = min(max(0, int(centre - support + 0.5)), size - taps)
-        total, tap = 0.0, 0
-        while tap < taps:
-            x = abs((first + tap - centre + 0.5) * shrink)
-            if x >= radius:
-                weight = 0.0
-            elif radius == BILINEAR:
-                weight = 1 - x
-            elif radius == BICUBIC:
-                weight = (1.5 * x - 2.5) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) / -2
-            else:
-                x *= math.pi
-                weight = math.sin(x) / x * (math.sin(x / 3) / (x / 3)) if x else 1.0
-            raw[tap] = weight
-            total += weight
-            tap += 1
-        entry[0] = first
+        entries[output * (taps + 1)], total, start = first, 0.0, output * taps
         for tap in range(taps):
-            entry[tap + 1] = raw[tap] / total * (1 << BITS) + math.copysign(0.5, raw[tap])
+            weights[start + tap] = _filter(radius, abs((first + tap - centre + 0.5) * shrink))
+            total += weights[start + tap]
+        for tap in range(taps):
+            weights[start + tap] /= total
+            largest = max(largest, weights[start + tap])
+    bits = BITS
+    while as_torch and int(largest * (1 << bits) + 0.5) >= 2**15:  # torch's weights are int16.
+        bits -= 1
+    for output in range(new_size):
+        for tap in range(taps):
+            weight = weights[output * taps + tap]
+            rounded = int(weight * (1 << bits) + math.copysign(0.5, weight))
+            entries[output * (taps + 1) + 1 + tap] = rounded << BITS - bits
 
 
 @helper

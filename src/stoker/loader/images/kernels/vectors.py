@@ -97,6 +97,22 @@ def floats(typing: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def fma(typing: Any, first: Any, second: Any, third: Any) -> Any:
+    """`first * second + third`, rounded once. `first` is a float vector or a double."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = "llvm.fma.f64"
+        if first == FLOATS:
+            name = f"llvm.fma.v{LANES}f32"
+            pairs = zip(args, signature.args, strict=True)
+            args = [_spread(context, builder, value, kind, FLOATS) for value, kind in pairs]
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return (FLOATS(first, second, third) if first == FLOATS else first(*[first] * 3)), generate
+
+
+@intrinsic
 def load_bytes(typing: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.zext(_load(builder, args[0], LANES), context.get_value_type(INTS))

@@ -62,9 +62,8 @@ def warp_nearest(picture: Any, m: Any) -> None:
 @helper
 def _cubic(first: float, second: float, third: float, fourth: float, part: float) -> float:
     square = 2 * (first - second) + third - fourth
-    return second + part * (
-        third - first + part * (square + part * (second - first - third + fourth))
-    )
+    cube = second - first - third + fourth
+    return second + part * (third - first + part * (square + part * cube))
 
 
 @helper

@@ -73,6 +73,8 @@ class Builder:
     form: Form
     steps: list[Step] = field(default_factory=list)
     retouches: list[Step] = field(default_factory=list)
+    #: The name of the first transform that has an approximate step.
+    approximate: str = ""
 
     def program(self) -> Program:
         return Program(tuple(self.steps), self.form, tuple(self.retouches))
@@ -86,7 +88,7 @@ class Builder:
         need(torch.get_default_dtype() == torch.float32, "the default dtype is not float32")
         if self.form.container == "image" and not is_v2(transform) and name != "Compose":
             raise NotKnown(f"{name} is not fused: it is from v1, and its input is from v2")
-        trial = Builder(self.form, list(self.steps), list(self.retouches))
+        trial = Builder(self.form, list(self.steps), list(self.retouches), self.approximate)
         try:
             translator(transform, trial)
         except NotKnown as reason:
@@ -95,10 +97,14 @@ class Builder:
         except (AttributeError, LookupError, TypeError, ValueError):
             raise NotKnown(f"{name} is not fused: its arguments are unusual") from None
         self.form, self.steps, self.retouches = trial.form, trial.steps, trial.retouches
+        approximate = any(step.approximate for step in self.steps)
+        self.approximate = trial.approximate or (name if approximate else "")
 
     def add(self, *steps: Step) -> None:
         need(self.form.container != "array", "its input is a NumPy array")
         need(not self.retouches, "it follows RandomErasing")
+        moves = all(step.only_moves for step in steps)
+        need(moves or not self.form.scaling, "it comes after the conversion to floats")
         self.steps += steps
 
     def branch(self, transforms: Iterable[Any]) -> list[Step]:
@@ -107,6 +113,7 @@ class Builder:
         for transform in transforms:
             inner.take(transform)
         need(inner.form == self.form and not inner.retouches, "a conversion is applied at random")
+        self.approximate = self.approximate or inner.approximate
         return inner.steps
 
 
@@ -115,7 +122,10 @@ def maybe(p: float, steps: Sequence[Step], or_equal: bool = False) -> list[Step]
     limit = np.float32(number(p))
     limit = np.nextafter(limit, np.float32(2)) if or_equal else limit
     length = sum(step.n_bytes for step in steps)
-    return [Step(_maybe, (float(limit), length), random=True, operations=0), *steps]
+    return [
+        Step(_maybe, (float(limit), length), random=True, operations=0, only_moves=True),
+        *steps,
+    ]
 
 
 def number(value: Any) -> float:
@@ -130,9 +140,12 @@ def whole_numbers(values: Any, least: int) -> list[int]:
     return items
 
 
-def choice(value: Any) -> Any:
-    """An interpolation mode's name, however it was given."""
-    return getattr(value, "value", value)
+def interpolation_of(transform: Any) -> Any:
+    """torchvision's name for the mode, or Pillow's number."""
+    mode = transform.interpolation
+    if isinstance(mode, str):
+        need(is_v2(transform) and vision.takes_mode_names(), "its interpolation is a string")
+    return getattr(mode, "value", mode)
 
 
 def fill_of(transform: Any, form: Form) -> list[int]:
@@ -140,6 +153,8 @@ def fill_of(transform: Any, form: Form) -> list[int]:
     fills = vision.fills(transform)
     need(list(fills) == ["others"], "its fill depends on the input's type")
     fill = fills["others"]
+    # Pillow takes a lone NumPy integer for a packed colour.
+    need(isinstance(fill, list | tuple | int | float | None), "its fill is not a colour")
     values = list(fill) if isinstance(fill, list | tuple) else [fill or 0]
     need(len(values) in (1, form.channels), "its fill has another number of channels")
     need(all(0 <= number(value) <= 255 for value in values), "its fill is not a colour")

@@ -9,9 +9,11 @@ from numba import float32
 from stoker.loader.images.kernels import colour
 from stoker.loader.images.kernels.blur import blur
 from stoker.loader.images.kernels.draws import permutation, rand, uniform
+from stoker.loader.images.kernels.hue import turn_hue, turn_hue_in_floats
 from stoker.loader.images.kernels.interpreter import OPERATION_BYTES, append, step
 from stoker.loader.images.kernels.native import helper, put
 from stoker.loader.images.program import Form, Step, operation
+from stoker.loader.images.steps.arithmetic import arithmetic_of, pillow_arithmetic
 from stoker.loader.images.steps.builder import (
     Builder,
     maybe,
@@ -22,16 +24,13 @@ from stoker.loader.images.steps.builder import (
 )
 
 HUE = 3
-
-
-def is_pillow(form: Form) -> bool:
-    need(not form.scaling, "it comes after the conversion to floats")
-    return form.container == "pil"
+#: With a larger factor, a blended level may not fit an int32.
+LARGEST_FACTOR = 2**20
 
 
 @step
 def _jitter(draft: Any, arguments: Any) -> None:
-    """Arguments: both kernels, Pillow, then for each change whether it is made, and its range."""
+    """Arguments: both kernels, arithmetic, then for each change if it is made, and its range."""
     order, first = permutation(draft.state, 4), draft.operation
     for kind in range(4):
         if arguments[3 + 3 * kind]:
@@ -42,22 +41,21 @@ def _jitter(draft: Any, arguments: Any) -> None:
                 at += OPERATION_BYTES * int(arguments[3 + 3 * (order >> 4 * place & 15)])
                 place += 1
             if kind == HUE:
-                put(at, (arguments[1], factor))
+                put(at, (arguments[1], factor, arguments[2]))
             else:
                 put(at, (arguments[0], kind, factor, arguments[2]))
 
 
 def _changes(transform: Any, form: Form) -> tuple[Any, ...]:
     """The arguments of `_jitter`."""
-    pillow = is_pillow(form)
-    hue = colour.turn_hue if pillow else colour.turn_hue_in_floats
-    arguments: list[Any] = [colour.blend, hue if transform.hue else 0, pillow]
+    hue = turn_hue if form.container == "pil" else turn_hue_in_floats
+    arguments: list[Any] = [colour.blend, hue if transform.hue else 0]
+    arguments.append(arithmetic_of(transform, form))
     for name in ("brightness", "contrast", "saturation", "hue"):
         bounds = getattr(transform, name)
         low, high = map(number, bounds or (0, 0))
-        need(
-            -0.5 <= low <= high <= 0.5 if name == "hue" else 0 <= low <= high, "a range is unusual"
-        )
+        least, most = (-0.5, 0.5) if name == "hue" else (0, LARGEST_FACTOR)
+        need(least <= low <= high <= most, "a range is unusual")
         arguments += [bounds is not None, low, high]
     return tuple(arguments)
 
@@ -85,7 +83,7 @@ def _distort(draft: Any, arguments: Any) -> None:
     factors = brightness, first, saturation, hue, last
     for place in range(5):
         if place == HUE and not math.isnan(hue):
-            put(append(draft), (arguments[1], hue))
+            put(append(draft), (arguments[1], hue, arguments[2]))
         elif not math.isnan(factors[place]):
             put(append(draft), (arguments[0], place % 3, factors[place], arguments[2]))
     if rand(draft.state) < float32(arguments[15]):
@@ -102,7 +100,11 @@ def _photometric_distort(transform: Any, builder: Builder) -> None:
 
 def channels_step(channels: int, pillow: bool, changes: bool) -> Step:
     """Grey in this many channels."""
-    return replace(operation(colour.grey, channels, pillow), keeps_channels=not changes)
+    return _grey(channels, colour.PILLOW if pillow else colour.V1, changes)
+
+
+def _grey(channels: int, arithmetic: int, changes: bool) -> Step:
+    return replace(operation(colour.grey, channels, arithmetic), keeps_channels=not changes)
 
 
 @translates("Grayscale")
@@ -110,13 +112,14 @@ def _grayscale(transform: Any, builder: Builder) -> None:
     channels = transform.num_output_channels
     need(channels in (1, 3), "its number of channels is unusual")
     need(builder.form.container == "pil" or builder.form.channels == 3, "its input is grey")
-    builder.add(channels_step(channels, is_pillow(builder.form), channels != builder.form.channels))
+    changes = channels != builder.form.channels
+    builder.add(_grey(channels, arithmetic_of(transform, builder.form), changes))
     builder.form = replace(builder.form, channels=channels)
 
 
 @translates("RandomGrayscale")
 def _random_grayscale(transform: Any, builder: Builder) -> None:
-    made = channels_step(builder.form.channels, is_pillow(builder.form), changes=False)
+    made = _grey(builder.form.channels, arithmetic_of(transform, builder.form), changes=False)
     builder.add(*maybe(transform.p, [made]))
 
 
@@ -130,29 +133,35 @@ def _blur(draft: Any, arguments: Any) -> None:
 
 @translates("GaussianBlur")
 def _gaussian_blur(transform: Any, builder: Builder) -> None:
-    is_pillow(builder.form)
     across, down = whole_numbers(transform.kernel_size, 1)
     low, high = map(number, transform.sigma)
     need(across % 2 and down % 2 and 0 < low <= high, "its size or sigma is unusual")
-    builder.add(Step(_blur, (blur, across // 2, down // 2, low, high), random=True))
+    arguments: Any = blur, across // 2, down // 2, low, high
+    builder.add(Step(_blur, arguments, random=True, approximate=True))
+
+
+def _sharpness(transform: Any) -> tuple[Any, ...]:
+    factor = number(transform.sharpness_factor)
+    need(abs(factor) <= LARGEST_FACTOR, "its factor is unusual")
+    return colour.blend, colour.SHARPNESS, factor, pillow_arithmetic()
+
+
+def _posterize(transform: Any) -> tuple[Any, ...]:
+    need(type(transform.bits) is int and 1 <= transform.bits <= 8, "its number of bits is unusual")
+    return colour.look_up, colour.POSTERIZE, transform.bits
 
 
 _LEVEL_MAPS: dict[str, Any] = {
     "RandomInvert": lambda _: (colour.look_up, colour.SOLARIZE, 0),
     "RandomSolarize": lambda t: (colour.look_up, colour.SOLARIZE, number(t.threshold)),
-    "RandomPosterize": lambda t: (colour.look_up, colour.POSTERIZE, range(9).index(t.bits)),
+    "RandomPosterize": _posterize,
     "RandomAutocontrast": lambda _: (colour.look_up, colour.AUTOCONTRAST),
     "RandomEqualize": lambda _: (colour.look_up, colour.EQUALIZE),
-    "RandomAdjustSharpness": lambda t: (
-        colour.blend,
-        colour.SHARPNESS,
-        number(t.sharpness_factor),
-        1,
-    ),
+    "RandomAdjustSharpness": _sharpness,
 }
 
 
 @translates(*_LEVEL_MAPS)
 def _level_map(transform: Any, builder: Builder) -> None:
-    need(is_pillow(builder.form), "its input is a tensor")
+    need(builder.form.container == "pil", "its input is not a Pillow image")
     builder.add(*maybe(transform.p, [operation(*_LEVEL_MAPS[type(transform).__name__](transform))]))

@@ -76,4 +76,4 @@ def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
     items = items if isinstance(items, list | tuple) else [items]
     need(len(items) in (1, channels), "it has another number of channels")
     numbers = [number(item.item() if torch.is_tensor(item) else item) for item in items]
-    return tuple(float(np.float32(value)) for value in numbers)
+    return tuple(float(np.float32(value)) for value in numbers * channels)[:channels]

@@ -1,26 +1,23 @@
 """RandomErasing with a constant. It edits the finished output."""
 
-import math
 from typing import Any
 
-from numba import float32
-
-from stoker.loader.images.kernels.draws import randint, uniform
+from stoker.loader.images.kernels.draws import randint
 from stoker.loader.images.kernels.interpreter import append, step
 from stoker.loader.images.kernels.native import put
 from stoker.loader.images.kernels.output import erase_floats
 from stoker.loader.images.program import Step
 from stoker.loader.images.steps.builder import Builder, maybe, need, number, translates
+from stoker.loader.images.steps.geometry import draw_sides
 from stoker.torch_private import vision
 
 
 @step
 def _erase(draft: Any, arguments: Any) -> None:
     """Arguments: kernel, three values, and the ranges of scale and of the ratio's logarithm."""
+    scale, log_ratio = (arguments[4], arguments[5]), (arguments[6], arguments[7])
     for _ in range(10):
-        area = draft.height * draft.width * uniform(draft.state, arguments[4], arguments[5])
-        ratio = float32(math.exp(uniform(draft.state, arguments[6], arguments[7])))
-        height, width = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        height, width = draw_sides(draft, scale, log_ratio)
         if height < draft.height and width < draft.width:
             top = randint(draft.state, draft.height - height + 1)
             left = randint(draft.state, draft.width - width + 1)

@@ -1,6 +1,7 @@
 """Crops, padding, flips and resizes."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import PIL
@@ -9,14 +10,15 @@ from numba import float32
 from stoker.loader.images.kernels import padding
 from stoker.loader.images.kernels.draws import randint, uniform
 from stoker.loader.images.kernels.interpreter import VIEW, append, step
-from stoker.loader.images.kernels.native import helper, put
+from stoker.loader.images.kernels.native import Routine, helper, put
 from stoker.loader.images.kernels.padding import CONSTANT, EDGE, PADDING_MODES
 from stoker.loader.images.kernels.resize import BICUBIC, BILINEAR, LANCZOS, NEAREST, resize
 from stoker.loader.images.program import Form, Step
+from stoker.loader.images.steps.arithmetic import v2_resizes_bytes
 from stoker.loader.images.steps.builder import (
     Builder,
-    choice,
     fill_of,
+    interpolation_of,
     is_v2,
     maybe,
     need,
@@ -43,15 +45,22 @@ def _crop(draft: Any, top: int, left: int, height: int, width: int) -> None:
 
 
 @helper
-def _resize(draft: Any, kernel: float, radius: float, height: int, width: int) -> None:
+def _resize(draft: Any, how: Any, height: int, width: int) -> None:
+    """`how` holds the kernel, the filter, and whether the image is a tensor."""
     if height != draft.height or width != draft.width:
+        # For one column, torch gives wrong values or raises.
+        draft.failed |= how[2] != 0 and width == 1
         rows_lost, columns_lost = draft.height - height, draft.width - width
-        if rows_lost > 0 and (
-            (_ROWS_FIRST_IF_FEWER and rows_lost > 2 * columns_lost)
-            or (_ROWS_FIRST_IF_TALL and draft.height > 100 * draft.width)
+        if (
+            not how[2]
+            and rows_lost > 0
+            and (
+                (_ROWS_FIRST_IF_FEWER and rows_lost > 2 * columns_lost)
+                or (_ROWS_FIRST_IF_TALL and draft.height > 100 * draft.width)
+            )
         ):
-            put(append(draft), (kernel, height, draft.width, radius))
-        put(append(draft), (kernel, height, width, radius))
+            put(append(draft), (how[0], height, draft.width, how[1], how[2]))
+        put(append(draft), (how[0], height, width, how[1], how[2]))
         draft.height, draft.width = height, width
 
 
@@ -74,7 +83,7 @@ def _flip(draft: Any, arguments: Any) -> None:
 
 
 def flip_step(down: int, across: int) -> Step:
-    return Step(_flip, (down, across))
+    return Step(_flip, (down, across), only_moves=True)
 
 
 @step
@@ -84,7 +93,7 @@ def _crop_to(draft: Any, arguments: Any) -> None:
 
 def crop_step(top: int, left: int, height: int, width: int) -> Step:
     """The box lies inside the image."""
-    return Step(_crop_to, (top, left, height, width))
+    return Step(_crop_to, (top, left, height, width), only_moves=True)
 
 
 @translates("RandomHorizontalFlip", "RandomVerticalFlip")
@@ -95,19 +104,40 @@ def _random_flip(transform: Any, builder: Builder) -> None:
 
 @step
 def _resize_to(draft: Any, arguments: Any) -> None:
-    """Arguments: kernel, filter, then height and width, or 0, the short side and the longest."""
-    height, width = int(arguments[2]), int(arguments[3])
+    """Arguments: how to resize, then height and width, or 0, the short side and the longest."""
+    height, width = int(arguments[3]), int(arguments[4])
     if not height:
         old_short, old_long = min(draft.height, draft.width), max(draft.height, draft.width)
-        short, long, longest = width, int(width * old_long / old_short), int(arguments[4])
+        short, long, longest = width, int(width * old_long / old_short), int(arguments[5])
         if 0 < longest < long:
             short, long = int(longest * short / long), longest
         height, width = (long, short) if draft.width <= draft.height else (short, long)
-    _resize(draft, arguments[0], arguments[1], height, width)
+    _resize(draft, arguments, height, width)
 
 
-def resize_step(radius: int, height: int, width: int, longest: int = 0) -> Step:
-    return Step(_resize_to, (resize, radius, height, width, longest), operations=2, shrinks=True)
+def resize_step(radius: int, height: int, width: int) -> Step:
+    """For a Pillow image."""
+    return replace(_resampling(_resize_to, radius, False, height, width, 0), shrinks=True)
+
+
+def _resampling(routine: Routine, radius: int, tensor: bool, *arguments: float) -> Step:
+    how: Any = resize, radius, tensor
+    return Step(routine, (*how, *arguments), operations=2, only_moves=radius == NEAREST)
+
+
+def _resampling_for(transform: Any, form: Form, routine: Routine, *arguments: float) -> Step:
+    name = interpolation_of(transform)
+    radius = FILTERS[name] if isinstance(name, str) else PILLOW_FILTERS[name]
+    if form.container == "pil":
+        need(transform.antialias is not False, "it turns off antialiasing for a Pillow image")
+        return _resampling(routine, radius, False, *arguments)
+    need(radius != NEAREST and transform.antialias, "it resizes a tensor without antialiasing")
+    mode = next(key for key, value in FILTERS.items() if value == radius)
+    exact = is_v2(transform) and v2_resizes_bytes(mode)
+    # Floats are not clipped between the two passes, which matters where weights are negative.
+    need(exact or radius == BILINEAR, f"it resizes a tensor by {mode} in floats")
+    made = _resampling(routine, radius, True, *arguments)
+    return replace(made, approximate=not exact)
 
 
 @translates("Resize")
@@ -116,43 +146,45 @@ def _resize_transform(transform: Any, builder: Builder) -> None:
     if longest is not None:
         need(len(size) == 1 and whole_numbers(longest, size[0] + 1), "its max_size is unusual")
     height, width = size if len(size) != 1 else (0, size[0])
-    builder.add(resize_step(_filter_of(transform, builder.form), height, width, longest or 0))
+    made = _resampling_for(transform, builder.form, _resize_to, height, width, longest or 0)
+    builder.add(replace(made, shrinks=True))
 
 
-def _filter_of(transform: Any, form: Form) -> int:
-    name = choice(transform.interpolation)
-    radius = FILTERS.get(name) if isinstance(name, str) else PILLOW_FILTERS.get(name)
-    if form.container == "pil":
-        need(radius is not None and transform.antialias is not False, f"it resamples by {name}")
-    else:  # torch's other filters differ from Pillow's by more than rounding.
-        need(
-            radius == BILINEAR and transform.antialias, "for tensors, only antialiased bilinear is"
-        )
-    return radius or NEAREST
+@helper
+def draw_sides(draft: Any, scale: Any, log_ratio: Any) -> Any:
+    """For a random share of the area, and a ratio: the rounded roots of product and quotient."""
+    area = draft.height * draft.width * uniform(draft.state, scale[0], scale[1])
+    ratio = math.exp(uniform(draft.state, log_ratio[0], log_ratio[1]))
+    # torch's exp is not always the nearest float32. That matters for about one box in 100,000.
+    low, high = float32(ratio * (1 - 2**-26)), float32(ratio * (1 + 2**-26))
+    first, second = round(math.sqrt(area * low)), round(math.sqrt(area / low))
+    draft.failed |= first != round(math.sqrt(area * high))
+    draft.failed |= second != round(math.sqrt(area / high))
+    return first, second
 
 
 @step
 def _random_resized_crop(draft: Any, arguments: Any) -> None:
-    """Arguments: kernel, filter, size, and the ranges of scale, ratio and the ratio's logarithm."""
+    """Arguments: how to resize, size, and the ranges of scale, ratio and the ratio's logarithm."""
     full_height, full_width = draft.height, draft.width
+    scale, log_ratio = (arguments[5], arguments[6]), (arguments[9], arguments[10])
+    thin, wide = arguments[7], arguments[8]
     for _ in range(10):
-        area = full_height * full_width * uniform(draft.state, arguments[4], arguments[5])
-        ratio = float32(math.exp(uniform(draft.state, arguments[8], arguments[9])))
-        width, height = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
+        width, height = draw_sides(draft, scale, log_ratio)
         if 0 < width <= full_width and 0 < height <= full_height:
             top = randint(draft.state, full_height - height + 1)
             left = randint(draft.state, full_width - width + 1)
             break
     else:
         height, width = full_height, full_width
-        if width / height < arguments[6]:
-            height = round(width / arguments[6])
-        elif width / height > arguments[7]:
-            width = round(height * arguments[7])
+        if width / height < thin:
+            height = round(width / thin)
+        elif width / height > wide:
+            width = round(height * wide)
         top, left = (full_height - height) // 2, (full_width - width) // 2
         draft.failed |= not height or not width
     _crop(draft, top, left, height, width)
-    _resize(draft, arguments[0], arguments[1], int(arguments[2]), int(arguments[3]))
+    _resize(draft, arguments, int(arguments[3]), int(arguments[4]))
 
 
 @translates("RandomResizedCrop")
@@ -161,8 +193,8 @@ def _random_resized_crop_transform(transform: Any, builder: Builder) -> None:
     (least, most), (thin, wide) = map(number, transform.scale), map(number, transform.ratio)
     need(0 <= least <= most and 0 < thin <= wide, "its ranges are unusual")
     ranges = (least, most, thin, wide, *vision.log_ratio(transform))
-    arguments: Any = (resize, _filter_of(transform, builder.form), height, width, *ranges)
-    builder.add(Step(_random_resized_crop, arguments, random=True, operations=3))
+    made = _resampling_for(transform, builder.form, _random_resized_crop, height, width, *ranges)
+    builder.add(replace(made, random=True, operations=3))
 
 
 @step
@@ -181,7 +213,9 @@ def _center_crop_transform(transform: Any, builder: Builder) -> None:
     height, width = whole_numbers(transform.size, 1)
     normalised = builder.form.scaling and builder.form.scaling.mean
     how = (0 if normalised else padding.pad, CONSTANT, 0, 0, 0)
-    builder.add(Step(_center_crop, (*how, height, width), operations=2, shrinks=True))
+    builder.add(
+        Step(_center_crop, (*how, height, width), operations=2, shrinks=True, only_moves=True)
+    )
 
 
 @step
@@ -193,7 +227,8 @@ def _pad_by(draft: Any, arguments: Any) -> None:
 
 @translates("Pad")
 def _pad_transform(transform: Any, builder: Builder) -> None:
-    builder.add(Step(_pad_by, (*_how_to_pad(transform, builder.form), *_sides(transform.padding))))
+    how = _how_to_pad(transform, builder.form)
+    builder.add(Step(_pad_by, (*how, *_sides(transform.padding)), only_moves=True))
 
 
 def _sides(amounts: Any) -> list[int]:
@@ -208,8 +243,9 @@ def _how_to_pad(transform: Any, form: Form) -> tuple[Any, ...]:
     if form.scaling and mode == CONSTANT:
         need(not any(fill) and not form.scaling.mean, "it fills an image of floats")
     if form.container != "pil":
-        need(isinstance(transform.fill, int), "it fills a tensor with more than one number")
-        need(mode == CONSTANT or not transform.fill, "it has both a fill and a padding mode")
+        given = vision.fills(transform)["others"]
+        need(isinstance(given, int), "it fills a tensor with other than one whole number")
+        need(mode == CONSTANT or not given, "it has both a fill and a padding mode")
     return padding.pad, mode, *fill
 
 
@@ -237,6 +273,7 @@ def _random_crop_transform(transform: Any, builder: Builder) -> None:
         left, top, right, bottom = _sides(transform.padding)
         if is_v2(transform):  # It keeps them as left, right, top, bottom.
             top, right = right, top
-        builder.add(Step(_pad_by, (*how, left, top, right, bottom)))
+        builder.add(Step(_pad_by, (*how, left, top, right, bottom), only_moves=True))
     options = (bool(transform.pad_if_needed), is_v2(transform))
-    builder.add(Step(_random_crop, (*how, height, width, *options), random=True, operations=2))
+    arguments = *how, height, width, *options
+    builder.add(Step(_random_crop, arguments, random=True, operations=2, only_moves=True))

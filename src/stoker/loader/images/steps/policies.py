@@ -14,11 +14,12 @@ from stoker.loader.images.kernels.draws import rand, randint
 from stoker.loader.images.kernels.interpreter import append, step
 from stoker.loader.images.kernels.native import helper, put
 from stoker.loader.images.program import Step
+from stoker.loader.images.steps.arithmetic import pillow_arithmetic
 from stoker.loader.images.steps.builder import Builder, is_v2, need, translates, whole_numbers
-from stoker.loader.images.steps.warps import DEGREE, affine, how_to_warp, rotate
+from stoker.loader.images.steps.warps import IS_V2, affine, how_to_warp, rotate
 from stoker.torch_private import vision
 
-BLEND, LOOK_UP, IS_V2, BY_SIZE, BINS, ROWS, COUNT, BIN, TABLE = range(5, 14)
+BLEND, LOOK_UP, ARITHMETIC, BY_SIZE, BINS, ROWS, COUNT, BIN, TABLE = range(6, 15)
 #: The first eight are in the order of the colour kernels' own codes.
 CODES = (
     *("Brightness", "Contrast", "Color", "Sharpness"),
@@ -45,11 +46,11 @@ def _apply(draft: Any, arguments: Any, row: int, bin: int, negative: bool) -> No
     amount = -amount if negative else amount
     centre = draft.width / 2, draft.height / 2
     if code < 4:
-        put(append(draft), (arguments[BLEND], code, 1.0 + amount, 1))
+        put(append(draft), (arguments[BLEND], code, 1.0 + amount, arguments[ARITHMETIC]))
     elif code < 8:
         put(append(draft), (arguments[LOOK_UP], code - 4, amount))
     elif code <= SHEAR_Y:
-        lean = math.atan(amount) / DEGREE
+        lean = math.degrees(math.atan(amount))
         angles = 0.0, lean * (code == SHEAR_X), lean * (code == SHEAR_Y)
         affine(draft, arguments, angles, 1.0, (0.0, 0.0), (0.0, 0.0))
     elif code <= TRANSLATE_Y:
@@ -100,7 +101,7 @@ def _arguments(transform: Any, builder: Builder, bins: int, count: int, bin: int
     space = vision.augmentation_space(transform, bins)
     by_size = type(transform).__name__ != "TrivialAugmentWide"
     arguments = [*how_to_warp(transform, builder.form), colour.blend, colour.look_up]
-    arguments += [is_v2(transform), by_size, bins, len(space), count, bin]
+    arguments += [pillow_arithmetic(), by_size, bins, len(space), count, bin]
     for name, (magnitudes, signed) in space.items():
         scale = 255.0 if name == "Solarize" and is_v2(transform) else 1
         arguments += [CODES.index(name), signed, bool(magnitudes)]
@@ -120,9 +121,11 @@ def _rand_augment(transform: Any, builder: Builder) -> None:
 
 @translates("AutoAugment")
 def _auto_augment(transform: Any, builder: Builder) -> None:
-    policies, names = vision.policies(transform), list(vision.augmentation_space(transform, 10))
+    policies, space = vision.policies(transform), vision.augmentation_space(transform, 10)
+    need(policies, "it has no policies")
     arguments = _arguments(transform, builder, 10, len(policies), 0)
     for first, second in policies:
         for name, probability, bin in (first, second):
-            arguments += [names.index(name), float(probability), range(10).index(bin or 0)]
+            need((bin is not None) == bool(space[name][0]), f"its magnitude for {name} is unusual")
+            arguments += [list(space).index(name), float(probability), range(10).index(bin or 0)]
     builder.add(Step(_by_policy, tuple(arguments), random=True, operations=2))
