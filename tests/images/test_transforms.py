@@ -69,6 +69,15 @@ ON_TENSORS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def one_torch_thread():
+    """On a busy machine, torch's threads make these small operations five times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def pictures(channels, count=96):
     rng = np.random.default_rng(0)
     coarse = rng.integers(20, 236, (count, 9, 19, 3)).repeat(5, 1).repeat(3, 2)
