@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from same_batches import assert_same
 from torch.utils import data
-from toy_data import SHAPES, Calls, Noisy, Shaped, Stream, flat
+from toy_data import SHAPES, Calls, Shaped, Stream, flat
 
 import stoker
 from stoker.loader.engine import limits

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial, reduce
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any
 
 _V2 = "torchvision.transforms.v2.functional"
@@ -40,10 +40,10 @@ def is_genuine(value: Any, *packages: str) -> bool:
 
 
 def _package_of(value: Any) -> str:
-    if type(value) is FunctionType:  # A wrapper copies `__module__`, but not this.
-        return value.__globals__.get("__name__", "").partition(".")[0]
     if type(value) in (partial, MethodType):
         return ""
+    if hasattr(type(value), "__globals__"):  # A wrapper copies `__module__`, but not this.
+        return value.__globals__.get("__name__", "").partition(".")[0]
     return (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]
 
 

@@ -1,6 +1,7 @@
 """`stoker run --fast`: torch's own loaders run on stoker's engine."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -17,6 +18,16 @@ def swap_in() -> None:
     global _swapped
     _swapped = True
     loading.replace_iterators(_iterate)
+
+
+@contextmanager
+def on_torchs_iterator() -> Iterator[None]:
+    """Iterators that are made inside the block are torch's own, for every loader."""
+    token = loading.use_torchs_iterator.set(True)
+    try:
+        yield
+    finally:
+        loading.use_torchs_iterator.reset(token)
 
 
 def runs_on_engine(loader: DataLoader[Any]) -> bool:

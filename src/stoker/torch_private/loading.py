@@ -3,6 +3,7 @@
 import random
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data._utils import collate as _collate
 
 T_co = TypeVar("T_co", covariant=True)
 
+use_torchs_iterator: ContextVar[bool] = ContextVar("use_torchs_iterator", default=False)
 collate = _collate.collate
 collate_rules = _collate.default_collate_fn_map
 stock_tensor_rule = _collate.collate_tensor_fn
@@ -65,6 +67,8 @@ def typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> Any:
 
 def needs_torchs_iterator(loader: data.DataLoader[Any]) -> str | None:
     """Why stoker's engine can't run this loader, if it can't."""
+    if use_torchs_iterator.get():
+        return "it is being compared with torch"
     if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
         return "its dataset is a DataPipe"
     context = loader.multiprocessing_context

@@ -173,7 +173,7 @@ class Program:
         operations = np.empty((1 + count * n_operations) * OPERATION_BYTES, np.uint8)
         generator = 0 if state is None else state.data_ptr()
         if not interpreter.draw(jobs, count, program, generator, address_of(operations)):
-            raise Fallback("an image has a size that the fused steps don't cover")
+            raise Fallback("the fused steps don't cover an image's size, or its random crop")
         return operations
 
     @cached_property

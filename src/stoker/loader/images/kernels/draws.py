@@ -7,7 +7,7 @@ from typing import Any
 
 from numba import float32
 
-from stoker.loader.images.kernels.native import helper, int32s_at, int64s_at
+from stoker.loader.images.kernels.native import UNIFORM_ROUNDS_ONCE, helper, int32s_at, int64s_at
 from stoker.torch_private.generator import COUNTER_AT, LEFT_AT, NEXT_AT, WORDS_AT
 
 #: The Mersenne Twister's length and its middle offset.
@@ -43,7 +43,8 @@ def rand(state: int) -> Any:
 def uniform(state: int, low: float, high: float) -> Any:
     """`torch.empty(1).uniform_(low, high)`, as a double."""
     start, end = float32(low), float32(high)
-    value = float32(rand(state) * (end - start) + start)
+    product = rand(state) * (end - start)
+    value = float32((product if UNIFORM_ROUNDS_ONCE else float32(product)) + start)
     return 1.0 * (start if value == end else value)
 
 

@@ -20,6 +20,8 @@ from numba.core import cgutils
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from stoker.torch_private.generator import uniform_rounds_once
+
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 ARGUMENTS = types.CPointer(types.float64)
 #: Why no kernel can run, if none can.
@@ -39,7 +41,8 @@ def _processor() -> str:
     return repr((binding.get_process_triple(), binding.get_host_cpu_name(), features, chosen))
 
 
-_SETTING = f"{PIL.__version__} {numba.__version__} {_processor()}"
+UNIFORM_ROUNDS_ONCE = uniform_rounds_once()
+_SETTING = f"{PIL.__version__} {numba.__version__} {_processor()} {UNIFORM_ROUNDS_ONCE}"
 _VERSION = hashlib.blake2b(_SOURCES + _SETTING.encode(), digest_size=6).hexdigest()
 
 
