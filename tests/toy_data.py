@@ -106,3 +106,17 @@ def slowly(seconds):
 
 def flat(batches):
     return [value for batch in batches for value in batch.tolist()]
+
+
+class Made(Dataset):
+    """Gives `get(self, index)`, and holds the keywords. It is known code if `get` is."""
+
+    def __init__(self, get, length, **held):
+        self.get, self.length = get, length
+        vars(self).update(held)
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.get(self, index)

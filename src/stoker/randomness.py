@@ -141,3 +141,15 @@ def preserved(*generators: Any, only: Iterable[Any] | None = None) -> Iterator[N
     finally:
         for generator, state in saved:
             restore(generator, state)
+
+
+@contextmanager
+def borrowing(states: dict[str, Any]) -> Iterator[None]:
+    """Let these global generators go on from these states for a while, and update the states."""
+    with preserved(only=[GLOBALS[name] for name in states]):
+        for name, state in states.items():
+            restore(GLOBALS[name], state)
+        try:
+            yield
+        finally:
+            states.update({name: state_of(GLOBALS[name]) for name in states})

@@ -1,6 +1,8 @@
 """Real frameworks, on stoker's loader and under its profiler."""
 
 import csv
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -156,3 +158,120 @@ def test_a_notebook_shows_the_profile_of_a_cell():
         message["content"]["data"] for message in shown if message["msg_type"] == "display_data"
     )
     assert "waits for data" in view["text/html"] and "waits for data" in view["text/plain"]
+
+
+class Noise(data.IterableDataset):
+    """A stream of 10 samples whose order depends on its own count of epochs."""
+
+    epoch = at = 0
+
+    def __iter__(self):
+        order = torch.randperm(10, generator=torch.Generator().manual_seed(self.epoch)).tolist()
+        while self.at < 10:
+            self.at += 1
+            yield order[self.at - 1] + 100 * self.epoch
+        self.at, self.epoch = 0, self.epoch + 1
+
+    def state_dict(self):
+        return {"epoch": self.epoch, "at": self.at}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def noisy(index):
+    return index + torch.rand(())
+
+
+RESUMED = {
+    "workers": lambda: stoker.DataLoader(Calls(noisy, 10), 2, True, num_workers=2),
+    "persistent": lambda: stoker.DataLoader(
+        Calls(noisy, 10), 2, True, num_workers=1, persistent_workers=True
+    ),
+    "none": lambda: stoker.DataLoader(Calls(noisy, 10), 2, True),
+    "by epoch": lambda: stoker.DataLoader(
+        Calls(int, 10), 2, sampler=data.DistributedSampler(range(10), 1, 0), num_workers=1
+    ),
+    "stream": lambda: stoker.DataLoader(Noise(), 2),
+    "reader": lambda: stoker.DataLoader(Noise(), 2, num_workers=1, persistent_workers=True),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [(name, 1.0) for name in RESUMED] + [(name, 3) for name in ("persistent", "none", "by epoch")],
+)
+def test_lightning_resumes_from_a_checkpoint_on_any_step(tmp_path, name, limit):
+    import lightning
+
+    def fit(path=None, **options):
+        seen, quiet = [], {"enable_progress_bar": False, "enable_model_summary": False}
+        options |= {"logger": False, "accelerator": "cpu", "limit_train_batches": limit}
+        trainer = lightning.Trainer(max_epochs=3, **quiet, **options)
+        trainer.fit(lightning_module(seen), RESUMED[name](), ckpt_path=path)
+        return seen
+
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(
+        tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1
+    )
+    wanted = fit(callbacks=[saver])
+    steps = len(wanted) // 6
+    for step in range(steps + 1, 2 * steps + 1):
+        got = fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False)
+        assert len(got) == len(wanted) - 2 * step
+        # Lightning doesn't restore the global generator, which later epochs draw from.
+        exact = len(got) if step == 2 * steps else len(got) - 2 * steps
+        assert got[:exact] == wanted[2 * step :][:exact]
+
+
+@pytest.mark.parametrize("name", ["workers", "none", "stream", "reader"])
+def test_accelerate_resumes_at_the_batch_that_training_has_reached(name):
+    from accelerate import Accelerator
+
+    accelerator, loader = Accelerator(cpu=True), RESUMED[name]()
+    prepared = accelerator.prepare(loader)
+    states, wanted = [], []
+    for batch in prepared:
+        states.append((loader if len(wanted) % 2 else prepared).state_dict())
+        wanted.append(batch)
+    following = flat(prepared)
+    for done, state in enumerate(states, 1):
+        resumed = accelerator.prepare(RESUMED[name]())
+        resumed.load_state_dict(state)
+        assert flat(resumed) == (flat(wanted[done:]) or following)
+
+
+def test_fast_changes_no_loss_and_names_the_loaders_that_it_leaves(tmp_path, image_folder):
+    text = f"""
+    import torchvision.transforms as T
+    from monai.data import ThreadDataLoader
+    from torchdata.stateful_dataloader import StatefulDataLoader
+    from torchvision.datasets import ImageFolder
+
+    torch.manual_seed(0)
+    steps = T.Compose([T.RandomResizedCrop(8), T.ColorJitter(0.4), T.ToTensor()])
+    loader = DataLoader(ImageFolder({str(image_folder)!r}, steps), 3, True, num_workers=2)
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(), torch.nn.Linear(192, 4))
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(3):
+        for images, labels in loader:
+            (loss := torch.nn.functional.cross_entropy(model(images), labels)).backward()
+            optimizer.step(), optimizer.zero_grad()
+            print("seen", loss.item())
+    print("seen", *StatefulDataLoader(range(8), 2, num_workers=1))
+    print("seen", *ThreadDataLoader(range(8), batch_size=2, num_workers=2, use_thread_workers=True))
+    """
+    name = script(tmp_path, text)
+    plain = subprocess.run([sys.executable, name], cwd=tmp_path, capture_output=True, text=True)
+    done, result = measured(tmp_path, "run", "--fast", name)
+    assert [
+        line for line in done.stdout.splitlines() if "seen" in line
+    ] == plain.stdout.splitlines()
+    plans = {
+        each["batches"]: " ".join(each["plan"]) for each in result["loaders"] if each["batches"] > 4
+    }
+    assert "batches read whole: 18" in plans[18]
+    left = " ".join(
+        line for each in result["loaders"] if each["engine"] == "torch" for line in each["plan"]
+    )
+    assert "StatefulDataLoader builds an iterator of its own" in left and "not be processes" in left

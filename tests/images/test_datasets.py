@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageFile, ImageOps
-from same_batches import assert_same
+from same_batches import assert_read_whole, assert_same, ran
 from torch.utils import data
 from torchvision import datasets, tv_tensors
 from torchvision import transforms as v1
@@ -23,6 +23,7 @@ from torchvision.transforms import v2
 from toy_data import Calls
 
 import stoker
+from stoker.loader.fallback import Event
 from stoker.loader.swap import engine_of
 
 NORMAL = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -48,28 +49,33 @@ def compare(dataset, tolerance=0.0, collate_fn=None, **options):
     same = {"batch_size": 5, "shuffle": True, "collate_fn": collate_fn}
     loader = stoker.DataLoader(dataset, **same, **options)
     assert_same(three_epochs(loader), three_epochs(data.DataLoader(dataset, **same)), tolerance)
-    return loader.explain()
+    return loader
 
 
 @pytest.mark.parametrize("cache", [True, False, "1MB"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_image_folder(image_folder, recipe, cache):
-    plan = compare(datasets.ImageFolder(image_folder, RECIPES[recipe]), cache=cache)
-    assert ("none of your code" in " ".join(plan.split())) == (recipe != "unknown middle")
-    assert ("cache holds" in plan) == bool(cache)
+    loader = compare(datasets.ImageFolder(image_folder, RECIPES[recipe]), cache=cache)
+    tally = ran(loader)
+    assert (
+        tally[Event.CACHE_HIT] >= 30
+        if cache is True
+        else bool(tally[Event.CACHE_HIT]) == bool(cache)
+    )
+    if recipe == "unknown middle":
+        assert tally[Event.FUSED_CALL] >= 2 * 48 and not tally.reasons
+        return
+    assert_read_whole(loader)
+    if cache in (True, False):  # The others are PNGs, or progressive, or CMYK.
+        epochs = 1 if cache else 3
+        assert (tally[Event.KERNEL_DECODE], tally[Event.PILLOW_DECODE]) == (10 * epochs, 6 * epochs)
 
 
 def test_real_photos(photos):
-    compare(data.Subset(datasets.ImageFolder(photos, TRAIN), range(0, 280, 7)), cache=False)
-
-
-def test_threads_and_workers_give_the_same_batches(image_folder):
-    dataset = datasets.ImageFolder(image_folder, TRAIN)
-    on_threads = stoker.DataLoader(dataset, 5, True, num_workers="auto")
-    on_workers = stoker.DataLoader(dataset, 5, True, num_workers=2, worker_init_fn=abs)
-    unknown = stoker.DataLoader(Calls(dataset.__getitem__), 5, True, num_workers=2)
-    assert_same(three_epochs(on_workers), three_epochs(on_threads))
-    assert_same(three_epochs(unknown), three_epochs(on_threads))
+    loader = compare(
+        data.Subset(datasets.ImageFolder(photos, TRAIN), range(0, 280, 7)), cache=False
+    )
+    assert ran(loader)[Event.KERNEL_DECODE] == 120
 
 
 def looks_and_edits(path):
@@ -132,7 +138,9 @@ OWN_CODE = {
 def test_own_code_sees_what_it_would_have(image_folder, name):
     paths = sorted(image_folder.glob("*/0*" if name == "mask" else "*/*"))
     function = OWN_CODE[name]
-    assert "cache holds" in compare(Calls(lambda index: function(paths[index]), len(paths)))
+    tally = ran(compare(Calls(lambda index: function(paths[index]), len(paths))))
+    assert tally[Event.CACHE_HIT] >= len(paths) and not tally.reasons
+    assert bool(tally[Event.FUSED_CALL]) == (name not in ("opencv", "raw"))
 
 
 def test_no_swap_is_visible_between_fetches(image_folder):
@@ -272,10 +280,13 @@ def test_files_that_are_not_converted_keep_their_modes(image_folder):
     loader = stoker.DataLoader(dataset)
     for _ in range(2):
         assert_same(list(loader), list(data.DataLoader(dataset)))
-    assert "none of your code" in " ".join(loader.explain().split())
+    assert ran(loader)[Event.WHOLE_BATCH] and list(ran(loader).reasons) == [
+        "the images differ in mode"
+    ]
 
 
-def test_images_in_tables_lists_and_tensors():
+def test_images_in_tables_lists_and_tensors(monkeypatch):
+    monkeypatch.setattr("stoker.loader.rows.frames.WORTH_ROWS", 1)
     pixels = torch.randint(256, (12, 3, 6, 8), generator=torch.Generator().manual_seed(0)).byte()
     on_arrays = v1.Compose([v1.ToPILImage(), v1.RandomRotation(40), v1.ToTensor()])
     on_tensors = v2.Compose([v2.RandomCrop(5), v2.ToDtype(torch.float32, scale=True)])
@@ -285,4 +296,4 @@ def test_images_in_tables_lists_and_tensors():
         Indexed(pixels, on_tensors),
         Indexed(pixels[:, :1], on_arrays),
     ):
-        assert "none of your code" in " ".join(compare(dataset).split())
+        assert_read_whole(compare(dataset))

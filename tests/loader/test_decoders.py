@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from same_batches import assert_same
+from same_batches import assert_same, ran
 from scipy.io import loadmat, savemat
 from torch.utils import data
 from toy_data import Calls
@@ -15,8 +15,8 @@ from toy_data import Calls
 import stoker
 from stoker.loader import stored
 from stoker.loader.cache import Cache
+from stoker.loader.fallback import Event
 from stoker.loader.keys import SETTLE_SECONDS
-from stoker.loader.swap import engine_of
 
 
 def write(folder, seed):
@@ -71,7 +71,7 @@ def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name):
     )
     for _ in range(2):
         assert_same(list(loader), list(reference))
-    assert engine_of(loader).cache.used
+    assert ran(loader)[Event.CACHE_HIT]
     write(folder, 1)
     assert_same(list(loader), list(reference))
 

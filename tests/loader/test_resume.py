@@ -1,11 +1,13 @@
 import io
 import itertools
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from same_batches import assert_same
 from torch.utils import data
-from toy_data import Calls, Noisy, StatefulStream, Stream, flat
+from toy_data import Calls, Made, Noisy, StatefulStream, Stream, flat
 
 import stoker
 
@@ -16,12 +18,89 @@ def through_a_file(state):
     return torch.load(io.BytesIO(file.getvalue()), weights_only=True)
 
 
+def lazily(self, _):
+    self.rng = self.rng or np.random.default_rng(data.get_worker_info().seed)
+    return self.rng.random()
+
+
+class Uncounted:
+    def __iter__(self):
+        yield from torch.randperm(12).view(4, 3).tolist()
+
+
+class Saves(data.IterableDataset):
+    def state_dict(self):
+        return {name: getattr(self, name) for name in self.saved}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+class Reshuffling(Saves):
+    saved, epoch, at = ("epoch", "at"), 0, 0
+
+    def __iter__(self):
+        order = np.random.default_rng(self.epoch).permutation(12)
+        while self.at < 12:
+            self.at += 1
+            yield order[self.at - 1] + torch.rand(())
+        self.at, self.epoch = 0, self.epoch + 1
+
+
+class OwnIterator(Saves):
+    saved = ("at",)
+
+    def __iter__(self):
+        self.at = 0
+        return self
+
+    def __next__(self):
+        self.at += 1
+        return self.at if self.at <= 12 else next(iter(()))
+
+
+class BuiltInIter(data.IterableDataset):
+    def __iter__(self):
+        self.cursor = OwnIterator()
+        return map(int, iter(self.cursor))
+
+    def state_dict(self):
+        return self.cursor.state_dict()
+
+    def load_state_dict(self, state):
+        self.cursor.load_state_dict(state)
+
+
+class StartsFrom(Saves):
+    """As Hugging Face's streams do, it starts each epoch from the state that was loaded."""
+
+    saved, start, at = ("at",), 0, 0
+
+    def __iter__(self):
+        for self.at in range(self.start + 1, 13):  # noqa: B020
+            yield self.at
+
+    def load_state_dict(self, state):
+        self.start = state["at"]
+
+
 MAKERS = {
     "workers": lambda: stoker.DataLoader(Noisy(12), 3, shuffle=True, num_workers=2),
     "persistent": lambda: stoker.DataLoader(
         Noisy(12), 3, shuffle=True, num_workers=1, persistent_workers=True
     ),
-    "none": lambda: stoker.DataLoader(Calls(int, 12), 3, shuffle=True),
+    "auto": lambda: stoker.DataLoader(Noisy(12), 3, shuffle=True, num_workers="auto"),
+    "none": lambda: stoker.DataLoader(Noisy(12), 3, shuffle=True),
+    "lazy": lambda: stoker.DataLoader(Made(lazily, 12, rng=None), 3, True, num_workers=2),
+    "no length": lambda: stoker.DataLoader(Noisy(12), batch_sampler=Uncounted(), num_workers=1),
+    "copy": lambda: stoker.DataLoader(list(range(12)), 3, shuffle=True, num_workers=2),
+    "reshuffling": lambda: stoker.DataLoader(Reshuffling(), 3),
+    "lasting readers": lambda: stoker.DataLoader(
+        Reshuffling(), 3, num_workers=1, persistent_workers=True
+    ),
+    "built in iter": lambda: stoker.DataLoader(BuiltInIter(), 3),
+    "own iterator": lambda: stoker.DataLoader(OwnIterator(), 3, num_workers=1),
+    "starts from": lambda: stoker.DataLoader(StartsFrom(), 3),
     "generator": lambda: stoker.DataLoader(
         Calls(int, 12), 3, shuffle=True, generator=torch.Generator().manual_seed(1)
     ),
@@ -46,14 +125,20 @@ def test_resumes_at_every_batch(name):
         resumed.load_state_dict(state)
         iter(resumed)  # As frameworks do.
         assert_same(list(resumed), wanted[done:])
-        assert len(list(resumed)) == 4
+        assert len(list(resumed)) == 4 or name == "starts from"
 
 
 @pytest.mark.parametrize("name", MAKERS)
-def test_a_finished_epoch_starts_the_next(name):
+@pytest.mark.parametrize("sees_the_end", [True, False])
+def test_a_finished_epoch_starts_the_next(name, sees_the_end):
+    if name == "starts from" and not sees_the_end:
+        pytest.skip("this stream can't be told to leave its last position")
     loader = MAKERS[name]()
-    list(loader)
-    state, wanted = through_a_file(loader.state_dict()), list(loader)
+    batches = iter(loader)
+    list(itertools.islice(batches, None if sees_the_end else 4))
+    state = through_a_file(loader.state_dict())
+    assert not list(batches)
+    wanted = list(loader)
     resumed = MAKERS[name]()
     resumed.load_state_dict(state)
     assert_same(list(resumed), wanted)
@@ -92,3 +177,57 @@ def test_a_stream_without_state_starts_again():
 def test_another_loaders_state_is_refused():
     with pytest.raises(stoker.StokerError, match="not a stoker"):
         stoker.DataLoader(Stream(6)).load_state_dict({"_num_yielded": 3})
+
+
+def test_restored_generators_are_drawn_from_and_others_are_left_alone():
+    def epoch(loader):
+        return [(batch, torch.rand(1)) for batch in loader]
+
+    def make():
+        return stoker.DataLoader(Calls(lambda _: torch.rand(()), 12), 3, shuffle=True)
+
+    loader = make()
+    batches = iter(loader)
+    next(batches)
+    state, generator = loader.state_dict(), torch.get_rng_state()
+    wanted = epoch(batches), epoch(loader)
+    torch.set_rng_state(generator)
+    (resumed := make()).load_state_dict(state)
+    assert_same((epoch(resumed), epoch(resumed)), wanted)
+    untouched = torch.get_rng_state()
+    resumed.load_state_dict(state)
+    list(resumed)
+    assert torch.equal(torch.get_rng_state(), untouched)
+
+
+def test_another_worker_count_gives_the_same_samples_with_fresh_draws():
+    loader = stoker.DataLoader(Noisy(24), 3, shuffle=True, num_workers=2)
+    batches = iter(loader)
+    seen = list(itertools.islice(batches, 3))
+    resumed = stoker.DataLoader(Noisy(24), 3, shuffle=True, num_workers=3)
+    resumed.load_state_dict(loader.state_dict())
+    left = list(resumed)
+    assert flat(index for index, _ in left) == flat(index for index, _ in batches)
+    assert torch.cat([draws for _, draws in seen + left]).unique().numel() == 24 * 4
+
+
+RELEASED = {
+    "workers": lambda: stoker.DataLoader(Calls(int, 12), 3, True, num_workers=2),
+    "persistent": lambda: stoker.DataLoader(
+        Calls(int, 12), 3, True, num_workers=1, persistent_workers=True
+    ),
+    "auto": lambda: stoker.DataLoader(Calls(int, 12), 3, True, num_workers="auto"),
+    "none": lambda: stoker.DataLoader(list(range(12)), 3, True),
+    "sampler": lambda: stoker.DataLoader(Calls(int, 12), batch_sampler=Uncounted()),
+    "stream": lambda: stoker.DataLoader(StatefulStream(12), 3),
+    "readers": lambda: stoker.DataLoader(StatefulStream(12), 3, num_workers=2),
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_states_of_format_1_still_resume(name):
+    saved = torch.load(Path(__file__).parent / "saved" / "states-1.pt", weights_only=True)
+    for state, wanted in saved[name]:
+        resumed = RELEASED[name]()
+        resumed.load_state_dict(state)
+        assert state["format"] == 1 and flat(resumed) == wanted

@@ -25,7 +25,9 @@ class Bookmark:
     def __init__(
         self, position: Position, spec: FetchSpec, settings: Settings, consumer: Consumer
     ) -> None:
-        self.position, self._spec, self._settings = position, spec, settings
+        self.position, self._settings = position, settings
+        #: A stream saves its own generators, and workers have copies.
+        self._live = None if settings.workers or spec.stream else spec.random_parts
         self.consumer = consumer
         self.sources: Sources | None = None
         self.queue: IndexQueue | None = None
@@ -87,7 +89,7 @@ class Bookmark:
             settle = self.settle and self.settle()
             after.workers = settle() if settle else now.workers
         if self._settings.persistent or not self._settings.workers:
-            after.readers = [(0, _lasting(state)) for _, state in now.readers]
+            after.readers = lasting(now.readers)
         return after
 
     def _generators(self) -> dict[str, Any]:
@@ -95,11 +97,12 @@ class Bookmark:
 
     @cached_property
     def _named(self) -> dict[str, Any]:
-        """A stream saves its own generators, and workers have copies."""
-        is_live = not (self._settings.workers or self._spec.stream)
-        return GLOBALS | (reachable_generators(self._spec.random_parts) if is_live else {})
+        return GLOBALS | reachable_generators(self._live)
 
 
-def _lasting(state: dict[str, Any] | None) -> dict[str, Any] | None:
-    """The dataset's part of a reader's state. Its iterator goes with the epoch."""
-    return {"dataset": state["dataset"], "between": True} if state and "dataset" in state else None
+def lasting(readers: list[tuple[int, Any]]) -> list[tuple[int, Any]]:
+    """The dataset's part of each reader's state. Its iterator goes with the epoch."""
+    return [
+        (0, {"dataset": state["dataset"]} if "dataset" in (state or ()) else None)
+        for _, state in readers
+    ]

@@ -83,6 +83,11 @@ class Engine:
         )
         return LocalExecutor(spec, settings, resources, self.report)
 
+    def drop_empty_cache(self) -> None:
+        """It was opened for workers that stored nothing, and holds descriptors."""
+        if self.cache and self.cache.address and not self.cache.entries:
+            self.cache = make_cache(self.options.cache)
+
     def state(self) -> dict[str, Any]:
         if self.resuming is None and self.bookmark:
             return self.bookmark.saved()

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from stoker.loader.device import OnDevice
 from stoker.loader.engine import consumers, resuming
-from stoker.loader.engine.bookmark import Bookmark
+from stoker.loader.engine.bookmark import Bookmark, lasting
 from stoker.loader.engine.copied import FromCopy, copy_rows
 from stoker.loader.engine.index_queue import IndexQueue, is_settled
 from stoker.loader.engine.local import OnDemand, OneStream
@@ -53,7 +53,7 @@ class Epoch:
             engine.report.start_epoch(executor.known.plan.notes)
         saved = engine.resuming
         self._unrestored = resuming.unrestored(saved.generators) if saved else {}
-        self._inner = self._stream(saved) if self.spec.stream else self._map(saved)
+        self._inner = self._stream(saved, before) if self.spec.stream else self._map(saved)
         self.source = self._wrapped(self._inner)
 
     def _first_position(self, before: "Epoch | None") -> Position:
@@ -81,8 +81,6 @@ class Epoch:
                 ):
                     restore(generator, saved[name])
             self.bookmark.borrowed = {name: saved[name] for name in self._unrestored}
-        if self.bookmark.borrowed:
-            source = resuming.Borrowing(source, self.bookmark.borrowed)
         if (device := self.settings.device) is not None:
             source = OnDevice(source, device, look_ahead=self.settings.workers > 0)
         return source
@@ -139,14 +137,19 @@ class Epoch:
             return FromCopy(queue, executor, self.copy, on_workers)
         return ReadAhead(queue, executor, job, on_workers)
 
-    def _stream(self, saved: Position | None) -> Source:
+    def _stream(self, saved: Position | None, before: "Epoch | None") -> Source:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
         position = self.position
         if position.base_seed is None:
             position.base_seed = self._base_seed(position)
+        # Until a reader gives a batch, it stands where its last epoch or its `__iter__` left it.
         if self.settings.workers:
-            return Readers(self._pool(), position.readers, position.turn)
-        return OneStream(self.executor, *position.readers[0])
+            readers = Readers(self._pool(), position.readers, position.turn)
+            position.readers = lasting(before.position.readers) if before else position.readers
+            return readers
+        stream = OneStream(self.executor, *position.readers[0])
+        position.readers = [(position.readers[0][0], stream.state)]
+        return stream
 
     def _base_seed(self, position: Position) -> int:
         """After a resume between epochs, the one that an unbroken run would have drawn."""

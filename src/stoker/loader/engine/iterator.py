@@ -10,6 +10,7 @@ from stoker.loader.engine import buffers, interrupts, shutdown
 from stoker.loader.engine.epoch import Epoch
 from stoker.loader.engine.explanation import describe
 from stoker.loader.engine.work import BatchInfo
+from stoker.randomness import borrowing
 from stoker.torch_private import loading
 
 if TYPE_CHECKING:
@@ -83,7 +84,8 @@ class Batches(loading.IteratorBase):
         before = bookmark.now() if reach else self._position
         loader, self._resumed = self._resumed, None
         try:
-            batch = self._take()
+            with borrowing(bookmark.borrowed):
+                batch = self._take()
         except StopIteration:
             if loader is None:
                 engine.resuming = None
@@ -97,7 +99,7 @@ class Batches(loading.IteratorBase):
         bookmark.remember(before)
         # A framework may drop this iterator before it trains on a batch, and ask for another.
         if bookmark.taken > reach:
-            engine.resuming, self._is_plain = None, not reach
+            engine.resuming, self._is_plain = None, not (reach or bookmark.borrowed)
         return batch
 
     def _accepts(self, info: BatchInfo) -> bool:
@@ -138,6 +140,7 @@ class Batches(loading.IteratorBase):
         epoch = self._epoch
         if epoch.pool:
             epoch.pool.close()
+            self._engine.drop_empty_cache()
         epoch.pool = epoch.copy = None
 
     def _close_source(self) -> None:

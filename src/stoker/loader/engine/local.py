@@ -105,6 +105,8 @@ class OneStream:
         self._fetcher.open(state)
         self._number, self._pin = number, executor.settings.pin
         self._ended = False
+        #: Gives the state, which may be costly. With none, it would only keep the stream open.
+        self.state = self._fetcher.state if self._fetcher.stateful else None
 
     def __next__(self) -> Delivery:
         if self._ended:
@@ -112,8 +114,7 @@ class OneStream:
         batch, info = self._fetcher.make(Job(self._number, None))
         self._number += 1
         self._ended, info.worker = info.empty, 0
-        if self._fetcher.stateful:  # Otherwise it would only keep the stream open after a `break`.
-            info.stream_state = self._fetcher.state  # It may be costly, so it waits to be asked.
+        info.stream_state = self.state
         return self._number - 1, loading.pin(batch) if self._pin else batch, info
 
     def close(self) -> None:

@@ -16,6 +16,7 @@ from stoker.loader.engine.seeding import draw_base_seed, rank
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.snapshot import Sources
 from stoker.loader.rows.sampling import as_rows, row_batches
+from stoker.randomness import borrowing
 
 Items = Iterator[tuple[int, Any]]
 
@@ -37,7 +38,7 @@ class Order:
 
     def start(self, position: Position, borrowed: dict[str, Any] | None) -> IndexQueue:
         """Draw a new epoch, with the global generators as in `borrowed` if that is given."""
-        with self.sources.borrowing(borrowed) if borrowed else nullcontext():
+        with borrowing(borrowed["shared"]) if borrowed else nullcontext():
             if position.base_seed is None and self._settings.workers:
                 # With workers torch calls iter() twice, which a sampler that shuffles there shows.
                 self._keys()
@@ -55,15 +56,20 @@ class Order:
         """The batches that are left, with no draw from the caller's global generators."""
         assert position.at_iter is not None
         self.sources.put_back(position.at_iter)
-        with self.sources.borrowing(dict(position.at_iter)):
+        with borrowing(dict(position.at_iter["shared"])):
             items: Items = enumerate(self._keys())
         assert position.at_first is not None
         self.sources.put_back(position.at_first)
         if position.witness and position.rank == rank() and not self.sources.sharded:
             items = _checked(items, *position.witness)
         done, also = position.done, set(position.also)
+        states = dict(position.at_first["shared"])
+        if position.generators and not self._settings.workers:
+            # The sampler and the dataset take turns with the generators as they were saved.
+            passed = self._borrowing(islice(items, done), states)
+            return self._queue(chain((item for item in passed if item[0] >= done), items), position)
         left = (item for item in items if item[0] >= done and item[0] not in also)
-        return self._queue(self._borrowing(left, dict(position.at_first)), position)
+        return self._queue(self._borrowing(left, states), position)
 
     def _keys(self) -> Iterator[Any]:
         rows = row_batches(self._sampler) if self.as_arrays else None
@@ -83,9 +89,9 @@ class Order:
         position.at_first = self.sources.generators()
         yield enumerate(keys)
 
-    def _borrowing(self, items: Items, snapshot: dict[str, Any]) -> Items:
+    def _borrowing(self, items: Items, states: dict[str, Any]) -> Items:
         while True:
-            with self.sources.borrowing(snapshot):
+            with borrowing(states):
                 item = next(items, None)
             if item is None:
                 return

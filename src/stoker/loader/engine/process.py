@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import threading
 import weakref
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -18,14 +19,24 @@ from stoker.loader.engine.work import FetchSpec, Job
 _own_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
+#: A child that is forked while another thread closes an end would close that number again.
+_closing = threading.RLock()
+
+
 def _close_inherited_ends() -> None:
+    global _closing
+    _closing = threading.RLock()
     for end in list(_own_ends):
         with suppress(OSError):
             end.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_inherited_ends)
+    os.register_at_fork(
+        before=lambda: _closing.acquire(),
+        after_in_parent=lambda: _closing.release(),
+        after_in_child=_close_inherited_ends,
+    )
 
 
 class Worker:
@@ -113,7 +124,8 @@ class Worker:
             if self.process.is_alive():
                 end()
                 self.process.join(seconds)
-        self.line.close()
-        self._lifeline.close()
+        with _closing:
+            self.line.close()
+            self._lifeline.close()
         if self.arena and not self.process.is_alive():
             self.arena.give_back()

@@ -11,8 +11,7 @@ from stoker.loader.engine.index_queue import IndexQueue
 from stoker.loader.engine.order import Order
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.seeding import rank
-from stoker.loader.engine.work import Delivery, Source
-from stoker.randomness import GLOBALS, mixed, preserved, restore, same_state, state_of
+from stoker.randomness import GLOBALS, mixed, same_state, state_of
 
 
 def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Position, IndexQueue]:
@@ -97,23 +96,3 @@ def unrestored(saved: dict[str, Any]) -> dict[str, Any]:
     """The saved states of those global generators that the caller has not put back."""
     states = {name: saved[name] for name in GLOBALS.keys() & saved.keys()}
     return {n: state for n, state in states.items() if not same_state(GLOBALS[n], state)}
-
-
-class Borrowing:
-    """A resumed epoch with no workers draws on from the saved states, and not from the caller's."""
-
-    def __init__(self, source: Source, states: dict[str, Any]) -> None:
-        """`states` are kept up to date."""
-        self._source, self._states = source, states
-
-    def __next__(self) -> Delivery:
-        with preserved(only=[GLOBALS[name] for name in self._states]):
-            for name, state in self._states.items():
-                restore(GLOBALS[name], state)
-            try:
-                return next(self._source)
-            finally:
-                self._states.update({name: state_of(GLOBALS[name]) for name in self._states})
-
-    def close(self) -> None:
-        self._source.close()

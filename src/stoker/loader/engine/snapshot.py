@@ -1,8 +1,7 @@
 """All that decides a sampler's order, so that the order can be drawn again."""
 
 import copy
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch
 from stoker.anatomy import attributes
 from stoker.loader.engine.index_queue import chain_of, is_settled
 from stoker.loader.engine.stream import is_stateful
-from stoker.randomness import GENERATOR_TYPES, GLOBALS, preserved, restore, state_of
+from stoker.randomness import GENERATOR_TYPES, GLOBALS, restore, state_of
 
 Snapshot = dict[str, Any]
 
@@ -65,14 +64,6 @@ class Sources:
                 link.load_state_dict(copy.deepcopy(snapshot["samplers"][str(depth)]))
             if snapshot.get("epoch") is not None and type(attributes(link).get("epoch")) is int:
                 link.epoch = snapshot["epoch"]
-
-    @contextmanager
-    def borrowing(self, snapshot: Snapshot) -> Iterator[None]:
-        """Let the global generators go on from the snapshot for a while, and update it."""
-        with preserved(only=self._shared.values()):
-            _restore(self._shared, snapshot["shared"])
-            yield
-            snapshot["shared"] = _states(self._shared)
 
 
 def _states(generators: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Makes the batches of one copy of a stream."""
 
 import copy
+import inspect
 from collections.abc import Iterator, Sequence
 from types import GeneratorType
 from typing import Any
@@ -9,6 +10,7 @@ from stoker.loader.engine import failures, limits, status
 from stoker.loader.engine.collation import Collation
 from stoker.loader.engine.fetcher import BaseFetcher, Begun, Stopped, name_job
 from stoker.loader.engine.known_code import Missed
+from stoker.loader.engine.plain import to_plain
 from stoker.loader.engine.work import BatchInfo, Job, Skipped
 from stoker.loader.fallback import Event
 
@@ -31,7 +33,7 @@ class StreamFetcher(BaseFetcher):
     _taken = 0
     _ended = False
 
-    #: Ways to start again, if a state from between two epochs turns out to lie at the very end.
+    #: Ways to start again, if a state from before the first sample lies at the last epoch's end.
     _restarts: Sequence[Any] = ()
 
     def open(self, state: dict[str, Any] | None) -> None:
@@ -39,7 +41,7 @@ class StreamFetcher(BaseFetcher):
         dataset, state = self.spec.dataset, copy.deepcopy(state or {})
         self._samples, self._restarts = iter(()), ()
         self._taken, self._ended = state.get("taken", 0), state.get("ended", False)
-        if state.get("between"):
+        if "dataset" in state and not (self._taken or self._ended):
             self._restarts = [
                 None,
                 *([own["dataset"]] if "dataset" in (own := self.state() or {}) else []),
@@ -48,13 +50,19 @@ class StreamFetcher(BaseFetcher):
         if self._ended and not is_late:
             return
         self._samples = iter(dataset)
-        # An `__iter__` that returns the dataset itself has just set its place.
-        if is_late or ("dataset" in state and self._samples is dataset and not self._restarts):
+        if is_late or ("dataset" in state and not self._restarts and self._was_reset(state)):
             dataset.load_state_dict(state["dataset"])
         if is_late and self._restarts:
             self._samples = iter(dataset)
         if "iterator" in state:
             self._samples.load_state_dict(state["iterator"])
+
+    def _was_reset(self, loaded: dict[str, Any]) -> bool:
+        """Whether `__iter__` has just built a new place for the stream, over the loaded one."""
+        if inspect.isgeneratorfunction(type(self.spec.dataset).__iter__):
+            return False
+        states = (self.state() or loaded)["dataset"], loaded["dataset"]
+        return len({repr(to_plain(state)) for state in states}) > 1
 
     def _restarted(self) -> bool:
         if self._taken or not self._restarts:
