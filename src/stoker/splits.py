@@ -1,6 +1,7 @@
 """Which split a name or a folder stands for, and the images in it."""
 
 import copy
+import operator
 import os
 import re
 from pathlib import Path
@@ -68,12 +69,18 @@ def with_usual_recipe(dataset: Any) -> Any:
     """
     if getattr(dataset, "transform", True) is not None or not hasattr(dataset, "__len__"):
         return dataset
-    sample = dataset[0] if len(dataset) else None
+    sample: Any = dataset[0] if len(dataset) else None
     first = sample[0] if isinstance(sample, tuple | list) and sample else sample
-    if not type(first).__module__.startswith("PIL."):
+    # Only stoker's own dataset is known to give a transform the image of a dict.
+    is_row = isinstance(sample, dict) and type(dataset).__name__ == "PackedDataset"
+    if not any(
+        type(v).__module__.startswith("PIL.") for v in (sample.values() if is_row else [first])
+    ):
         return dataset
     twin = copy.copy(dataset)
     twin.transform = usual_recipe()
+    if is_row:
+        twin.transform.transforms.insert(0, operator.methodcaller("convert", "RGB"))
     return twin
 
 

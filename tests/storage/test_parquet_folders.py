@@ -56,7 +56,6 @@ def test_splits_in_file_names(tmp_path):
         ("1.parquet", {"x": [0.5]}, "int64 in .*0.parquet, and double in .*1.parquet"),
         ("1.parquet", {"x": [1], "y": [1]}, "0.parquet has no single column 'y'"),
         ("1.parquet", None, "1.parquet is damaged"),
-        ("_delta_log/0.json", {"x": [1]}, "Delta table"),
     ],
 )
 def test_parts_that_make_no_table(tmp_path, name, columns, cause):
@@ -66,11 +65,63 @@ def test_parts_that_make_no_table(tmp_path, name, columns, cause):
         stoker.PackedDataset(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("sign", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("metadata/00002-1f0c.metadata.json", "Iceberg"),
+    ],
+)
+def test_tables_that_keep_their_deleted_rows(tmp_path, sign, kind):
+    write(tmp_path / "table" / "data" / "day=1" / "0.parquet", x=[1])
+    write(tmp_path / "table" / sign, x=[1])
+    for folder in ("", "table", "table/data", "table/data/day=1"):
+        with pytest.raises(stoker.StokerError, match=f"{kind} table"):
+            stoker.PackedDataset(tmp_path / folder)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["data/{}-00000-of-00001", "{}", "{}_0", "{}/part-0", "split={}/0", "en/{}/0000"]
+)
+def test_splits_with_different_names_are_kept_apart(tmp_path, spelling):
+    names = ["train_sft", "train_gen", "validation_matched", "validation_mismatched", "test_sft"]
+    for name in names:
+        write(tmp_path / "hub" / f"{spelling.format(name)}.parquet", x=[name])
+    for split in (None, "train", "val", "test_gen"):
+        with pytest.raises(stoker.StokerError, match="one of: train_gen, train_sft, validation_m"):
+            stoker.PackedDataset(tmp_path / "hub", split=split)
+    for name in [*names, "train_sft+train_gen"]:
+        rows = stoker.PackedDataset(tmp_path / "hub", split=name)
+        assert [row["x"] for row in rows] == name.split("+")
+
+
+def test_subsets_are_kept_apart_and_numbered_parts_are_not(tmp_path):
+    for name in (
+        "en/train.part.1",
+        "en/train-2-9f3ab0c1.snappy",
+        "fr/train",
+        "fr/test1",
+        "fr/test2",
+    ):
+        write(tmp_path / "training_data" / f"{name}.parquet", x=[name])
+    stoker.pack(tmp_path, out := tmp_path / "out")
+    rows = {path.name: len(stoker.PackedDataset(out, split=path.name)) for path in out.iterdir()}
+    assert rows == {"en_train": 2, "fr_train": 1, "test": 2}
+    assert len(stoker.PackedDataset(tmp_path, split="test")) == 2
+
+
 def test_a_table_beside_images_leaves_it_an_image_folder(tmp_path):
     write(tmp_path / "labels.parquet", path=["0.png"])
     (tmp_path / "cat").mkdir()
     Image.new("L", (8, 8)).save(tmp_path / "cat" / "0.png")
     assert stoker.check(tmp_path).images == 1
+
+
+def test_a_figure_in_a_repository_leaves_it_a_table(tmp_path):
+    write(tmp_path / "data" / "train-00000-of-00001.parquet", x=range(100))
+    Image.new("L", (8, 8)).save(tmp_path / "figure.png")
+    assert len(stoker.PackedDataset(tmp_path)) == 100
 
 
 def test_rows_stay_right_when_the_cache_gives_memory_back(tmp_path):

@@ -15,13 +15,15 @@ from stoker.anatomy import walk
 from stoker.api.result import Result
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
-from stoker.integrity.files.items import beside_splits
+from stoker.integrity.files.items import beside_splits, image_files
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
-from stoker.storage.folders import OTHER, stored_splits
+from stoker.storage.folders import stored_splits
 from stoker.storage.formats import codec_for
 from stoker.storage.paths import datasets_at
-from stoker.storage.writing import destination
+from stoker.storage.samples.shrinking import Shrink
+from stoker.storage.split_names import OTHER
+from stoker.storage.writing import ownership
 from stoker.storage.writing.packer import write_packs
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import source_of
@@ -44,6 +46,8 @@ def pack(
     *,
     level: int | None = None,
     max_side: int | None = None,
+    images_only: bool = False,
+    assume_unchanged: bool = False,
     force: bool = False,
     cluster: str | None = None,
 ) -> PackResult:
@@ -51,12 +55,15 @@ def pack(
 
     Args:
         dataset: A dataset, a loader or a data path. Its random transforms are left out.
-        out: A new folder. If an earlier call left it unfinished, this one goes on from there.
-            The splits of a data path go into `out/train`, `out/val` and `out/test`.
+        out: A new folder. If an earlier call left it unfinished, this one keeps the shards whose
+            samples are unchanged. The splits of a data path go into `out/train`, `out/val`...
         format: "npy", "hdf5", "parquet", "tar", or "files" for loose files.
         compression: "gzip" or "zstd", for HDF5, Parquet and tar.
         level: Of the compression.
-        max_side: Shrink images so that no side is longer. Boxes and points are not scaled.
+        max_side: Shrink images so that no side is longer. Masks, and torchvision's boxes and
+            points, follow. A sample with other fields that may be in pixels is refused.
+        images_only: With `max_side`, says that those fields don't depend on the images' size.
+        assume_unchanged: When resuming, compare only the first and last sample of each shard.
         force: Replace a pack that is there.
         cluster: A Dask scheduler's address, whose workers share this file system.
     """
@@ -67,17 +74,18 @@ def pack(
     )
     if max_side is not None and (type(max_side) is not int or max_side < 1):
         raise StokerError(f"max_side={max_side!r} is not a whole number above 0")
-    path = _path_of(dataset)
+    if images_only and not max_side:
+        raise StokerError("images_only means nothing without max_side. Omit it, or give both.")
+    path, shrink = _path_of(dataset), Shrink(max_side, images_only) if max_side else None
     splits = _splits_in(dataset) if path else {}
     if len(splits) < 2:
         splits = {"": next(iter(splits.values())) if splits else dataset_in(dataset)}
     folders = [folder / split for split in splits]
     _refuse_own_source([data for _, data in splits.values()], [folder, *folders])
-    sources = [source_of(_for_one_pass(data), max_side) for _, data in splits.values()]
-    if len(splits) > 1:
-        destination.make_room_for(splits, folder, force)
+    sources = [source_of(_for_one_pass(data), shrink) for _, data in splits.values()]
+    not_packed = _not_packed(path, [data for _, data in splits.values()])
     packs = [(s, Shards(f, format, codec, s.like)) for s, f in zip(sources, folders, strict=True)]
-    written = write_packs(packs, force, cluster)
+    written = write_packs(packs, folder, force, assume_unchanged, cluster)
     each = [
         {"source": name, "path": own, "rows": manifest["rows"], "shards": len(manifest["shards"])}
         | {"resumed_rows": resumed, "bytes": _bytes_in(own)}
@@ -85,13 +93,12 @@ def pack(
             splits.values(), folders, written, strict=True
         )
     ]
-    is_images = path and path.is_dir() and not stored_splits(path)
     return PackResult(
         {"format": format, "compression": codec.name, "level": codec.level, "path": folder}
         | {key: sum(own[key] for own in each) for key in _SUMMED}
         | {"source": path if len(each) > 1 else each[0]["source"]}
         | {"splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {}}
-        | {"not_packed": beside_splits(path) if path and is_images else []}
+        | {"not_packed": not_packed}
         | {"left_out": sources[0].left_out, "runs": sources[0].runs}
         | {"seconds": time.perf_counter() - start}
     )
@@ -103,8 +110,20 @@ def _refuse_own_source(datasets: list[Any], folders: list[Path]) -> None:
         if isinstance(packed := part.value, PackedDataset):
             read = packed.path.resolve()
             own = stored_splits(read).values() if read.is_dir() else ()
-            if any(path in resolved for path in chain([read], *own)):
+            is_shard = read.parent in resolved and read in ownership.owned(read.parent)
+            if is_shard or any(path.resolve() in resolved for path in chain([read], *own)):
                 raise StokerError(f"{packed.path} is being read. Name another folder for the pack.")
+
+
+def _not_packed(path: Path | None, datasets: list[Any]) -> list[str]:
+    """What the source holds beside its rows."""
+    if isinstance(datasets[0], PackedDataset):
+        return list(dict.fromkeys(name for dataset in datasets for name in dataset.unread))
+    if path is None:
+        return []
+    taken = {file for folder in datasets for file, _ in folder.samples}
+    skipped = (f for folder in datasets for f in image_files(folder.root) if f not in taken)
+    return [*beside_splits(path), *(os.path.relpath(file, path) for file in skipped)]
 
 
 def _for_one_pass(dataset: Any) -> Any:
@@ -117,18 +136,22 @@ def _bytes_in(folder: Path) -> int:
 
 
 def _path_of(given: Any) -> Path | None:
-    path = given.path if isinstance(given, Target) else given
+    path = (given.text if given.columns else given.path) if isinstance(given, Target) else given
     return Path(path) if isinstance(path, str | os.PathLike) else None
 
 
 def _splits_in(path: Any) -> dict[str, tuple[str, Any]]:
-    return {s.role or OTHER: (s.name, s.dataset) for s in sources_of(path, "")}
+    return {
+        getattr(s.dataset, "split", None) or s.role or OTHER: (s.name, s.dataset)
+        for s in sources_of(path, "")
+    }
 
 
 def sources_of(given: Any, name: str, role: Role | None = None) -> list[Source]:
     """The loaders or datasets of a target, a data path or an object."""
     if path := _path_of(given):
-        found = [Source(own, data, role=split) for own, data, split in datasets_at(path)]
+        opened = datasets_at(path, given.columns if isinstance(given, Target) else None)
+        found = [Source(own, data, role=split) for own, data, split in opened]
         return found if len(found) > 1 else [replace(found[0], role=found[0].role or role)]
     return given.sources if isinstance(given, Target) else sources_in(given, name, role)
 

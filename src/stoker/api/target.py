@@ -45,6 +45,8 @@ class Target:
     script: Path | None = None
     #: The target's function, if it takes `num_workers=`.
     factory: Callable[..., Any] | None = None
+    #: From `--columns`. The text is then a data path, but `path` is None: alone it is other data.
+    columns: list[str] | None = None
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -63,12 +65,22 @@ def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
     A script runs in a child process, and `work` is called there while the script is paused at its
     first iteration. So its files are still open, and none of its later code ever runs.
     """
+    columns: list[str] = []
+    while words and words[0] == "--columns":
+        if not (
+            names := [name.strip() for name in ",".join(words[1:2]).split(",") if name.strip()]
+        ):
+            raise StokerError("--columns names no column. Give it some, such as image,label.")
+        columns, words = columns + names, words[2:]
     if not words:
         raise StokerError(f"no TARGET was given. Name {KINDS}.")
     text, *arguments = words
-    if text == "-m" or _is_script(Path(text)):
-        return _on_script(list(words), work)
+    is_script = text == "-m" or _is_script(Path(text))
     named = re.fullmatch(r"(.+):([^\W\d][\w.]*)", text)
+    if columns and (is_script or (named and not os.path.exists(text))):
+        raise StokerError(f"--columns is for a data path, and {text} is code. Omit it.")
+    if is_script:
+        return _on_script(list(words), work)
     if not named and not os.path.exists(text):
         raise StokerError(f"{text} does not exist. A TARGET is {KINDS}.")
     if arguments:
@@ -79,6 +91,8 @@ def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
     with redirect_stdout(sys.stderr):
         if named and not os.path.exists(text):
             return work(_named(text, *named.groups()))
+        if columns:
+            return work(Target(text, lambda: _open_path(Path(text), columns), columns=columns))
         return work(Target(text, lambda: _open_path(Path(text)), path=Path(text)))
 
 
@@ -208,7 +222,7 @@ def _call(function: Callable[..., Any], text: str) -> Any:
         raise StokerError(f"calling {text} failed: {type(error).__name__}: {error}") from error
 
 
-def _open_path(path: Path) -> list[Source]:
+def _open_path(path: Path, columns: list[str] | None = None) -> list[Source]:
     from stoker.storage.paths import datasets_at
 
-    return [Source(name, dataset, role=role) for name, dataset, role in datasets_at(path)]
+    return [Source(name, dataset, role=role) for name, dataset, role in datasets_at(path, columns)]

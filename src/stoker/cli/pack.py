@@ -15,6 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--compression", choices=("none", "gzip", "zstd"))
     add("--level", type=int, metavar="N", help="of the compression")
     add("--max-side", type=numbers.count, metavar="N", help="shrink images to N pixels at most")
+    add("--images-only", action="store_true", help="with it: no other field depends on their size")
+    help = "resume without reading again what an earlier run packed"
+    add("--assume-unchanged", action="store_true", help=help)
     add("--force", action="store_true", help="replace a pack that is there")
     add("--cluster", metavar="ADDRESS", help="pack on this Dask cluster")
     add_outputs(parser)
@@ -28,7 +31,16 @@ def main(args: argparse.Namespace) -> int:
     if len(args.target) < 2 or args.target[-1].startswith("-"):
         raise StokerError("give stoker's options, then TARGET, then the pack's folder")
     *words, out = args.target
-    names = ("format", "compression", "level", "max_side", "force", "cluster")
+    names = (
+        "format",
+        "compression",
+        "level",
+        "max_side",
+        "images_only",
+        "assume_unchanged",
+        "force",
+        "cluster",
+    )
     options, out = {name: getattr(args, name) for name in names}, os.path.abspath(out)
     deliver(on_target(words, lambda target: pack(target, out, **options)), args)
     return 0

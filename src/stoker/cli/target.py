@@ -11,6 +11,9 @@ HELP = (
 
 def add_target(parser: argparse.ArgumentParser, help: str = HELP) -> None:
     """Make `args.target` the list of the target's words. Add no positional argument after it."""
+    if help.startswith(HELP):  # The target may be a data path.
+        about = "read only these columns of a data file, a pack or a folder of parts"
+        parser.add_argument("--columns", dest="target", metavar="A,B", action=_Words, help=about)
     rest: dict[str, Any] = {"nargs": argparse.REMAINDER, "action": _Words}
     parser.add_argument("-m", dest="target", help="run a module in a script's place", **rest)
     parser.add_argument("target", metavar="TARGET", help=help, **rest)
@@ -18,5 +21,5 @@ def add_target(parser: argparse.ArgumentParser, help: str = HELP) -> None:
 
 class _Words(argparse.Action):
     def __call__(self, parser: Any, args: Any, words: Any, option: str | None = None) -> None:
-        words = words[1:] if words[:1] == ["--"] else words
+        words = [words] if isinstance(words, str) else words[1:] if words[:1] == ["--"] else words
         args.target = [*(args.target or ()), *([option] if option else ()), *words]

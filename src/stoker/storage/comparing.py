@@ -71,7 +71,9 @@ class Sample:
         most = max(2, SAMPLE_MEMBERS // self.source.n_columns)
         step = -(-len(self.frozen) // most) if FORMATS[format].has_members else 1
         samples, rows = self.frozen[::step], self.shard_rows
-        entries = [shards.write(at, samples[at : at + rows]) for at in range(0, len(samples), rows)]
+        entries = [
+            shards.write(at, samples[at : at + rows])[0] for at in range(0, len(samples), rows)
+        ]
         finish(shards, entries, self.source)
         return len(samples) / len(self.frozen)
 

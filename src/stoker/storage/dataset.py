@@ -21,14 +21,16 @@ from stoker.storage.samples.structure import Branch, Node
 
 
 class PackedDataset(Dataset[Any]):
-    """Reads a pack, a .npy, HDF5 or Parquet file, or a folder of Parquet parts, in any loader.
+    """Reads a pack, a data file, or a folder of Parquet or WebDataset parts, in any loader.
 
     Args:
-        path: A file's row is a dict by column; for .npy, it is the array's row.
+        path: A .npy, .npz, HDF5, MATLAB 7.3, Parquet or tar file's row is a dict by column; for
+            .npy, it is the array's row.
         transform: Gets the image of an (image, label, ...) sample, and any other sample whole.
             torchvision's v1 transforms get a dict's image too, and v2's always get the whole.
-        columns: Read only these.
-        split: Of a folder that holds several: "train", the default, "val" or "test".
+        columns: Read only these. In a file of arrays, `images/*` makes a row of each that fits.
+        split: Where there are several: "train", the default, "val", "test", or a split's own name.
+            "a+b" is both.
         window: Make each sample this many consecutive rows.
         stride: Rows from one window's start to the next.
         cache: False, or the most memory for decompressed rows. By default, a share of what is free.
@@ -63,6 +65,10 @@ class PackedDataset(Dataset[Any]):
         self.table = Table(parts, self._cache, self._in_order)
         if "classes" in attributes:
             self.classes = attributes["classes"]
+        if "class_names" in attributes:
+            self.class_names = attributes["class_names"]
+        #: What the file holds beside the rows and the class names.
+        self.unread: list[str] = attributes.get("unread", [])
         node = self.table.structure
         if self.window and not (node and all(map(is_fixed, structure.leaves(node)))):
             raise StokerError(

@@ -20,7 +20,7 @@ SLICE_BYTES = 2**20
 #: Small chunks of a user's file are decoded together, when the cache will keep them.
 SPAN_BYTES = 256 * 2**10
 
-#: Of a user's table. Each is a mapping, and Linux allows a process 65,530 by default.
+#: Of a user's folder. Each is a mapping, and Linux allows a process 65,530 by default.
 MAX_PARTS = 20_000
 
 #: Samples that are looked at before packing, spread over the dataset.

@@ -1,5 +1,6 @@
 """A finished pack."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,13 +15,13 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
         f"{units.size(data['bytes'])} in {units.duration(data['seconds'])}."
     )
     if data["resumed_rows"]:
-        yield Paragraph(f"An earlier run had written {data['resumed_rows']:,} of them.")
+        yield Paragraph(f"{data['resumed_rows']:,} of them were kept from an earlier run.")
     if others := data.get("not_packed"):
-        yield Paragraph(f"Not packed, as they are in no split: {_some(others)}.")
+        yield Paragraph(f"Not packed, as they are in no split, class or column: {_some(others)}.")
     if splits := data.get("splits"):
         yield Code(
             "\n".join(
-                f"{name} = stoker.PackedDataset({split['path']!r})  # {split['rows']:,}"
+                f"{_variable(name)} = stoker.PackedDataset({split['path']!r})  # {split['rows']:,}"
                 for name, split in splits.items()
             )
         )
@@ -43,6 +44,10 @@ def _left_out(data: Mapping[str, Any]) -> Iterator[Block]:
         "in, so give each part its own."
     )
     yield Code(f"Subset({packed}, range({runs[0]['start']}, {runs[0]['stop']}))")
+
+
+def _variable(split: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", split)
 
 
 def _some(names: list[str]) -> str:

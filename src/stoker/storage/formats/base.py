@@ -1,9 +1,12 @@
 """What the formats have in common."""
 
-from collections.abc import Callable
+import errno
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -19,7 +22,11 @@ from stoker.storage.samples.structure import Node
 Access = Literal["mapped", "direct", "decoded"]
 #: Manifests, checksums and indexes start with "_", which tells pyarrow that they are not data.
 INDEX_FOLDER = "_index"
+#: How a message names the option.
+COLUMNS = "columns= or --columns"
 _LARGEST_PRIVATE_MAPPING = 2**30
+#: torch and pyarrow give these only as text.
+_SYSTEM_ERRORS = tuple(map(os.strerror, (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EACCES)))
 
 
 @dataclass
@@ -49,6 +56,9 @@ class ShardFiles:
     @property
     def access(self) -> Access:
         return "decoded" if self.codec.name else "mapped"
+
+    def prepare(self, specs: Sequence[Spec]) -> None:
+        """Called before `access` is asked, with the columns that will be read."""
 
     def index_path(self, suffix: str) -> Path:
         return self.folder / INDEX_FOLDER / (self.stem + suffix)
@@ -91,6 +101,36 @@ class Contents:
     rows: int
     structure: Node
     pieces: dict[str, Piece]
+
+
+#: The parts, and what is known of the dataset: `classes`, `class_names`, and what is `unread`.
+Opened = tuple[list[Contents], dict[str, Any]]
+#: What opens each split, by its name.
+Splits = dict[str, Callable[[], Opened]]
+
+
+def unreadable(where: object, error: Exception, detail: str) -> StokerError:
+    """A file is not called damaged when it is the machine that has run out of something."""
+    if cause := next((cause for cause in _SYSTEM_ERRORS if cause in str(error)), None):
+        return StokerError(
+            f"{where} can't be opened: {cause}. Check the limits on this process, such as "
+            "`ulimit -n` and vm.max_map_count."
+        )
+    return StokerError(f"{where} is damaged, {detail}: {error}")
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (StokerError, PermissionError, MemoryError):
+        raise
+    except Exception as error:  # Each library has its own.
+        raise unreadable(path, error, "or is not what its name says") from error
+
+
+def some(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def even_bounds(rows: int, block_rows: int) -> np.ndarray:
@@ -142,9 +182,9 @@ def flat_segment(
 
 def chosen(path: Path, present: list[str], wanted: list[str] | None) -> list[str]:
     """The columns to read from a user's file."""
-    if not present:
+    if not present or wanted == []:
         raise StokerError(f"{path} holds nothing that has rows")
     for name in wanted or ():
         if name not in present:
-            raise StokerError(f"{path} has no column {name!r}. It has: {', '.join(present)}")
+            raise StokerError(f"{path} has no column {name!r}. It has: {some(present)}")
     return list(dict.fromkeys(wanted or present))

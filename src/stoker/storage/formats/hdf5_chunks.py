@@ -24,12 +24,17 @@ _DECOMPRESSORS: dict[int, Callable[[Any, int], Any]] = {
 def contiguous(dataset: Any, file: np.ndarray) -> np.ndarray | None:
     """The dataset as a view of the file, if it is stored in one piece."""
     offset = dataset.id.get_offset()
-    return None if offset is None else np.ndarray(dataset.shape, dataset.dtype, file, offset)
+    if offset is None or not dataset.size or dataset.id.get_storage_size() != dataset.nbytes:
+        return None
+    return np.ndarray(dataset.shape, dataset.dtype, file, offset)
 
 
 def chunked(dataset: Any, file: np.ndarray) -> "Chunks | None":
-    """None unless every chunk is present and every filter is known."""
+    """None unless every filter is known, and the chunks are exactly those of the grid."""
     if dataset.chunks is None or not hasattr(dataset.id, "chunk_iter"):
+        return None
+    # HDF5 lists the chunks of such a dataset at wrong places, which may even form a whole grid.
+    if dataset.maxshape.count(None) == 1 and dataset.maxshape[0] is not None:
         return None
     options = dataset.id.get_create_plist()
     filters = [options.get_filter(at)[0] for at in range(options.get_nfilters())]
@@ -41,7 +46,13 @@ def chunked(dataset: Any, file: np.ndarray) -> "Chunks | None":
     if len(found) != prod(grid) or not found:
         return None
     found.sort()
+    corners = np.indices(grid).reshape(len(grid), -1).T * dataset.chunks
+    if not np.array_equal([chunk[0] for chunk in found], corners):
+        return None
     places = np.array([chunk[1:] for chunk in found], np.int64)
+    may_skip = 1 << len(filters) - 1 if filters and filters[-1] in _DECOMPRESSORS else 0
+    if (places[:, 0] & ~may_skip).any():
+        return None
     return Chunks(dataset, file, filters, places.reshape(grid[0], -1, 3))
 
 
@@ -73,13 +84,26 @@ class Chunks:
         start, stop = start - first * height, stop - first * height
         return rows[start:stop, *map(slice, self.shape[1:])]
 
+    def matches(self, read: Callable[[tuple[slice, ...]], np.ndarray]) -> bool:
+        """Whether the second chunk, and the last, which may be partial, are what `read` gives."""
+        count = len(self.places) * len(self.regions)
+        for number in {min(1, count - 1), count - 1}:
+            band, across = divmod(number, len(self.regions))
+            rows = slice(band * self.chunk[0], (band + 1) * self.chunk[0])
+            try:
+                wanted = read((rows, *self.regions[across]))
+                got = self._decoded(self.places[band : band + 1, across])
+            except Exception:  # Each decompressor has its own. h5py will report real damage.
+                return False
+            if got[*map(slice, wanted.shape)].tobytes() != wanted.tobytes():
+                return False
+        return True
+
     def _decoded(self, places: np.ndarray) -> np.ndarray:
         """Chunks, one below the other."""
         chunks = []
         for skipped, offset, size in places.tolist():
             chunk = self.file[offset : offset + size]
-            if self.shuffled and skipped & 1:
-                raise ValueError("a chunk was written without its shuffle filter")
             if self.decompress and not skipped & self.last_filter:
                 chunk = self.decompress(chunk, self.chunk_bytes)
             chunks.append(chunk)

@@ -65,6 +65,9 @@ def _npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
 class FilesShard(_Members):
     compressible = False
 
+    def member_paths(self) -> Iterator[Path]:
+        return (self.path / self._name(r, spec) for r in range(self.rows) for spec in self.specs)
+
     def write(self, columns: dict[Spec, Block]) -> None:
         self.path.mkdir()
         for name, data in self._members(columns):

@@ -1,20 +1,53 @@
 """Memory-mapped .npy files: one for each column of each shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from math import prod
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from stoker.errors import StokerError
 from stoker.storage.blocks import Block, Segment, Spec, raw
-from stoker.storage.formats import base
-from stoker.storage.formats.base import Contents, Piece, ShardFiles
+from stoker.storage.formats import base, mappings
+from stoker.storage.formats.base import Access, Contents, Piece, ShardFiles
 from stoker.storage.samples import arrays
 from stoker.storage.samples.structure import Leaf
 
 
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: np.dtype
+    #: Where the values start.
+    offset: int
+
+    @classmethod
+    def read(cls, file: IO[bytes]) -> "Header":
+        version = np.lib.format.read_magic(file)
+        if version not in ((1, 0), (2, 0)):
+            raise ValueError(f"an array has version {version[0]} of the .npy format")
+        reader = getattr(np.lib.format, f"read_array_header_{version[0]}_0")
+        shape, is_fortran, dtype = reader(file)
+        return cls(shape, is_fortran, dtype, file.tell())
+
+    def view(self, file: np.ndarray) -> np.ndarray:
+        values = file[self.offset : self.offset + prod(self.shape) * self.dtype.itemsize]
+        return values.view(self.dtype).reshape(self.shape, order="F" if self.is_fortran else "C")
+
+
 class NpyShard(ShardFiles):
+    """Past the process's share of mappings, a shard is read by the block and cached."""
+
     compressible = False
+    _is_mapped = False
+
+    @property
+    def access(self) -> Access:
+        return "mapped" if self._is_mapped else "decoded"
+
+    def prepare(self, specs: Sequence[Spec]) -> None:
+        self._is_mapped = mappings.reserve(sum(1 + (spec.shape is None) for spec in specs), self)
 
     def paths_of(self, spec: Spec) -> list[Path]:
         names = [spec.name, base.offsets_name(spec)] if spec.shape is None else [spec.name]
@@ -29,7 +62,9 @@ class NpyShard(ShardFiles):
                 file.write(raw(array).data)
 
     def segment(self, spec: Spec) -> Segment:
-        return base.flat_segment(spec, lambda name: slicer(_mapped(self._file(name))))
+        if self._is_mapped:
+            return base.flat_segment(spec, lambda name: slicer(_mapped(self._file(name))))
+        return base.flat_segment(spec, lambda name: _unmapped(self._file(name)))
 
     def _file(self, name: str) -> Path:
         return self.folder / f"{self.stem}.{name}.npy"
@@ -42,12 +77,17 @@ def open_file(path: Path, columns: list[str] | None) -> Contents:
     array = _mapped(path)
     if array.ndim == 0:
         raise StokerError(f"{path} holds a single value, so it has no rows")
-    leaf = leaf_for("data", array.dtype, array.shape[1:])
+    leaf, piece = column_of(path, lambda: array, "data")
+    return Contents(len(array), leaf, {leaf.column: piece})
+
+
+def column_of(path: Path, load: Callable[[], np.ndarray], name: str) -> tuple[Leaf, Piece]:
+    array = load()
+    leaf = leaf_for(name, array.dtype, array.shape[1:])
     segment = as_stored(leaf, slicer(array))
     in_place = array.dtype.isnative and array.flags.c_contiguous
     bounds = base.even_bounds(len(array), max(1, len(array)) if in_place else 1)
-    piece = Piece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
-    return Contents(len(array), leaf, {leaf.column: piece})
+    return leaf, Piece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
 
 
 def leaf_for(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Leaf:
@@ -74,6 +114,19 @@ def _mapped(path: Path) -> np.ndarray:
     header = np.lib.format.open_memmap(path, "r")
     order = "C" if header.flags.c_contiguous else "F"
     return np.ndarray(header.shape, header.dtype, base.map_file(path), header.offset, order=order)  # type: ignore[arg-type]
+
+
+def _unmapped(path: Path) -> Callable[[int, int], np.ndarray]:
+    with path.open("rb") as file:
+        (_, *shape), _, dtype, offset = Header.read(file)
+    size = prod(shape)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        at = offset + start * size * dtype.itemsize
+        values = np.fromfile(path, dtype, (stop - start) * size, offset=at)
+        return values.reshape(stop - start, *shape)
+
+    return read
 
 
 def slicer(array: np.ndarray) -> Callable[[int, int], np.ndarray]:

@@ -27,7 +27,11 @@ class RowGroups:
         #: Readers that no thread is using. One takes as long to open as the file has columns.
         self.idle: list[Any] = []
         reader = self._reader()
-        self.schema, self.leaf_paths = reader.schema_arrow, reader.reader.column_paths
+        self.schema = reader.schema_arrow
+        self._leaves: dict[tuple[str, ...], list[int]] = {}
+        for at, names in enumerate(reader.reader.column_paths):
+            for depth in range(len(names)):
+                self._leaves.setdefault(tuple(names[: depth + 1]), []).append(at)
 
     def _reader(self) -> Any:
         source = arrow().BufferReader(self.buffer)
@@ -36,7 +40,8 @@ class RowGroups:
         )
 
     def leaves_under(self, names: list[str]) -> list[int]:
-        return [at for at, path in enumerate(self.leaf_paths) if path[: len(names)] == names]
+        """By number, as pyarrow can't tell a column `a.b` from the field `b` of `a` by name."""
+        return self._leaves[tuple(names)]
 
     def read(self, names: list[str], start: int, stop: int) -> Any:
         """Rows of one row group, of a column or of a field in one."""
@@ -45,7 +50,7 @@ class RowGroups:
             reader = self.idle.pop()
         except IndexError:
             reader = self._reader()
-        table = reader.read_row_group(group, [".".join(names)], use_threads=False)
+        table = reader.reader.read_row_group(group, self.leaves_under(names), use_threads=False)
         self.idle.append(reader)
         return _field(table, names).slice(start - self.bounds[group], stop - start)
 
@@ -60,17 +65,20 @@ class RowGroups:
 
     def slices(self, names: list[str], group: int, rows: int) -> Iterator[Any]:
         """A row group in small parts. Whole, it takes about four times its size to decode."""
-        batches = self._reader().iter_batches(rows, [group], [".".join(names)], use_threads=False)
+        batches = self._reader().reader.iter_batches(rows, [group], self.leaves_under(names), False)
         return (_field(arrow().Table.from_batches([batch]), names) for batch in batches)
 
-    def has_nulls(self, names: list[str]) -> bool:
-        """Reads only row groups whose statistics are missing, or count an empty list as null."""
-        leaves = self.leaves_under(names)
+    def has_nulls(self, names: list[str], is_struct: bool = False) -> bool:
+        """Reads only row groups whose statistics are missing, or count an empty list as null.
+
+        Of a struct, only its own count. They show in each of its fields.
+        """
+        leaves, combine = self.leaves_under(names), all if is_struct else any
         doubtful = [
             at
             for at, group in enumerate(self.groups)
             if group.num_rows
-            if any(getattr(group.column(n).statistics, "null_count", 1) != 0 for n in leaves)
+            if combine(getattr(group.column(n).statistics, "null_count", 1) != 0 for n in leaves)
         ]
         rows = self.slice_rows(names) if doubtful else []
         parts = (part for at in doubtful for part in self.slices(names, at, rows[at]))

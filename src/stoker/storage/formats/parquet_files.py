@@ -1,77 +1,108 @@
 """Users' own Parquet files: one, or the parts of one table."""
 
-import pickle
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 
 from stoker.errors import StokerError
-from stoker.storage.blocks import Blobs, Block, Segment
-from stoker.storage.formats import base, npy
-from stoker.storage.formats.base import Contents, Piece
+from stoker.storage.blocks import Block
+from stoker.storage.formats import base, huggingface, npy, objects, parquet_partitions
+from stoker.storage.formats.base import Contents, Opened, Piece
+from stoker.storage.formats.huggingface import Feature
 from stoker.storage.formats.parquet_columns import Pass, RowGroups, arrow, is_list, to_block
+from stoker.storage.samples import images
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PARTITION_BLOCK_ROWS = 4096
+_PEEKED_ROWS = 16
 #: pandas and Dask store the index of a frame, which is none of its columns.
 _INDEX_NAMES = ("__index_level_", "__null_dask_index__")
 
 
-def open_file(path: Path, columns: list[str] | None) -> Contents:
-    return open_files(path.parent, [path], columns)[0]
-
-
-def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -> list[Contents]:
+def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -> Opened:
     """A column is read the same way in all of them, even if only one has missing values."""
     files = list(map(_opened, paths))
     files = [file for file in files if file.bounds[-1]] or files[:1]
-    partitions = _partitions(folder, files)
+    partitions = parquet_partitions.found_in(folder, files)
     present = list(dict.fromkeys(name for file in files for name in file.schema.names))
     present += [name for name in partitions if name not in present]
     own = [name for name in present if not name.startswith(_INDEX_NAMES)]
     names = base.chosen(paths[0], present, columns or own)
+    features, attributes = _features(files, names)
     pieces: list[dict[str, Piece]] = [{} for _ in files]
 
-    def node(names: list[str], kinds: list[Any]) -> Node:
-        if arrow().types.is_struct(kinds[0]) and len(fields := _field_names(kinds)) == 1:
-            keys = fields.pop()
-            children = [node([*names, k], [kind.field(k).type for kind in kinds]) for k in keys]
+    def node(names: list[str], kinds: list[Any], feature: Feature) -> Node:
+        if not feature and _holds_image_files(files[0], names, kinds[0]):
+            feature = huggingface.IMAGE
+        if not huggingface.is_image(feature) and (keys := _keys_of(names, kinds, files)):
+            children = [
+                node(
+                    [*names, k],
+                    [kind.field(k).type for kind in kinds],
+                    huggingface.child(feature, k),
+                )
+                for k in keys
+            ]
             return Branch(["dict", *keys], children)
-        leaf = _common_leaf(names, kinds, files)
+        column = "/".join(name.replace("/", "//") for name in names)
+        if huggingface.has_images(feature):
+            leaf = objects.leaf(column, has_images=True)
+        else:
+            leaf = _common_leaf(column, names, kinds, files)
         for file, found in zip(files, pieces, strict=True):
-            found[leaf.column] = _piece(file, names, leaf)
+            found[leaf.column] = _piece(file, names, leaf, feature)
         return leaf
 
     def partition(name: str) -> Leaf:
-        leaf, values = _typed(name, partitions[name])
+        leaf, values = parquet_partitions.typed(name, partitions[name])
         for file, found, value in zip(files, pieces, values, strict=True):
-            bounds = base.even_bounds(int(file.bounds[-1]), _PARTITION_BLOCK_ROWS)
-            found[name] = Piece(str(file.path), "decoded", bounds, partial(_constant, value))
+            found[name] = parquet_partitions.piece(file, value)
         return leaf
 
     children = [
         partition(name)
         if name in partitions and name not in files[0].schema.names
-        else node([name], list(_types_of(name, files)))
+        else node([name], list(_types_of(name, files)), huggingface.child(features, name))
         for name in names
     ]
     whole = Branch(["dict", *names], children)
-    return [Contents(int(f.bounds[-1]), whole, p) for f, p in zip(files, pieces, strict=True)]
+    parts = [Contents(int(f.bounds[-1]), whole, p) for f, p in zip(files, pieces, strict=True)]
+    return parts, attributes | {"unread": [] if columns else [n for n in present if n not in own]}
 
 
 def _opened(path: Path) -> RowGroups:
-    try:
+    with base.reading(path):
         return RowGroups(path)
-    except (StokerError, PermissionError):
-        raise
-    except (OSError, ValueError, RuntimeError) as error:
-        raise StokerError(f"{path} is damaged, or is not what its name says: {error}") from error
+
+
+def _features(files: list[RowGroups], names: list[str]) -> tuple[Feature, dict[str, Any]]:
+    """Hugging Face's description of these columns, and the class names in it."""
+    described = [(f, own) for f in files if (own := huggingface.features_in(f.schema))]
+    found = [huggingface.class_attributes({n: own.get(n) for n in names}) for _, own in described]
+    for (file, _), attributes in zip(described, found, strict=True):
+        if attributes != found[0]:
+            raise StokerError(
+                f"{described[0][0].path} and {file.path} name their classes differently, so one "
+                "label means two things. Name a folder of one table."
+            )
+    return (described[0][1], found[0]) if described else ({}, {})
+
+
+def _holds_image_files(file: RowGroups, names: list[str], kind: Any) -> bool:
+    """An Image column keeps its layout, but not its description, when another tool rewrites it."""
+    if _field_names([kind]) != {("bytes", "path")} or not file.bounds[-1]:
+        return False
+    group = int(file.bounds.searchsorted(0, "right")) - 1
+    values = next(file.slices([*names, "bytes"], group, _PEEKED_ROWS)).to_pylist()
+    return any(isinstance(value, bytes) and images.is_file(value) for value in values)
+
+
+def _keys_of(names: list[str], kinds: list[Any], files: list[RowGroups]) -> tuple[str, ...]:
+    """The fields of a struct that can be read a field at a time, because it is never null."""
+    keys, *others = _field_names(kinds)
+    return () if others or not keys or any(f.has_nulls(names, True) for f in files) else keys
 
 
 def _types_of(name: str, files: list[RowGroups]) -> Iterator[Any]:
@@ -81,7 +112,7 @@ def _types_of(name: str, files: list[RowGroups]) -> Iterator[Any]:
         except KeyError:
             raise StokerError(
                 f"{file.path} has no single column {name!r}, so its rows don't fit the table. "
-                "Name a folder of one table, or choose some with PackedDataset(path, columns=[...])"
+                f"Name a folder of one table, or choose some with {base.COLUMNS}"
             ) from None
 
 
@@ -90,8 +121,7 @@ def _field_names(kinds: list[Any]) -> set[tuple[str, ...]]:
     return {tuple(field.name for field in kind) if is_struct(kind) else () for kind in set(kinds)}
 
 
-def _common_leaf(names: list[str], kinds: list[Any], files: list[RowGroups]) -> Leaf:
-    column = "/".join(names)
+def _common_leaf(column: str, names: list[str], kinds: list[Any], files: list[RowGroups]) -> Leaf:
     by_kind = {kind: _leaf(column, kind) for kind in dict.fromkeys(kinds)}
     first = by_kind[kinds[0]]
     if first is None or None in by_kind.values() or any(file.has_nulls(names) for file in files):
@@ -103,38 +133,6 @@ def _common_leaf(names: list[str], kinds: list[Any], files: list[RowGroups]) -> 
                 f"{file.path}. Write all parts with one schema."
             )
     return first
-
-
-def _partitions(folder: Path, files: list[RowGroups]) -> dict[str, list[str | None]]:
-    """Each file's value of the columns that are kept only in folder names, such as `label=3`."""
-    named = [
-        {
-            unquote(key): unquote(value)
-            for key, _, value in (name.partition("=") for name in names if "=" in name)
-        }
-        for names in (file.path.parent.relative_to(folder).parts for file in files)
-    ]
-    return {
-        key: [None if own.get(key) == _HIVE_NULL else own.get(key) for own in named]
-        for key in dict.fromkeys(key for own in named for key in own)
-    }
-
-
-def _typed(name: str, texts: list[str | None]) -> tuple[Leaf, list[Any]]:
-    """Whole numbers or else text, as pyarrow takes them, and each value as it is stored."""
-    is_whole = all(text is None or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts)
-    values: list[Any] = [int(text) if is_whole and text else text for text in texts]
-    if None in values:
-        return Leaf("object", name), list(map(pickle.dumps, values))
-    if is_whole:
-        return npy.leaf_for(name, np.dtype(np.int64), ()), values
-    return Leaf("text", name), [value.encode() for value in values]
-
-
-def _constant(value: int | bytes) -> Segment:
-    if isinstance(value, int):
-        return lambda start, stop: np.full(stop - start, value, np.int64)
-    return lambda start, stop: Blobs.of([value] * (stop - start))
 
 
 def _leaf(name: str, kind: Any) -> Leaf | None:
@@ -160,19 +158,20 @@ def _leaf(name: str, kind: Any) -> Leaf | None:
     return npy.leaf_for(name, np.dtype(kind.to_pandas_dtype()), tuple(shape))
 
 
-def _piece(file: RowGroups, names: list[str], leaf: Leaf) -> Piece:
+def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> Piece:
+    def block(read: Callable[[int, int], Any], start: int, stop: int) -> Block:
+        if leaf.type != "object":
+            return to_block(read(start, stop), leaf.spec)
+        values = read(start, stop).to_pylist()
+        if leaf.may_hold_images:
+            values = huggingface.with_images(values, feature, file.path)
+        return objects.block(values)
+
     def piece(bounds: np.ndarray, read: Callable[[int, int], Any], **more: Any) -> Piece:
-        return Piece(str(file.path), "decoded", bounds, lambda: partial(_block, leaf, read), **more)
+        return Piece(str(file.path), "decoded", bounds, lambda: partial(block, read), **more)
 
     def in_order() -> Piece:
         one = Pass(file, names)
         return piece(one.bounds, one.read)
 
     return piece(np.unique(file.bounds), partial(file.read, names), in_order=in_order)
-
-
-def _block(leaf: Leaf, read: Callable[[int, int], Any], start: int, stop: int) -> Block:
-    if leaf.type == "object":
-        # These pickles are made here, from Arrow's values, and live only in memory.
-        return Blobs.of([pickle.dumps(value) for value in read(start, stop).to_pylist()])
-    return to_block(read(start, stop), leaf.spec)

@@ -19,7 +19,7 @@ from stoker.loader.cache import Cache
 from stoker.loader.helpers import together
 from stoker.loader.plan import Rows
 from stoker.storage.blocks import Blobs, Block, Segment, Spec, checksum, raw, row_of
-from stoker.storage.formats.base import Piece
+from stoker.storage.formats.base import Piece, unreadable
 
 #: Decoding is shared among threads from this many blocks each.
 BLOCKS_A_THREAD = 2
@@ -196,10 +196,10 @@ class Column:
                 if checksum(block) != piece.checksums()[number - self._firsts[which]]:
                     raise ValueError("a checksum does not match")
                 self._verified[number] = True
+        except (StokerError, MemoryError):
+            raise
         except Exception as error:  # Each library has its own.
-            raise StokerError(
-                f"{piece.where} is damaged, in rows {start} to {stop - 1}: {error}"
-            ) from error
+            raise unreadable(piece.where, error, f"in rows {start} to {stop - 1}") from error
         self._latest = number, block
         return block
 

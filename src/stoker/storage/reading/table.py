@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from stoker.errors import StokerError
 from stoker.loader.cache import Cache
 from stoker.storage.blocks import Spec
 from stoker.storage.formats.base import Contents, Piece
@@ -73,13 +72,7 @@ class Table:
 
 
 def _image(mode: str | None, data: bytearray, row: int) -> Any:
-    try:
-        return images.decode(bytes(data), mode)
-    except (OSError, SyntaxError) as error:
-        raise StokerError(
-            f"the image in row {row} was packed from a file that can't be decoded "
-            f"({error}). `stoker check` on the source folder lists such files."
-        ) from error
+    return images.decode_stored(bytes(data), mode, f"the image in row {row}")
 
 
 def is_fixed(leaf: Leaf) -> bool:
@@ -93,7 +86,7 @@ def number_of(leaf: Leaf, stored: np.ndarray) -> Any:
     return value[()] if leaf.type == "scalar" else value
 
 
-# An "object" is pickled in this process from a Parquet value. No manifest can name that type.
+# An "object" is pickled in this process from a value that was read. No manifest can name that type.
 _DECODERS: dict[str, Any] = {
     "text": bytearray.decode,
     "bytes": bytes,

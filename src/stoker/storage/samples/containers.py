@@ -7,9 +7,7 @@ that a header names, and calls no code of the user's.
 import sys
 from collections import OrderedDict, namedtuple
 from collections.abc import Sequence
-from datetime import date, datetime, time
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +15,10 @@ import torch
 from PIL import Image
 
 from stoker.errors import require
+from stoker.storage.samples import scalars
 
 Header = list[Any]
 _MAPPINGS: dict[str, Any] = {"dict": dict, "OrderedDict": OrderedDict}
-_TIMES: dict[str, Any] = {"date": date, "time": time, "datetime": datetime}
 _TV_TENSORS = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 _TV_ATTRIBUTES = ("format", "canvas_size", "clamping_mode")
 
@@ -45,12 +43,8 @@ def split(value: Any) -> tuple[Header, Sequence[Any]] | None:
         own = {name: getattr(value, name) for name in _TV_ATTRIBUTES if hasattr(value, name)}
         children = [own[name].name if name == "format" else own[name] for name in own]
         return ["tv_tensor", kind.__name__, *own], [value.as_subclass(torch.Tensor), *children]
-    elif kind is complex:
-        return ["complex"], [value.real, value.imag]
-    elif kind in _TIMES.values():
-        return [kind.__name__], [value.isoformat()]
-    elif isinstance(value, Path):
-        return ["path"], [str(value)]
+    elif scalar := scalars.split(value):
+        return [scalar[0]], scalar[1]
     return None
 
 
@@ -69,12 +63,8 @@ def join(header: Header, children: Sequence[Any]) -> Any:
         case ["tv_tensor", name, *keys] if name in _TV_TENSORS:
             kind = getattr(require("torchvision.tv_tensors", "vision"), name)
             return kind(children[0], **dict(zip(keys, children[1:], strict=True)))
-        case ["complex"]:
-            return complex(*children)
-        case [name] if name in _TIMES:
-            return _TIMES[name].fromisoformat(*children)
-        case ["path"]:
-            return Path(*children)
+        case [name] if name in scalars.JOINERS:
+            return scalars.JOINERS[name](*children)
     raise ValueError(f"unknown container {header!r}")
 
 

@@ -16,6 +16,7 @@ from stoker.storage.blocks import raw
 from stoker.storage.samples import arrays, containers, images
 from stoker.storage.samples.arrays import Numbers
 from stoker.storage.samples.images import Encoded
+from stoker.storage.samples.shrinking import Shrinker
 
 _SCALARS = {type(None), bool, int, float}
 _ARRAY_TYPES = (np.ndarray, np.memmap)
@@ -31,9 +32,9 @@ class Box:
 class Freezer:
     """Copies one sample, and counts its bytes and its values."""
 
-    def __init__(self, opened: list[str | bytes], max_side: int | None = None) -> None:
-        self.opened, self.max_side = opened, max_side
-        self.n_bytes = self.n_values = self.n_numbers = self.n_images = 0
+    def __init__(self, opened: list[str | bytes], shrinker: Shrinker | None = None) -> None:
+        self.opened, self.shrinker = opened, shrinker
+        self.n_bytes = self.n_values = self.n_numbers = 0
 
     def freeze(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
@@ -58,6 +59,8 @@ class Freezer:
             return Box(["list"], value.copy())
         if isinstance(value, Encoded | Image.Image):
             value = self._image(value)
+        elif self.shrinker:
+            value = self.shrinker.annotation(value)
         if isinstance(value, Encoded):
             self.n_bytes += len(value.data)
             return value
@@ -71,11 +74,9 @@ class Freezer:
         self.n_numbers += 1
         return numbers
 
-    def _image(self, image: Encoded | Image.Image) -> Encoded | Image.Image:
-        self.n_images += 1
-        if isinstance(image, Image.Image):
-            image = images.as_encoded(image, self.opened) or image
-        return images.shrunk(image, self.max_side, self.n_images == 1) if self.max_side else image
+    def _image(self, given: Encoded | Image.Image) -> Encoded | Image.Image:
+        file = images.as_encoded(given, self.opened) if isinstance(given, Image.Image) else None
+        return self.shrinker.image(given, file or given) if self.shrinker else file or given
 
 
 def is_dense(tensor: torch.Tensor) -> bool:

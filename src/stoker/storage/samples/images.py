@@ -1,4 +1,4 @@
-"""Images that stay encoded, and making them smaller on request."""
+"""Images that stay encoded."""
 
 import io
 import math
@@ -14,10 +14,7 @@ from PIL import Image, ImageFile, UnidentifiedImageError
 
 from stoker.errors import StokerError
 
-JPEG_QUALITY = 95
 PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-#: Modes that hold labels, between which nothing may be interpolated.
-_LABEL_MODES = ("1", "P", "I", "I;16")
 _SIGNATURES = {b"\xff\xd8": "jpg", b"\x89PNG": "png", b"RIFF": "webp", b"GIF8": "gif", b"BM": "bmp"}
 
 
@@ -39,6 +36,25 @@ def decode(data: bytes, mode: str | None) -> Image.Image:
     image = Image.open(io.BytesIO(data))
     image.load()
     return image.convert(mode) if mode else image
+
+
+def decode_stored(data: bytes, mode: str | None, name: str) -> Image.Image:
+    """For an image inside a pack or a data file, which has no path to be known by."""
+    try:
+        return decode(data, mode)
+    except (OSError, SyntaxError) as error:
+        cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else error
+        raise StokerError(
+            f"{name} can't be decoded ({cause}). `stoker check` on its source lists such images."
+        ) from error
+
+
+def is_file(data: bytes) -> bool:
+    """Whether these bytes start as an image file does."""
+    try:
+        return data.startswith(tuple(_SIGNATURES)) and bool(Image.open(io.BytesIO(data)))
+    except (OSError, SyntaxError, ValueError):
+        return False
 
 
 def read_rgb(path: str) -> Encoded:
@@ -110,21 +126,3 @@ def encode(image: Image.Image, kind: str = "PNG", **options: Any) -> Encoded:
     file = io.BytesIO()
     image.save(file, kind, **options)
     return Encoded(file.getvalue(), image.mode, converted=False)
-
-
-def shrunk(value: Encoded | Image.Image, max_side: int, first: bool) -> Encoded | Image.Image:
-    """The image with no side over `max_side`. A grey one after the first is taken for a mask."""
-    opened = Image.open(io.BytesIO(value.data)) if isinstance(value, Encoded) else value
-    if max(opened.size) <= max_side:
-        return value
-    image = opened if opened.mode == value.mode else opened.convert(value.mode)
-    width, height = (max(1, round(side * max_side / max(image.size))) for side in image.size)
-    is_mask = image.mode in _LABEL_MODES or (image.mode == "L" and not first)
-    image = image.resize(
-        (width, height), Image.Resampling.NEAREST if is_mask else Image.Resampling.BICUBIC
-    )
-    if not isinstance(value, Encoded):
-        return image
-    if value.suffix == "jpg" and image.mode in ("L", "RGB", "CMYK"):
-        return encode(image, "JPEG", quality=JPEG_QUALITY, exif=opened.getexif())
-    return encode(image) if image.mode in PNG_MODES else image

@@ -17,7 +17,7 @@ _CONTENTS = {"text": "txt", "bytes": "bin", "json": "json", "image": "img"}
 
 @dataclass(frozen=True)
 class Leaf:
-    #: A numeric type, "text", "bytes", "image" or "json". In users' Parquet files, also "object".
+    #: A numeric type, "text", "bytes", "image" or "json". In users' own files, also "object".
     type: str
     column: str
     dtype: str = "uint8"
@@ -26,6 +26,11 @@ class Leaf:
     #: For an image: the mode that it is converted to, and the suffix of its files.
     mode: str | None = None
     suffix: str | None = None
+
+    @property
+    def may_hold_images(self) -> bool:
+        """An "object" that does has a suffix."""
+        return self.type in ("image", "json") or self.suffix is not None
 
     @cached_property
     def spec(self) -> Spec:

@@ -33,7 +33,7 @@ def _is_copied_as_is(node: Node | None) -> bool:
     if isinstance(node, Branch):
         is_plain = node.children and not structure.is_image(node)
         return bool(is_plain) and all(map(_is_copied_as_is, node.children))
-    return node is not None and node.type not in ("image", "json") and 0 not in node.shape
+    return node is not None and not (node.may_hold_images or 0 in node.shape)
 
 
 def read(dataset: Any, rows: Rows) -> Values:

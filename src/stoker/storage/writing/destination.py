@@ -1,38 +1,25 @@
 """The folder that a pack goes into: what may be there, and what is cleared away."""
 
-import json
 import re
-import shutil
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
 from stoker.record.files import write_whole
-from stoker.storage import manifest
+from stoker.storage import manifest, sizes
+from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER
-
-#: The names that a pack uses. Nothing else in its folder is ever deleted.
-_OWN = re.compile(rf"\d{{10}}(\..+)?|{INDEX_FOLDER}|\.?({manifest.NAME}|{manifest.PLAN})(\.\d+)?")
+from stoker.storage.writing import ownership
 
 
 def resumes(folder: Path, plan: dict[str, Any], force: bool) -> bool:
     """Whether it holds half of this very pack. Raises if what it holds may not be replaced."""
     if not _held(folder):
         return False
-    if not manifest.is_pack(folder):
-        raise _taken(folder)
-    if force:
-        return False
-    if (folder / manifest.NAME).exists():
-        raise StokerError(
-            f"{folder} is a pack already. Name another folder, or replace it with --force."
-        )
-    with suppress(ValueError):
-        if json.loads((folder / manifest.PLAN).read_bytes()) == plan:
-            return plan["rows"] is not None  # A stream starts again.
-    raise StokerError(f"{folder} is half of another pack. Start again with --force.")
+    _refuse_other_than(plan, folder, force)
+    _refuse_clashes(folder, plan)
+    return not force and plan["rows"] is not None  # A stream starts again.
 
 
 def start(folder: Path, plan: dict[str, Any]) -> None:
@@ -41,12 +28,11 @@ def start(folder: Path, plan: dict[str, Any]) -> None:
     write_whole(folder / manifest.PLAN, plan)
 
 
-def make_room_for(splits: Collection[str], folder: Path, force: bool) -> None:
+def check_room_for(splits: Collection[str], folder: Path, force: bool) -> None:
     """The folder is to hold a pack for each of these splits."""
     if manifest.is_pack(folder):
-        resumes(folder, {}, force)
-        _empty(folder)
-        (folder / manifest.PLAN).unlink()
+        _refuse_other_than({}, folder, force)
+        ownership.last_manifest(folder)
         return
     held = _held(folder)
     if held and not any(manifest.is_pack(folder / split) for split in splits):
@@ -54,6 +40,48 @@ def make_room_for(splits: Collection[str], folder: Path, force: bool) -> None:
     for path in held:
         if path.name not in splits and manifest.is_pack(path):
             raise StokerError(f"{path} is a pack of other data. Remove it, or name a new folder.")
+
+
+def remove_pack(folder: Path) -> None:
+    if manifest.is_pack(folder):
+        _empty(folder)
+        (folder / manifest.PLAN).unlink()
+
+
+def _refuse_other_than(plan: dict[str, Any], folder: Path, force: bool) -> None:
+    if not manifest.is_pack(folder):
+        raise _taken(folder)
+    if force:
+        return
+    if (folder / manifest.NAME).exists():
+        raise StokerError(
+            f"{folder} is a pack already. Name another folder, or replace it with --force."
+        )
+    if manifest.plan_in(folder) != plan:
+        raise StokerError(
+            f"{folder} is half of another pack, or its source has changed. "
+            "Start again with --force."
+        )
+
+
+def _refuse_clashes(folder: Path, plan: dict[str, Any]) -> None:
+    """Before anything is deleted: the new pack must not overwrite a file of the user's."""
+    ending = r"\.[\w-]+\.npy" if plan["format"] == "npy" else FORMATS[plan["format"]].suffix
+    clashes = {
+        path
+        for place, pattern in ((folder, ending), (folder / INDEX_FOLDER, r"\.(crc|idx)"))
+        for path in place.glob("[0-9]*")
+        if re.fullmatch(f"[0-9]{{10}}{pattern}", path.name)
+        if int(path.name[:10]) < (plan["rows"] or sizes.MAX_ROWS)
+    }
+    clashes.difference_update(ownership.owned(folder))
+    if (folder / manifest.PLAN).exists() and not manifest.plan_in(folder):
+        clashes.add(folder / manifest.PLAN)
+    if clashes:
+        raise StokerError(
+            f"{min(clashes)} is not this pack's, and has a name that the pack needs. "
+            "Move it, or name another folder."
+        )
 
 
 def _held(folder: Path) -> list[Path]:
@@ -70,11 +98,10 @@ def _taken(folder: Path) -> StokerError:
 
 def _empty(folder: Path) -> None:
     # From here on it is an unfinished pack, and one that no run will resume until it is emptied.
-    write_whole(folder / manifest.PLAN, None)
-    for path in sorted(folder.iterdir(), key=lambda path: path.name != manifest.NAME):
-        if _OWN.fullmatch(path.name) and path.name != manifest.PLAN:
-            remove(path)
-
-
-def remove(path: Path) -> None:
-    shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink(missing_ok=True)
+    plan = dict.fromkeys(manifest.PLAN_KEYS) | {"replaces": ownership.last_manifest(folder)}
+    write_whole(folder / manifest.PLAN, plan)
+    (folder / manifest.NAME).unlink(missing_ok=True)
+    for path in ownership.owned(folder):
+        ownership.remove(path)
+    if not (folder / INDEX_FOLDER).is_symlink() and (folder / INDEX_FOLDER).is_dir():
+        ownership.remove(folder / INDEX_FOLDER)

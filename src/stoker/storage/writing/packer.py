@@ -2,24 +2,26 @@
 
 import json
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, pairwise
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch.utils.data import IterableDataset
 
 from stoker import handles, pool
-from stoker.anatomy import attributes, locate
+from stoker.anatomy import attributes
 from stoker.errors import StokerError
 from stoker.progress import progress
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
-from stoker.storage.formats import FORMATS
-from stoker.storage.formats.base import INDEX_FOLDER
-from stoker.storage.writing import destination
-from stoker.storage.writing.shard import Entry, Shards
+from stoker.storage.dataset import PackedDataset
+from stoker.storage.formats import FORMATS, huggingface
+from stoker.storage.writing import destination, ownership, steps
+from stoker.storage.writing.ownership import Entry
+from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import Source, described
 
 
@@ -27,35 +29,46 @@ from stoker.storage.writing.source import Source, described
 class _Job:
     source: Source
     shards: Shards
+    assume_unchanged: bool
     #: Files that forked children must stop sharing.
     inherited: dict[int, int] = field(default_factory=dict)
 
 
 def write_packs(
-    packs: Sequence[tuple[Source, Shards]], force: bool, cluster: str | None
+    packs: Sequence[tuple[Source, Shards]],
+    out: Path,
+    force: bool,
+    assume_unchanged: bool,
+    cluster: str | None,
 ) -> list[tuple[dict[str, Any], int]]:
-    """Returns each one's manifest, and how many rows an earlier run had written.
+    """Returns each one's manifest, and how many rows were kept from an earlier run.
 
-    None is finished before all are written, so the same call resumes them all.
+    Nothing is deleted before all folders are checked, and no pack is finished before all are
+    written, so the same call resumes them all.
     """
+    if len(packs) > 1:
+        destination.check_room_for([shards.folder.name for _, shards in packs], out, force)
     plans = [_plan(source, shards) for source, shards in packs]
     kept = [
         destination.resumes(s.folder, plan, force)
         for (_, s), plan in zip(packs, plans, strict=True)
     ]
+    if len(packs) > 1:
+        destination.remove_pack(out)
     for (_, shards), plan, resumes in zip(packs, plans, kept, strict=True):
         if not resumes:
             destination.start(shards.folder, plan)
     try:
-        written = [_written(source, shards, cluster) for source, shards in packs]
+        written = [
+            _written(_Job(source, shards, assume_unchanged), cluster) for source, shards in packs
+        ]
         return [
             (finish(shards, entries, source), resumed)
             for (source, shards), (entries, resumed) in zip(packs, written, strict=True)
         ]
     except OSError as error:
-        folder = os.path.commonpath([shards.folder for _, shards in packs])
         raise StokerError(
-            f"{folder} is unfinished: {error.strerror or error}. Run the same command to resume it."
+            f"{out} is unfinished: {error.strerror or error}. Run the same command to resume it."
         ) from error
 
 
@@ -66,18 +79,17 @@ def _plan(source: Source, shards: Shards) -> dict[str, Any]:
         "compression": shards.codec.name,
         "level": shards.codec.level,
         "rows": rows,
-        "max_side": source.max_side,
+        "max_side": source.shrink and source.shrink.max_side,
         "witness": source.witness,
     }
 
 
-def _written(source: Source, shards: Shards, cluster: str | None) -> tuple[list[Entry], int]:
+def _written(job: _Job, cluster: str | None) -> tuple[list[Entry], int]:
+    source, shards = job.source, job.shards
     is_stream = isinstance(source.dataset, IterableDataset)
     entries, resumed = {}, 0
     with progress("Packing", None if is_stream else len(source.dataset)) as advance:
-        for start, entry, was_done in (
-            _stream(source, shards) if is_stream else _rows(source, shards, cluster)
-        ):
+        for start, entry, was_done in _stream(source, shards) if is_stream else _rows(job, cluster):
             entries[start] = entry
             resumed += entry["rows"] * was_done
             advance(entry["rows"])
@@ -102,19 +114,27 @@ def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, An
         "shards": listed,
     }
     write_whole(shards.folder / manifest.NAME, content)
+    for path in ownership.unfinished(shards.folder, but=entries):
+        ownership.remove(path)
     (shards.folder / manifest.PLAN).unlink(missing_ok=True)
-    for path in list((shards.folder / INDEX_FOLDER).iterdir()):
-        if path.suffix not in (".crc", ".idx"):
-            destination.remove(path)
     return content
 
 
 def _attributes(dataset: Any) -> dict[str, Any]:
-    classes = attributes(
-        dataset if isinstance(dataset, IterableDataset) else locate(dataset, 0)[0]
-    ).get("classes")
-    is_plain = isinstance(classes, list | tuple) and all(type(name) is str for name in classes)
-    return {"classes": classes} if is_plain else {}
+    """The names of its classes, unless its parts number them differently."""
+    first, *others = map(_names_in, steps.parts_of(dataset))
+    return first if all(names in (first, {}) for names in others) else {}
+
+
+def _names_in(part: Any) -> dict[str, Any]:
+    if type(part) is PackedDataset:
+        return {key: vars(part)[key] for key in ("classes", "class_names") if key in vars(part)}
+    if type(part).__module__.startswith("datasets.") and part.features:
+        return huggingface.class_attributes(part.features.to_dict())
+    classes: Any = attributes(part).get("classes")
+    classes = classes.tolist() if isinstance(classes, np.ndarray) else classes
+    is_plain = isinstance(classes, list | tuple) and all(isinstance(n, str | int) for n in classes)
+    return {"classes": list(classes)} if is_plain else {}
 
 
 def shard_rows(rows: int, sample_bytes: float) -> int:
@@ -125,7 +145,8 @@ def shard_rows(rows: int, sample_bytes: float) -> int:
     return max(1, min(int(n_bytes / sample_bytes), spread))
 
 
-def _rows(source: Source, shards: Shards, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
+def _rows(job: _Job, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
+    source, shards = job.source, job.shards
     rows = len(source.dataset)
     members = source.n_columns * (source.is_bulk and FORMATS[shards.format].has_members)
     step = shard_rows(rows, source.sample_bytes + members * sizes.VALUE_OVERHEAD_BYTES)
@@ -133,7 +154,8 @@ def _rows(source: Source, shards: Shards, cluster: str | None) -> Iterator[tuple
     if 0 < len(source.runs) <= sizes.MANY_SHARDS:
         # Images from one part and tensors from the next would share no column but JSON.
         edges, shards = [*(run.start for run in source.runs), rows], replace(shards, like=None)
-    job = _Job(source, shards, {} if cluster or not pool.CAN_FORK else handles.offsets())
+    inherited = {} if cluster or not pool.CAN_FORK else handles.offsets()
+    job = replace(job, shards=shards, inherited=inherited)
     tasks = (range(a, min(a + step, z)) for at, z in pairwise(edges) for a in range(at, z, step))
     for task, result in pool.run(_write, tasks, shared=job, cluster=cluster):
         if isinstance(result, pool.Lost):
@@ -144,10 +166,15 @@ def _rows(source: Source, shards: Shards, cluster: str | None) -> Iterator[tuple
 def _write(job: _Job, rows: range) -> tuple[Entry, bool]:
     handles.unshare(job.source.dataset, job.inherited)
     job.inherited = {}
-    entry = job.shards.finished(rows.start)
-    if entry and entry["rows"] == len(rows) and entry.pop("ends") == job.source.ends(rows):
-        return entry, True
-    return job.shards.write(rows.start, *job.source.samples(rows)), False
+    # Taken before the files are read, so that a change in between shows in the next run.
+    identity = job.source.identity(rows)
+    kept = job.shards.finished(rows.start, identity=identity)
+    if job.assume_unchanged and not identity and job.shards.finished(rows.start, rows=len(rows)):
+        kept = job.shards.finished(rows.start, ends=job.source.ends(rows))
+    if kept:
+        return kept, True
+    samples, ends = job.source.samples(rows)
+    return job.shards.write(rows.start, samples, ends=ends, identity=identity)
 
 
 def _stream(source: Source, shards: Shards) -> Iterator[tuple[int, Entry, bool]]:
@@ -159,7 +186,7 @@ def _stream(source: Source, shards: Shards) -> Iterator[tuple[int, Entry, bool]]
             break
         samples.append(sample)
         if (held := held + n_bytes) >= sizes.SHARD_BYTES:
-            yield start, shards.write(start, samples), False
+            yield start, *shards.write(start, samples)
             samples, held, start = [], 0, index + 1
     if samples:
-        yield start, shards.write(start, samples), False
+        yield start, *shards.write(start, samples)

@@ -1,10 +1,9 @@
 """Writes one shard, and the note that says that it is whole."""
 
-import json
+import hashlib
 import os
 import shutil
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from stoker.record.files import write_whole
+from stoker.storage import manifest
 from stoker.storage.blocks import checksum
 from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER, even_bounds
@@ -19,9 +19,9 @@ from stoker.storage.formats.compression import Codec
 from stoker.storage.samples import structure
 from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.structure import Node
+from stoker.storage.writing.ownership import Entry, paths_of
 
-#: A shard's line in the manifest, with its whole structure.
-Entry = dict[str, Any]
+_ENTRY_KEYS = ("rows", "structure", "block_rows", "bytes")
 
 
 @dataclass(frozen=True)
@@ -31,56 +31,74 @@ class Shards:
     codec: Codec
     like: Node | None
 
-    def write(self, start: int, samples: Values, ends: Sequence[str] = ()) -> Entry:
-        """A task may run twice at once, so the files are made apart, and then moved in.
+    def write(self, start: int, samples: Values, **evidence: Any) -> tuple[Entry, bool]:
+        """Also says whether an earlier run had written these very values, and so nothing was.
 
-        `ends` tell a resumed run whether the shard is still of the same data.
+        A task may run twice at once, so the files are made apart, and then moved in.
+        `evidence` lets a later run keep the shard without reading its samples.
         """
         node, columns = to_columns(samples, self.like)
         length = len(next(iter(columns.values())))
-        draft = self.folder / INDEX_FOLDER / f"draft-{start}-{os.urandom(6).hex()}"
+        files = FORMATS[self.format](self.folder, start, length, list(columns), self.codec)
+        block_rows = files.block_rows(columns)
+        sums = [
+            checksum(block[first:last])
+            for block, rows in zip(columns.values(), block_rows, strict=True)
+            for first, last in pairwise(even_bounds(length, rows).tolist())
+        ]
+        index = np.array(sums, "<u4").tobytes()
+        entry = {"rows": length, "structure": structure.to_plain(node), "block_rows": block_rows}
+        content = hashlib.sha256(ascii(entry).encode() + index).hexdigest()
+        if kept := self.finished(start, content=content):
+            return kept, True
+        tag = os.urandom(6).hex()
+        draft = self.folder / INDEX_FOLDER / f"draft-{start}-{tag}"
         (draft / INDEX_FOLDER).mkdir(parents=True)
         try:
-            files = FORMATS[self.format](draft, start, length, list(columns), self.codec)
+            files = replace(files, folder=draft)
             files.write(columns)
-            block_rows = files.block_rows(columns)
-            sums = [
-                checksum(block[first:last])
-                for block, rows in zip(columns.values(), block_rows, strict=True)
-                for first, last in pairwise(even_bounds(length, rows).tolist())
-            ]
-            files.index_path(".crc").write_bytes(np.array(sums, "<u4").data)
-            sizes = self._move_in(draft)
+            files.index_path(".crc").write_bytes(index)
+            written = [*(draft / INDEX_FOLDER).iterdir(), *draft.glob("[0-9]*")]
+            entry["bytes"] = {path.name: _synced(path) for path in written if path.is_file()}
+            # See Note [Claim before writing].
+            write_whole(self._note(start, f"-{tag}.claim"), entry)
+            self._note(start).unlink(missing_ok=True)
+            for path in written:
+                _move(path, self.folder / path.relative_to(draft))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        entry = {"rows": length, "structure": structure.to_plain(node)}
-        entry |= {"block_rows": block_rows, "bytes": sizes}
-        write_whole(self.note_path(start), entry | {"ends": ends})
-        return entry
+        write_whole(self._note(start), entry | evidence | {"content": content})
+        return entry, False
 
-    def _move_in(self, draft: Path) -> dict[str, int]:
-        sizes = {}
-        for path in [*(draft / INDEX_FOLDER).iterdir(), *draft.glob("[0-9]*")]:
-            target = self.folder / path.relative_to(draft)
-            if path.is_dir():
-                shutil.rmtree(target, ignore_errors=True)
-            else:
-                with path.open("r+b") as file:
-                    os.fsync(file.fileno())
-                    sizes[path.name] = file.seek(0, os.SEEK_END)
-            path.replace(target)
-        return sizes
-
-    def note_path(self, start: int) -> Path:
-        return self.folder / INDEX_FOLDER / f"{start:010d}.done"
-
-    def finished(self, start: int) -> Entry | None:
-        try:
-            entry = json.loads(self.note_path(start).read_bytes())
-        except (OSError, ValueError):
+    def finished(self, start: int, **evidence: Any) -> Entry | None:
+        """The shard that an earlier run wrote, if it is whole and its note has this evidence."""
+        note = manifest.json_in(self._note(start))
+        if any(value is None or note.get(key) != value for key, value in evidence.items()):
             return None
-        for name, size in entry["bytes"].items():
-            places = (self.folder / name, self.folder / INDEX_FOLDER / name)
-            if not any(path.is_file() and path.stat().st_size == size for path in places):
-                return None
-        return entry
+        try:
+            for path in paths_of(self.folder, start, note):
+                if (size := path.stat().st_size) != note["bytes"].get(path.name, size):
+                    return None
+        except OSError:
+            return None
+        return {key: note[key] for key in _ENTRY_KEYS}
+
+    def _note(self, start: int, ending: str = ".done") -> Path:
+        return self.folder / INDEX_FOLDER / f"{start:010d}{ending}"
+
+
+def _synced(path: Path) -> int:
+    """Its size, once it is on the disk."""
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+        return file.seek(0, os.SEEK_END)
+
+
+def _move(path: Path, target: Path) -> None:
+    try:
+        path.replace(target)
+    except OSError:
+        if not (path.is_dir() and target.is_dir()):
+            raise
+        for member in list(path.iterdir()):  # The folder may hold files of the user's too.
+            member.replace(target / member.name)

@@ -1,6 +1,5 @@
 """Decides what is packed: the dataset as it is, or what comes before its random transforms."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +10,6 @@ import numpy as np
 from torch.utils.data import IterableDataset, Subset
 
 from stoker import handles
-from stoker.anatomy import attributes
 from stoker.errors import StokerError
 from stoker.isolate import isolated
 from stoker.randomness import GLOBAL_GENERATORS, fingerprint, held_generators, seed_globals
@@ -19,8 +17,9 @@ from stoker.storage import sizes
 from stoker.storage.samples import images
 from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.frozen import Freezer, digest
+from stoker.storage.samples.shrinking import Shrink, Shrinker
 from stoker.storage.samples.structure import Leaf, Node, is_image, specs
-from stoker.storage.writing import bulk, steps
+from stoker.storage.writing import bulk, files, steps
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Run:
 class Source:
     #: The user's dataset without the steps that are left out.
     plain: Any
-    max_side: int | None
+    shrink: Shrink | None
     #: The attributes whose random transforms were left out, and the first of those transforms.
     left_out: list[str] = field(default_factory=list)
     transform: Any = None
@@ -49,7 +48,7 @@ class Source:
 
     def __post_init__(self) -> None:
         #: Gives the same samples, for less work.
-        self.dataset = steps.rebuilt(self.plain, _undecoded)
+        self.dataset = steps.rebuilt(self.plain, files.undecoded)
         self.is_bulk = bulk.is_known(self.dataset)
 
     @property
@@ -71,12 +70,16 @@ class Source:
     def ends(self, rows: range) -> list[str]:
         return [digest(self.at(rows[at])[0]) for at in (0, -1)[: len(rows)]]
 
+    def identity(self, rows: range) -> str | None:
+        found = files.identity(self.dataset, rows)
+        return found and f"{found} {self.shrink}"
+
     def frozen(self, fetch: Callable[[], Any], index: int) -> tuple[Any, int]:
         """A sample's copy, and the memory that it takes."""
         try:
             with images.opened_files() as opened:
                 sample = fetch()
-            freezer = Freezer(opened, self.max_side)
+            freezer = Freezer(opened, Shrinker(sample, self.shrink) if self.shrink else None)
             copied = freezer.freeze(sample)
         except StopIteration:
             raise
@@ -96,7 +99,7 @@ def described(rows: range) -> str:
     return f"samples {rows.start:,} to {rows.stop - 1:,}"
 
 
-def source_of(dataset: Any, max_side: int | None) -> Source:
+def source_of(dataset: Any, shrink: Shrink | None) -> Source:
     length = 1 if isinstance(dataset, IterableDataset) else len(dataset)
     if not length:
         raise StokerError("the dataset is empty, so there is nothing to pack")
@@ -106,8 +109,8 @@ def source_of(dataset: Any, max_side: int | None) -> Source:
             "Pack a Subset of it."
         )
     kinds = steps.kinds_of(dataset)
-    source = _of_parts(dataset, kinds, max_side) if any(kinds.values()) else _of(dataset, max_side)
-    if max_side and source.like and not _may_hold_images(source.like):
+    source = _of_parts(dataset, kinds, shrink) if any(kinds.values()) else _of(dataset, shrink)
+    if shrink and source.like and not _may_hold_images(source.like):
         raise StokerError(
             "max_side shrinks Pillow images, and these samples hold none. "
             "Omit it, or pack the dataset without the transform that makes tensors of them."
@@ -117,36 +120,36 @@ def source_of(dataset: Any, max_side: int | None) -> Source:
 
 def _may_hold_images(node: Node) -> bool:
     if isinstance(node, Leaf):
-        return node.type in ("image", "json")
+        return node.may_hold_images
     return is_image(node) or any(map(_may_hold_images, node.children))
 
 
-def _of(dataset: Any, max_side: int | None) -> Source:
+def _of(dataset: Any, shrink: Shrink | None) -> Source:
     """Leaves out the fewest steps that make the samples fixed, with no work done after them."""
-    if _probe(source := Source(dataset, max_side)):
+    if _probe(source := Source(dataset, shrink)):
         return source
     found = steps.named_in(dataset)
     for names in steps.choices(list(found)):
         plain = steps.rebuilt(dataset, partial(steps.without, names, steps.unchanged))
-        source = Source(plain, max_side, list(names), found[names[0]])
+        source = Source(plain, shrink, list(names), found[names[0]])
         if steps.come_last(dataset, names) and _probe(source):
             return source
     raise _random(dataset)
 
 
-def _of_parts(dataset: Any, kinds: dict[int, int], max_side: int | None) -> Source:
+def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> Source:
     """Each kind of part is judged by its own rows, so that a fixed one keeps its transforms."""
     by_row = steps.by_row(dataset, kinds)
 
     def judged(kind: int) -> list[str]:
         alone = steps.rebuilt(dataset, lambda p: p if kinds[id(p)] == kind else range(len(p)))
-        return _of(Subset(alone, np.flatnonzero(by_row == kind).tolist()), max_side).left_out
+        return _of(Subset(alone, np.flatnonzero(by_row == kind).tolist()), shrink).left_out
 
     lost = {kind: judged(kind) for kind in np.unique(by_row).tolist()}
     plain = steps.rebuilt(
         dataset, lambda part: steps.without(lost.get(kinds[id(part)], ()), steps.unchanged, part)
     )
-    source = Source(plain, max_side, list(dict.fromkeys(chain(*lost.values()))))
+    source = Source(plain, shrink, list(dict.fromkeys(chain(*lost.values()))))
     if not _probe(source):
         raise _random(dataset)
     if source.left_out:
@@ -205,19 +208,3 @@ def _some(source: Source) -> list[tuple[Any, int]]:
         if len(found) >= 2 and sum(size for _, size in found) > 2 * sizes.SHARD_BYTES:
             break
     return found
-
-
-def _undecoded(leaf: Any) -> Any:
-    """A plain ImageFolder's files need no decoding to be packed."""
-    own = attributes(leaf)
-    is_plain = (
-        f"{type(leaf).__module__}.{type(leaf).__name__}"
-        == "torchvision.datasets.folder.ImageFolder"
-    )
-    if not is_plain or own["transform"] not in (None, steps.unchanged):
-        return leaf
-    if getattr(own["loader"], "__name__", "") not in ("default_loader", "pil_loader"):
-        return leaf
-    twin = copy.copy(leaf)
-    twin.loader = images.read_rgb
-    return twin
