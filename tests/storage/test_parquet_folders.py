@@ -96,6 +96,13 @@ def test_splits_with_different_names_are_kept_apart(tmp_path, spelling):
         assert [row["x"] for row in rows] == name.split("+")
 
 
+def test_each_split_of_a_kind_is_checked_for_leakage(tmp_path):
+    x = np.random.default_rng(0).random((30, 8)).tolist()
+    for name, rows in (("train", x[:10]), ("val_a", x[10:20]), ("val_b", x[20:] + x[:1])):
+        write(tmp_path / f"{name}.parquet", x=rows)
+    assert [finding.kind for finding in stoker.check(tmp_path).findings] == ["leakage"]
+
+
 def test_subsets_are_kept_apart_and_numbered_parts_are_not(tmp_path):
     for name in (
         "en/train.part.1",

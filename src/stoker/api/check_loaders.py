@@ -17,6 +17,7 @@ from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
 from stoker.splits import Role
+from stoker.storage.dataset import PackedDataset
 
 STAND_IN_BATCH = 32
 
@@ -42,7 +43,14 @@ def check_loaders(
     checked, collection = check_pipeline(splits, ranks), Collection()
     # Two loaders for one purpose are often over the same data, which is no fault.
     distinct = list(
-        {each.split.role: each for each in reversed(checked.served) if each.split.role}.values()
+        {
+            (
+                each.split.role,
+                type(each.split.dataset) is PackedDataset and each.split.dataset.split,
+            ): each
+            for each in reversed(checked.served)
+            if each.split.role
+        }.values()
     )
     distinct = distinct[::-1] or checked.served[:1]
     scanned = [each for each in distinct if add_served(collection, each)]

@@ -14,7 +14,7 @@ from stoker.storage.blocks import Blobs, Segment, raw
 from stoker.storage.formats import base, hdf5, matlab, named_arrays, npy
 from stoker.storage.formats.base import Piece, Splits
 from stoker.storage.formats.hdf5 import h5py, open_file
-from stoker.storage.formats.sample_arrays import StoredArray
+from stoker.storage.formats.stored_array import StoredArray
 from stoker.storage.samples.structure import Leaf
 
 #: Of values whose size is not known before they are read.
@@ -30,7 +30,7 @@ def splits_in(path: Path, columns: list[str] | None) -> Splits:
     with open_file(path) as file:
         arrays = {
             name: StoredArray(
-                (1,) if dataset is None else dataset.shape + dataset.dtype.shape,
+                (0,) if dataset is None else dataset.shape + dataset.dtype.shape,
                 np.dtype(object) if dataset is None else dataset.dtype.base,
                 partial(_column, path, name, mapping),
                 partial(hdf5.read, path, name, ()),

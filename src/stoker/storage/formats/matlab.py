@@ -11,7 +11,7 @@ from stoker.errors import StokerError
 from stoker.storage import sizes
 from stoker.storage.formats import base, hdf5, named_arrays, npy, objects
 from stoker.storage.formats.base import Piece, Splits
-from stoker.storage.formats.sample_arrays import Arrays, StoredArray
+from stoker.storage.formats.stored_array import Arrays, StoredArray
 from stoker.storage.samples.structure import Leaf
 
 _AXES = ("first", "last")
@@ -91,8 +91,6 @@ def _oriented(path: Path, axes: dict[str, str], arrays: Arrays) -> Arrays:
     for name, array in arrays.items():
         if name in axes:
             ways[name] = ways[name][-1:] if axes[name] == "last" else [array]
-        elif not array.rows:
-            array.column(name)  # Says why it can't be read, before its length is blamed.
     lengths = set.intersection(*({way.rows for way in own} for own in ways.values()))
     fitting = {name: [w for w in own if w.rows in lengths] or own[:1] for name, own in ways.items()}
     for name, (first, *others) in fitting.items():

@@ -11,9 +11,9 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.storage import split_names
-from stoker.storage.formats import base, sample_arrays
+from stoker.storage.formats import base, sample_arrays, sample_patterns
 from stoker.storage.formats.base import Contents, Opened, Splits
-from stoker.storage.formats.sample_arrays import Arrays
+from stoker.storage.formats.stored_array import Arrays
 from stoker.storage.samples.structure import Branch
 from stoker.storage.split_names import OTHER
 
@@ -81,12 +81,15 @@ def _open(
     # With a value for each row it is a column, whatever its name.
     lists = {n: a for n, a in lists.items() if data and (n in beside or a.rows not in lengths)}
     data = {name: array for name, array in arrays.items() if name not in lists}
-    wanted = columns or sample_arrays.patterns_for(path, data)
+    wanted = columns or sample_patterns.guess(path, data)
     gathered, used = sample_arrays.gathered(path, arrays, wanted or [])
     present = {name: array for name, array in arrays.items() if array.shape} | gathered
     if wanted:
         wanted = [*gathered, *(name for name in wanted if name in arrays or "*" not in name)]
     names = base.chosen(path, list(present), wanted or [n for n in data if n in present])
+    for name in names:
+        if not present[name].rows:
+            present[name].column(name)  # Says why it can't be read, before its length is blamed.
     chosen = orient({name: present[name] for name in names})
     if len({array.rows for array in chosen.values()}) > 1:
         listed = base.some([f"{name} ({array.rows:,})" for name, array in chosen.items()])

@@ -12,7 +12,7 @@ from stoker import machine, units
 from stoker.errors import StokerError
 from stoker.storage.formats import base, named_arrays, npy
 from stoker.storage.formats.base import Splits
-from stoker.storage.formats.sample_arrays import StoredArray
+from stoker.storage.formats.stored_array import StoredArray
 
 #: The lengths of a member's name and extra field, at the end of its local header.
 _LOCAL_HEADER = struct.Struct("<26xHH")
