@@ -27,6 +27,12 @@ def test_parts_are_one_table_in_the_order_of_their_numbers(tmp_path):
     assert list(stoker.PackedDataset(stoker.pack(folder, tmp_path / "pack"))) == rows
 
 
+def test_numbered_parts_in_several_folders_are_one_table(tmp_path):
+    for year in (2023, 2024):
+        write(tmp_path / str(year) / "part-00000-of-00001.parquet", x=[year])
+    assert len(stoker.PackedDataset(tmp_path)) == 2
+
+
 def test_columns_in_folder_names(tmp_path):
     frame = pd.DataFrame({"x": [0.0, 1, 2], "label": [1, 2, 10], "by": ["train", "a/b", "test"]})
     frame.to_parquet(tmp_path, partition_cols=["label", "by"])

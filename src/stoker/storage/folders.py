@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -51,8 +52,8 @@ def _parts(folder: Path) -> list[Path] | None:
             continue
         seen.add(real)
         for name in filter(is_image_name, names):
-            if room_for_figures:
-                room_for_figures -= os.lstat(os.path.join(parent, name)).st_size
+            with suppress(OSError):  # It is a link to nothing.
+                room_for_figures -= Path(parent, name).stat().st_size
             if room_for_figures <= 0:
                 return None
         tables += [Path(parent)] * any(map(_TABLE_SIGNS.match, (*folders, *names)))

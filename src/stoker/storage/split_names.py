@@ -13,8 +13,8 @@ from stoker.splits import ROLES, WORDS, role_of
 OTHER = "other"
 _SPLIT_KEYS = ("split", "subset", "set")
 _WORDS = sorted((word for words in WORDS.values() for word in words), key=len, reverse=True)
-#: Hugging Face's `train_sft-00000-of-00003`.
-_HUB_PART = re.compile(r"(.+?)-[0-9]+-of-[0-9]+")
+#: Hugging Face's `train_sft-00000-of-00003`. Beam numbers its parts so too, under no split's name.
+_HUB_PART = re.compile(r"(?!(?:part|shard|data|output)-[0-9])(.+?)-[0-9]+-of-[0-9]+")
 #: What tells the parts of one split apart: numbers, hashes, and what Spark and Dask add.
 _NUMBERING = re.compile(
     r"(?<![a-z0-9])((part|shard|chunk|batch|c)?[0-9]+|part|shard|chunk|(?=[a-f]*[0-9])[0-9a-f]{6,}"
