@@ -3,6 +3,7 @@
 import os
 import random
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.findings import Finding, ranked
 from stoker.integrity import classes
-from stoker.integrity.files import items, labelled, suspects
+from stoker.integrity.files import items, suspects
 from stoker.integrity.files.items import Collection
+from stoker.integrity.files.labels.labelled import Reading, from_table
 from stoker.integrity.files.scan import Scanned, Scanner
 from stoker.splits import ROLES
 from stoker.storage.folders import stored_splits
@@ -41,6 +43,9 @@ def check(
     *,
     labels: PathLike | None = None,
     label_column: str | None = None,
+    path_column: str | None = None,
+    missing_labels: str | Sequence[str] | None = None,
+    multi_label: bool = False,
     sample: int | None = None,
     embeddings: bool | str = False,
     ranks: int | None = None,
@@ -52,7 +57,11 @@ def check(
         train, val, test: Each a loader, a dataset or a data path. A folder given alone may hold
             all three splits.
         labels: A table of paths and labels for that folder: CSV, TSV, JSON Lines or Parquet.
-        label_column: Its column of labels, where that is not clear.
+        label_column: Its column of labels, where that is not clear. Several, with commas between
+            them, each have 0 or 1 for one class.
+        path_column: Its column of paths, where that is not clear.
+        missing_labels: The words that stand for no label there, in place of NA, NaN and the like.
+        multi_label: Several rows for one image are its classes, and no conflict.
         sample: Scan only this many images, chosen at random.
         embeddings: Also rank likely wrong labels. This downloads a model, which may be named here.
         ranks: Play this many ranks, whether or not the code shows a distributed job.
@@ -76,7 +85,9 @@ def check(
         if len(given) > len(folders) or len(folders) > 1:
             raise StokerError("a table of labels goes with one folder of images, and nothing else")
         root = next(iter(folders.values()), Path(labels).parent)
-        collection = labelled.from_table(Path(labels), root, label_column)
+        words = missing_labels.split(",") if isinstance(missing_labels, str) else missing_labels
+        reading = Reading(label_column, path_column, words, multi_label)
+        collection = from_table(Path(labels), root, reading)
     elif not given:
         raise StokerError("nothing to check: give a loader, a dataset or a data path")
     elif list(folders) == list(given) == ["train"]:
@@ -127,8 +138,9 @@ def _is_script(value: Any) -> bool:
 
 def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
     for split in dict.fromkeys(item.split for item in collection.items):
+        labels = (i.label for i in collection.items if i.split == split and i.label is not None)
         counts = Counter(
-            i.label for i in collection.items if i.split == split and i.label is not None
+            name for each in labels for name in collection.classes_in.get(each, [each])
         )
         if counts:
             data["class_counts"][split] = dict(sorted(counts.items()))

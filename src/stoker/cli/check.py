@@ -14,9 +14,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--labels",
         metavar="FILE",
-        help="a table of paths and labels: CSV, TSV, JSON Lines, Parquet",
+        help="a table of paths and labels: CSV, TSV, JSON, Parquet",
     )
     add("--label-column", metavar="NAME", help="its column of labels, where that is not clear")
+    add("--path-column", metavar="NAME", help="its column of paths, where that is not clear")
+    add("--missing-labels", metavar="A,B", help="its words for no label; by default NA, NaN, ...")
+    add("--multi-label", action="store_true", help="its rows for one image are no conflict")
     add("--sample", type=numbers.count, metavar="N", help="scan only N images")
     add("--embeddings", action="store_true", help="rank likely wrong labels; downloads a model")
     add("--model", metavar="NAME", help="another model for that: a hub's name, or a folder")
@@ -31,7 +34,8 @@ def main(args: argparse.Namespace) -> int:
     from stoker.api.check import check
     from stoker.api.target import on_target
 
-    options = {name: getattr(args, name) for name in ("label_column", "sample", "ranks", "cluster")}
+    of_table = ("label_column", "path_column", "missing_labels", "multi_label")
+    options = {name: getattr(args, name) for name in (*of_table, "sample", "ranks", "cluster")}
     run = partial(check, labels=args.labels, embeddings=args.model or args.embeddings, **options)
     result = run() if args.labels and not args.target else on_target(args.target, run)
     deliver(result, args)

@@ -32,6 +32,8 @@ class Collection:
     findings: list[Finding] = field(default_factory=list)
     #: Whether the labels are a list apart from the files, which may have slipped.
     labels_are_listed: bool = False
+    #: For the label of an image that has several classes, those classes.
+    classes_in: dict[str, list[str]] = field(default_factory=dict)
     #: Each split's numbering, as ImageFolder would make it.
     class_maps: dict[str, dict[str, int]] = field(default_factory=dict)
 

@@ -1,14 +1,12 @@
 """Reads a table of paths and labels into rows of text, as people and spreadsheets save it."""
 
 import csv
-import json
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
-from stoker.errors import StokerError, require
-from stoker.splits import is_image_name
+from stoker.errors import StokerError
+from stoker.integrity.files.labels import records, spaced
 
 MAX_BYTES = 2 << 30
 SEPARATORS = ",;\t|"
@@ -26,9 +24,9 @@ def read_rows(path: Path) -> list[Row]:
     if suffix in (".xlsx", ".xls", ".ods"):
         raise StokerError(f"{path} is a workbook. Save it as CSV UTF-8.")
     if suffix in (".parquet", ".pq"):
-        rows = _of_records(_parquet(path))
+        rows = _of_records(records.of_parquet(path))
     elif _JSON_START.match(text := _text(path)) or suffix in (".json", ".jsonl", ".ndjson"):
-        rows = _of_records(_json(path, text))
+        rows = _of_records(records.of_json(path, text))
     else:
         rows = _delimited(path, text)
     cleaned = [(line, [cell.strip() for cell in cells]) for line, cells in rows]
@@ -47,46 +45,13 @@ def _text(path: Path) -> str:
     return text
 
 
-def _parquet(path: Path) -> list[tuple[int, Any]]:
-    parquet = require("pyarrow.parquet", "parquet")
-    try:
-        schema = parquet.read_schema(path)
-        plain = [
-            field.name
-            for field in schema
-            if not field.type.num_fields and "binary" not in str(field.type)
-        ]
-        return list(enumerate(parquet.read_table(path, columns=plain).to_pylist(), 1))
-    except ValueError as error:
-        raise StokerError(f"{path} is not a sound Parquet file: {error}") from None
-
-
-def _json(path: Path, text: str) -> list[tuple[int, Any]]:
-    records, decoder, at, line = [], json.JSONDecoder(), 0, 1
-    while start := _NOT_BETWEEN.search(text, at):
-        line += text.count("\n", at, start.start())
-        try:
-            record, end = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            raise StokerError(f"{path} is not valid JSON Lines: {error}") from None
-        if not isinstance(record, dict):
-            raise StokerError(f"line {line} of {path} is not an object with a path and a label")
-        records.append((line, record))
-        line, at = line + text.count("\n", start.start(), end), end
-    if len(records) == 1 and all(map(is_image_name, records[0][1])):  # {"a.jpg": "cat", ...}
-        line, labels = records[0]
-        return [(line, {"path": name, "label": label}) for name, label in labels.items()]
-    return records
-
-
-_NOT_BETWEEN = re.compile(r"[^\s,\[\]]")
-
-
-def _of_records(records: list[tuple[int, Any]]) -> list[Row]:
+def _of_records(found: list[records.Record]) -> list[Row]:
+    heads: dict[str, str] = {}
     folded = [
-        (line, {key.strip().lower(): v for key, v in record.items()}) for line, record in records
+        (line, {heads.setdefault(key.strip().lower(), key): v for key, v in record.items()})
+        for line, record in found
     ]
-    names = list(dict.fromkeys(name for _, record in folded for name in record))
+    names = list(heads.values())
     cells = [
         (line, ["" if r.get(name) is None else str(r[name]) for name in names])
         for line, r in folded
@@ -106,11 +71,10 @@ def _delimited(path: Path, text: str) -> list[Row]:
 
     try:
         separator = max(SEPARATORS, key=evenness)
-        if (
-            2 * evenness(separator)[0] < sum(map(bool, lines[:200]))
-            and not evenness(separator)[0] > 2
-        ):
-            return [(number, line.rsplit(None, 1)) for number, line in enumerate(lines, 1)]
+        times = evenness(separator)[0]
+        is_rare = times <= 2 and 2 * times < sum(map(bool, lines[:200]))
+        if is_rare or spaced.is_spaced(lines[:200], SEPARATORS):
+            return list(enumerate(spaced.cells_of(lines), 1))
         reader = csv.reader(
             (f"{line}\n" for line in (*lines, "")),
             delimiter=separator,

@@ -1,0 +1,1 @@
+"""Reads a table of labels, and joins it to the images in a folder."""
