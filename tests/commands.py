@@ -6,13 +6,15 @@ import sys
 import textwrap
 
 STOKER = [sys.executable, "-m", "stoker"]
-#: Many scripts have no `__main__` guard, which Python 3.14's default start method would need.
+#: For a script that starts workers with no `__main__` guard, as only fork allows.
 FORK = "import multiprocessing; multiprocessing.set_start_method('fork', force=True)"
-HEADER = f"import os, sys, time, torch; {FORK}\nfrom torch.utils.data import *\n"
+HEADER = "import os, sys, time, torch{}\nfrom torch.utils.data import *\n"
 
 
 def script(folder, text, name="train.py"):
-    (folder / name).write_text(HEADER + textwrap.dedent(text))
+    """With a `__main__` guard, it runs under Python's own default start method."""
+    header = HEADER.format("" if "__main__" in text else f"; {FORK}")
+    (folder / name).write_text(header + textwrap.dedent(text))
     return name
 
 
@@ -31,3 +33,14 @@ def measured(folder, command, *words):
 
 def kinds(data):
     return [finding["kind"] for finding in data["findings"] if finding["severity"] != "note"]
+
+
+def contents(folder):
+    """The bytes of each file in it, by path. None for a folder or a link."""
+    return {
+        str(path.relative_to(folder)): None
+        if path.is_symlink() or path.is_dir()
+        else path.read_bytes()
+        for path in folder.rglob("*")
+        if "__pycache__" not in path.parts
+    }

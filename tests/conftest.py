@@ -14,8 +14,8 @@ from stoker.loader.keys import SETTLE_SECONDS
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # A fast path that fails in a way that nobody foresaw raises, here and in child processes.
 os.environ["STOKER_STRICT"] = "1"
-# Many datasets here hold closures. From Python 3.14 on, the default method would pickle them.
-multiprocessing.set_start_method("fork", force=True)
+#: Their datasets hold closures, which any other start method would have to pickle.
+FORKED_FOLDERS = ("loader", "images", "rows", "frameworks")
 
 
 def pytest_runtest_setup(item):
@@ -26,6 +26,20 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session", autouse=True)
 def own_cache_folder(tmp_path_factory):
     os.environ["STOKER_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def start_method():
+    """A function that sets the default start method, for one test."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    yield lambda method: multiprocessing.set_start_method(method, force=True)
+    multiprocessing.set_start_method(before, force=True)
+
+
+@pytest.fixture(autouse=True)
+def fork_for_closures(request, start_method):
+    if request.path.parent.name in FORKED_FOLDERS:
+        start_method("fork")
 
 
 @pytest.fixture

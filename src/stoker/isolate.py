@@ -1,7 +1,7 @@
 """Runs a function in a disposable child process.
 
 Whatever it changes, and a crash or a hang, stays in the child. The child is forked, so the function
-needs no pickling. Where there is no fork it is spawned, and the function goes by cloudpickle.
+needs no pickling. Where forking is missing or unsafe it is spawned, and the function is pickled.
 """
 
 import ctypes
@@ -22,7 +22,9 @@ from typing import Any, NoReturn, TypeVar
 
 import psutil
 
+from stoker import start_methods
 from stoker.errors import StokerError
+from stoker.pool.child import pickled
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
@@ -55,7 +57,7 @@ def isolated(
     `timeout` is in seconds since the last `heartbeat`. A `foreground` child has the terminal.
     """
     here, there = multiprocessing.Pipe()
-    start = _fork if hasattr(os, "fork") else _spawn
+    start = _fork if start_methods.can_fork() else _spawn
     child = start(function, here, there, foreground)
     there.close()
     try:
@@ -82,6 +84,7 @@ def finish(function: Callable[[], Any]) -> NoReturn:
         _flush()
         # Temporary folders are removed this way. `atexit` is skipped: it may save a checkpoint.
         weakref.finalize._exitfunc()  # type: ignore[attr-defined]
+        start_methods.release_named_resources()
         _to_parent.send_bytes(reply)
         # Stay until killed, so that the parent can still find this process's descendants.
         _to_parent.poll(None)
@@ -100,6 +103,7 @@ def _fork(
     if pid:
         return psutil.Process(pid)
     here.close()
+    start_methods.forget_fork_server()
     random.setstate(state)  # Python reseeds it after a fork.
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False  # These clean up the parent's things.
@@ -112,15 +116,13 @@ def _fork(
 def _spawn(
     function: Callable[[], Any], here: Connection, there: Connection, foreground: bool
 ) -> psutil.Process:
-    import cloudpickle
-
-    context = multiprocessing.get_context("spawn")
-    process = context.Process(target=_serve_pickled, args=(cloudpickle.dumps(function), there))
-    process.start()
-    return psutil.Process(process.pid)
+    pid = start_methods.spawn(_serve_pickled, pickled(function), there, foreground)
+    return psutil.Process(pid)
 
 
-def _serve_pickled(function: bytes, to_parent: Connection) -> NoReturn:
+def _serve_pickled(function: bytes, to_parent: Connection, foreground: bool) -> NoReturn:
+    if not foreground:  # There the user's script runs, and is imported by its workers as ever.
+        start_methods.send_definitions()
     _serve(lambda: pickle.loads(function)(), to_parent)
 
 

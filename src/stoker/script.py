@@ -3,6 +3,7 @@
 import builtins
 import os
 import runpy
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,11 @@ class Script:
         if not os.path.exists(words[0]):
             raise StokerError(f"the script {words[0]} does not exist")
         return cls(words[0], tuple(words[1:]))
+
+    @property
+    def name(self) -> str:
+        """As it is typed, but without its arguments, which may hold secrets."""
+        return shlex.join([*(["-m"] if self.is_module else []), self.target])
 
     def command(self) -> list[str]:
         """The command line that runs it in an interpreter of its own."""
@@ -63,3 +69,9 @@ class Script:
 def _search_first(folder: str) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = folder
+
+
+def startup_path() -> str:
+    """A value for PYTHONPATH, under which each Python starts in `startup/sitecustomize.py`."""
+    folder = os.path.join(os.path.dirname(__file__), "startup")
+    return os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))

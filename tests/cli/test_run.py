@@ -1,10 +1,12 @@
 import json
+import os
 import pstats
 import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 from commands import STOKER, kinds, measured, script, stoker
 
@@ -197,3 +199,34 @@ def test_all_ranks_share_one_report(tmp_path, launcher):
     assert done.returncode == 0, done.stderr
     assert [rank["batches"] for rank in data["loaders"][0]["ranks"]] == [20, 20]
     assert kinds(data)[0] == "rank-straggler" and "rank 1" in data["findings"][0]["where"]
+
+
+def test_each_signal_reaches_the_script_once(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import signal, sys, time\n"
+        "for number in signal.SIGTERM, signal.SIGUSR1:\n"
+        "    signal.signal(number, lambda number, _: print(number, flush=True))\n"
+        "signal.signal(signal.SIGINT, lambda *_: sys.exit())\n"
+        "print(flush=True)\ntime.sleep(99)"
+    )
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([*STOKER, "run", "train.py"], cwd=tmp_path, **options) as job:
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGTERM)
+        assert int(job.stdout.readline()) == signal.SIGTERM
+        for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children()]:
+            process.send_signal(signal.SIGUSR1)  # As Slurm does.
+        assert int(job.stdout.readline()) == signal.SIGUSR1
+        job.send_signal(signal.SIGINT)  # It is passed on after any that came before.
+        assert job.stdout.read() == ""
+
+
+def test_a_global_loader_with_persistent_workers_ends_quietly(tmp_path):
+    text = """
+    import torchvision
+    def unused(): pass
+    loader = DataLoader(list(range(8)), num_workers=2, persistent_workers=True)
+    for batch in loader: pass
+    """
+    done = stoker(tmp_path, "run", script(tmp_path, text))
+    assert done.returncode == 0 and "Traceback" not in done.stderr

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from itertools import islice, product
 from numbers import Integral
 from typing import Any
@@ -12,7 +11,7 @@ from stoker.api.result import Result
 from stoker.api.subject import Subject
 from stoker.errors import StokerError
 from stoker.progress import progress
-from stoker.tuning.trial import Effort, run_trial
+from stoker.tuning.trial import Effort
 
 MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
 #: With no `n_batches`, a trial ends at whichever of these comes first.
@@ -57,18 +56,20 @@ def bench(
     with progress("Timing", count) as advance:
         for values in product(*axes.values()):
             each = dict(zip(axes, values, strict=True))
-            trials.append(run_trial(partial(subject.make, each), each, effort))
+            trials.append(subject.trial(each, effort))
             advance(1)
     timed = [trial for trial in trials if trial.error is None]
     if not timed:
         raise StokerError(f"{subject.name} failed under every setting: {trials[0].error}")
     best = max(timed, key=lambda trial: trial.samples_per_second or trial.batches_per_second or 0)
+    notes = [note for trial in trials for note in subject.start(trial.settings).notes]
     return BenchResult(
         {
             "target": subject.name,
             "best": best.settings,
             "chosen": trials.index(best),
             "trials": trials,
+            "notes": list(dict.fromkeys(notes)),
         }
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, Subset, default_collate
 
-from stoker import machine
+from stoker import machine, overlay
 from stoker.api.pack import dataset_in
 from stoker.api.result import Result
 from stoker.api.target import Target
@@ -47,11 +47,7 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
     """
     if not os.path.isdir(folder):
         raise StokerError(f"{folder} is not a folder")
-    target = (
-        (dataset.text if dataset.script else shlex.quote(dataset.text))
-        if isinstance(dataset, Target)
-        else None
-    )
+    target = _as_typed(dataset) if isinstance(dataset, Target) else None
     name, given = dataset_in(dataset)
     if isinstance(given, IterableDataset):
         raise StokerError(
@@ -76,6 +72,7 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
         tempfile.TemporaryDirectory(prefix=".stoker-formats-", dir=folder) as scratch,
         progress("Measuring", 1 + len(choices)) as advance,
     ):
+        overlay.exempt(scratch)
 
         def measured(format: str | None, compression: str | None = None) -> Measured:
             advance(1)
@@ -107,6 +104,12 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             "command": _command(best, target) if converts else None,
         }
     )
+
+
+def _as_typed(target: Target) -> str:
+    """A script's text is quoted already, and has ARGS in place of its arguments."""
+    is_script = target.script or target.text.startswith("-m ")
+    return target.text if is_script else shlex.quote(target.text)
 
 
 def _gain(present: Measured, other: Measured) -> float | None:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Subset, SubsetRandomSampler
 
+from stoker import overlay
 from stoker.anatomy import walk
 from stoker.api.result import Result
 from stoker.api.target import Source, Target, sources_in
@@ -71,6 +72,7 @@ def pack(
     splits = _splits_in(dataset) if path else {}
     if len(splits) < 2:
         splits = {"": next(iter(splits.values())) if splits else dataset_in(dataset)}
+    overlay.exempt(folder)
     folders = [folder / split for split in splits]
     _refuse_own_source([data for _, data in splits.values()], [folder, *folders])
     sources = [source_of(_for_one_pass(data), max_side) for _, data in splits.values()]

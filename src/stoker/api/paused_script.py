@@ -5,7 +5,6 @@ This runs in a disposable child process, so nothing that is patched here is put 
 
 import inspect
 import os
-import shlex
 import sys
 import traceback
 from collections import defaultdict
@@ -20,6 +19,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
+from stoker import overlay
 from stoker.anatomy import MAX_ITEMS, attributes
 from stoker.api.target import Source, Target
 from stoker.errors import StokerError
@@ -38,12 +38,11 @@ class _Built:
 
 def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoReturn:
     """Run the script, call `work` where it pauses, and end the process with that result."""
-    os.dup2(2, 1)  # Standard output is for stoker's report.
-    sys.stdout = sys.stderr
-    pause = _Pause(words, work)
+    script = Script.parse(words)
+    pause = _Pause(script, work)
     pause.install()
     try:
-        Script.parse(words).run()
+        script.run()
     except SystemExit as exit:
         if exit.code:
             raise StokerError(
@@ -60,9 +59,10 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
 
 
 class _Pause:
-    def __init__(self, words: list[str], work: Callable[[Target], Any]) -> None:
-        self.text = shlex.join(words)
-        self.script = None if words[0] == "-m" else Path(words[0]).absolute()
+    def __init__(self, script: Script, work: Callable[[Target], Any]) -> None:
+        self.text = script.name
+        self.script = None if script.is_module else Path(script.target).absolute()
+        self.command = script.name + " ARGS" * bool(script.args)
         self.work = work
         self.built: list[_Built] = []
         self.dataset_ids: set[int] = set()
@@ -127,6 +127,7 @@ class _Pause:
 
     def stop(self, iterated: DataLoader | None = None) -> NoReturn:
         self.stopped = True
+        overlay.end_set_up()
         finish(lambda: self._work(iterated))
 
     def _work(self, iterated: DataLoader | None) -> Any:
@@ -137,7 +138,7 @@ class _Pause:
                 f"{self.text} built no DataLoader and no dataset. Check its arguments, or name "
                 "the loader as module:name."
             )
-        return self.work(Target(self.text, lambda: sources, script=self.script))
+        return self.work(Target(self.command, lambda: sources, script=self.script))
 
 
 def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: Any) -> list[Source]:

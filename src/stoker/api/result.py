@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import IO, Any, ClassVar, Self
 
+from stoker.redaction import redacted
 from stoker.report import saved, terminal
 from stoker.report.blocks import Block, blocks_of
 
@@ -26,7 +27,8 @@ class Result:
         return result
 
     def _stamped(self, data: Any) -> saved.Fields:
-        return saved.Fields({"schema": saved.SCHEMA, "kind": self.kind} | saved.plain(data))
+        stamp = {"schema": saved.SCHEMA, "kind": self.kind}
+        return saved.Fields(stamp | redacted(saved.plain(data)))
 
     def __getattr__(self, name: str) -> Any:
         if name != "data" and not name.startswith("_") and name in (data := self.data):

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,11 +11,18 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
+from stoker.isolate import isolated
+from stoker.loader.dataloader import DataLoader as StokersLoader
 from stoker.randomness import preserved
 from stoker.rebuild import arguments_of, rebuild
 from stoker.splits import with_usual_recipe
+from stoker.start_methods import can_fork
+from stoker.tuning.starting import Start, start_of
+from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
 
 DEFAULT_BATCH_SIZE = 32
+#: What workers get to start in, if each must import torch and the script.
+IMPORT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,7 @@ class Subject:
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
     keywords: dict[str, Any] = field(default_factory=dict)
+    _starts: dict[Any, Start] = field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Any, keywords: dict[str, Any]) -> "Subject":
@@ -45,6 +54,43 @@ class Subject:
             return rebuild(self.loader, **self.keywords) if self.keywords else self.loader
         with preserved():
             return self.make({"num_workers": 0})
+
+    def start(self, settings: dict[str, Any]) -> Start:
+        """How workers would start under these settings."""
+        if not settings["num_workers"]:
+            return Start()
+        context = settings.get("multiprocessing_context")
+        if context not in self._starts:
+            self._starts[context] = self._find_start(settings | {"num_workers": 1})
+        return self._starts[context]
+
+    def _find_start(self, settings: dict[str, Any]) -> Start:
+        def find() -> Start:
+            loader = self.make(settings)
+            return start_of(loader) if isinstance(loader, DataLoader) else Start()
+
+        with suppress(Exception):  # The trial will report it.
+            if can_fork():
+                return isolated(find, STUCK_SECONDS)
+            with preserved():  # A spawned child has a copy, which says nothing of the original.
+                return find()
+        return Start()
+
+    def trial(self, settings: dict[str, Any], effort: Effort) -> Trial:
+        if not (start := self.start(settings)).is_possible:
+            return Trial(settings, error=start.obstacle)
+        if start.imports:
+            effort = replace(effort, patience=max(effort.patience, IMPORT_SECONDS))
+
+        def make() -> Any:
+            if settings["num_workers"] == "auto" and self.loader is not None:
+                loader = self.make(settings | {"num_workers": 1})
+                loader = rebuild(loader, StokersLoader, num_workers="auto")
+            else:
+                loader = self.make(settings)
+            return rebuild(loader, **start.remedy) if start.remedy else loader
+
+        return run_trial(make, settings, effort)
 
     def make(self, settings: dict[str, Any]) -> Any:
         """Call it in a trial's process.

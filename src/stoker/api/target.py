@@ -12,8 +12,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
+from stoker import overlay
+from stoker.api.set_up import run_set_up
 from stoker.errors import StokerError
-from stoker.isolate import Crashed, isolated
+from stoker.script import Script
 from stoker.splits import ROLES, Role, role_of
 
 T = TypeVar("T")
@@ -76,9 +78,9 @@ def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
             f"only a script takes arguments, but {text} is followed by {' '.join(arguments)}. "
             "Put stoker's options before the target."
         )
+    if named and not os.path.exists(text):
+        return run_set_up(text, lambda: work(_named(text, *named.groups())))
     with redirect_stdout(sys.stderr):
-        if named and not os.path.exists(text):
-            return work(_named(text, *named.groups()))
         return work(Target(text, lambda: _open_path(Path(text)), path=Path(text)))
 
 
@@ -157,10 +159,7 @@ def _on_script(words: list[str], work: Callable[[Target], T]) -> T:
 
         return run_until_iteration(words, work)
 
-    try:
-        return isolated(pause, foreground=True)
-    except Crashed as error:
-        raise StokerError(f"{' '.join(words)} gave no loader: {error}") from None
+    return run_set_up(Script.parse(words).name, pause)
 
 
 def _named(text: str, module: str, name: str) -> Target:
@@ -172,6 +171,7 @@ def _named(text: str, module: str, name: str) -> Target:
         found = sources_in(_call(value, text) if takes_workers else value, text, role_of(name))
         if not found:
             raise StokerError(f"{text} is not a loader, a dataset or a function that returns one.")
+        overlay.end_set_up()
         return found
 
     return Target(text, find, factory=factory)

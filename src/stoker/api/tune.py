@@ -14,12 +14,10 @@ from stoker.api.subject import Subject
 from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.integrity.pipeline.program import read_program
-from stoker.loader.dataloader import DataLoader
 from stoker.progress import progress
-from stoker.rebuild import rebuild
 from stoker.tuning.safety import allowed_for
 from stoker.tuning.search import Search, Settings
-from stoker.tuning.trial import Effort, Trial, run_trial
+from stoker.tuning.trial import Effort, Trial
 
 USUAL_TRIALS, MAX_BATCH_SIZES = 7, 100
 #: "auto" adds workers as its first batches come in.
@@ -54,16 +52,14 @@ def tune(
     if batch_sizes and own.batch_size is None:
         raise StokerError("the loader has no batch_size to choose: its sampler makes the batches")
     program = read_program(isinstance(loader, Target) and loader.script is not None)
-    subject, allowed = Subject(given.name, own), allowed_for(own, program)
+    subject = Subject(given.name, own)
+    if not (start := subject.start({"num_workers": 1})).is_possible:
+        raise StokerError(f"{given.name} can't be tuned. {start.obstacle}")
+    allowed = allowed_for(own, program)
 
     def measure(settings: Settings, effort: Effort) -> Trial:
-        def make() -> Any:
-            if settings["num_workers"] != "auto":
-                return subject.make(settings)
-            return rebuild(subject.make({"num_workers": 1}), DataLoader, **settings)
-
         scale = settings.get("batch_size", 0) / (own.batch_size or 1) or 1
-        return run_trial(make, settings, replace(effort, step=effort.step * scale))
+        return subject.trial(settings, replace(effort, step=effort.step * scale))
 
     with progress("Tuning", USUAL_TRIALS + len(batch_sizes)) as advance:
         search = Search(measure, allowed, float(step or 0), _length(own), advance)
@@ -71,8 +67,10 @@ def tune(
         if alone.error:
             raise StokerError(f"{given.name} fails even with no workers: {alone.error}")
         winner = search.best(alone)
+        _need_one_of([t for t in search.trials if t is not alone], given.name, "with workers")
         before = _current(own)
         baseline, confirmed = search.confirm(winner, alone, before)
+        _need_one_of([confirmed], given.name, "that was to confirm the best settings")
         if search.period(confirmed) > search.period(baseline) and _is_allowed(before, search):
             confirmed = baseline
         best = dict(confirmed.settings)
@@ -80,11 +78,14 @@ def tune(
             best["persistent_workers"] &= search.needs_persistence(confirmed)
         if batch_sizes:
             sized = [search.run(best | {"batch_size": size}) for size in batch_sizes]
+            _need_one_of(sized, given.name, "of a batch size")
             best = max(sized, key=lambda trial: trial.samples_per_second or 0).settings
         ours = search.run({"num_workers": "auto"}, WARM_UP_BATCHES * search.period(alone))
     if best.items() >= before.items():
         baseline = confirmed
-    gain = search.period(baseline) / search.period(confirmed) if not baseline.error else None
+    runs_as_set = not baseline.error and not (start.obstacle and own.num_workers)
+    best = best | start.remedy if best["num_workers"] else best
+    gain = search.period(baseline) / search.period(confirmed) if runs_as_set else None
     spreads = [trial.spread for trial in (baseline, confirmed)]
     return TuneResult(
         {
@@ -100,9 +101,17 @@ def tune(
             else search.period(baseline) / (ours.mean_batch_time or 1),
             "chosen": search.trials.index(confirmed if confirmed in search.trials else winner),
             "trials": search.trials,
-            "notes": allowed.reasons,
+            "notes": [*allowed.reasons, *start.notes],
         }
     )
+
+
+def _need_one_of(trials: list[Trial], name: str, which: str) -> None:
+    """What is left when they all fail is not the best, only the rest."""
+    if trials and all(trial.error for trial in trials):
+        raise StokerError(
+            f"there is no advice for {name}, as every trial {which} failed: {trials[0].error}"
+        )
 
 
 def _current(loader: data.DataLoader[Any]) -> Settings:

@@ -24,9 +24,9 @@ import cloudpickle
 import psutil
 
 from stoker.errors import StokerError
+from stoker.start_methods import can_fork
 
-#: Forking is unsafe on macOS, and Windows has none.
-CAN_FORK = sys.platform == "linux"
+CAN_FORK = can_fork()
 #: Quick results are gathered for this long, so that they don't cost a message each.
 GATHER_S = 0.1
 
@@ -38,14 +38,17 @@ _parent_ends: WeakSet[Connection] = WeakSet()
 
 def pickled_work(work: Work) -> bytes:
     """The work, with what a fresh interpreter needs to find the caller's modules and files."""
+    return pickle.dumps((os.getcwd(), sys.path, pickled(work)))
+
+
+def pickled(work: Callable[..., Any]) -> bytes:
     try:
-        code = cloudpickle.dumps(work)
-    except (TypeError, pickle.PicklingError) as error:
+        return cloudpickle.dumps(work)
+    except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise StokerError(
             f"the dataset can't be sent to other processes: {error}. "
             "Open its files and connections on first use, not in __init__."
         ) from error
-    return pickle.dumps((os.getcwd(), sys.path, code))
 
 
 class Child:

@@ -1,7 +1,6 @@
 """What can be told about a loader by looking at it."""
 
 import inspect
-import multiprocessing
 from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
@@ -11,6 +10,7 @@ from torch.utils import data
 from stoker.anatomy import attributes
 from stoker.loader.engine.feed import chain_of, is_shuffled
 from stoker.record.frames import short_path
+from stoker.start_methods import method_of
 from stoker.torch_private import loading
 
 
@@ -18,8 +18,6 @@ def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
     dataset, sampler = loader.dataset, loading.index_sampler(loader)
     stream, chain = isinstance(dataset, data.IterableDataset), chain_of(sampler)
     custom = [link for link in chain if not type(link).__module__.startswith("torch.")]
-    context = loader.multiprocessing_context
-    default = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
     is_default = loader.collate_fn in (data.default_collate, data.default_convert)
     return {
         "dataset": place_of(type(_innermost(dataset)), "__iter__" if stream else "__getitem__"),
@@ -30,7 +28,7 @@ def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
         "persistent_workers": loader.persistent_workers,
         "pin_memory": loader.pin_memory,
         "shuffled": not stream and is_shuffled(sampler),
-        "start_method": context.get_start_method() if context else default,
+        "start_method": method_of(loader),
         "collate": None if is_default else place_of(loader.collate_fn),
         "sampler": place_of(type((custom or chain)[-1]), "__iter__"),
     }

@@ -3,6 +3,7 @@
 import multiprocessing.queues
 import multiprocessing.reduction
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import wraps
@@ -138,9 +139,12 @@ def timed_next(recorder: Recorder, tape: Tape, advance: Callable[[Any], Any], it
 
 def _shutdown(original: Callable[[Any], None]) -> Callable[[Any], None]:
     """A loop that is left early waits for its workers when the iterator is dropped."""
+    is_finalizing = sys.is_finalizing
 
     @wraps(original)
     def shut_down(iterator: Any) -> None:
+        if is_finalizing():  # This module's names may be gone already.
+            return original(iterator)
         recorder, tape = getattr(iterator, _KEPT_AS, (None, None))
         if (
             tape is None

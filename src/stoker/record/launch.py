@@ -13,6 +13,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.record.options import FLUSH, Options
+from stoker.record.witness import Witness
 from stoker.script import Script
 
 TICK_SECONDS = 1.0
@@ -37,22 +38,29 @@ def launch(command: Sequence[str], options: Options, tick: Callable[[], None]) -
     """Its exit status, negative for a signal. `tick` is called each second meanwhile."""
     flush = Path(options.folder or ".", FLUSH)
     tie = _die_with_parent if sys.platform == "linux" else None
+    known = [getattr(signal, name) for name in FORWARDED if hasattr(signal, name)]
+    numbers = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
+    witness = Witness(numbers, command[1:]) if os.name == "posix" else None
     child = subprocess.Popen(command, env=options.environment(), close_fds=False, preexec_fn=tie)
 
-    def forward(number: int) -> None:
-        if number == signal.SIGINT and _has_terminal():
-            return  # The terminal has sent it to the child as well.
-        if number in (signal.SIGINT, signal.SIGTERM):
+    def forward(number: int, received_at: float) -> None:
+        is_ending = number in (signal.SIGINT, signal.SIGTERM)
+        if is_ending:
             flush.touch()
-            time.sleep(FLUSH_SECONDS)
+        if witness:
+            was_delivered = witness.also_got(number, received_at) and _is_in_this_group(child.pid)
+        else:  # On Windows, Ctrl-C reaches every process of the console.
+            was_delivered = number == signal.SIGINT
+        if is_ending:
+            time.sleep(max(0.0, received_at + FLUSH_SECONDS - time.monotonic()))
             flush.unlink(missing_ok=True)
-        child.send_signal(number)
+        if not was_delivered:
+            child.send_signal(number)
 
     def handle(number: int, _: object) -> None:
-        threading.Thread(target=forward, args=(number,), daemon=True).start()
+        threading.Thread(target=forward, args=(number, time.monotonic()), daemon=True).start()
 
-    numbers = [getattr(signal, name) for name in FORWARDED if hasattr(signal, name)]
-    before = {n: signal.signal(n, handle) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    before = {number: signal.signal(number, handle) for number in numbers}
     waiter = threading.Thread(target=child.wait, daemon=True)
     waiter.start()
     try:
@@ -63,17 +71,16 @@ def launch(command: Sequence[str], options: Options, tick: Callable[[], None]) -
         flush.unlink(missing_ok=True)
         for number, handler in before.items():
             signal.signal(number, handler)
+        if witness:
+            witness.close()
 
 
 def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _has_terminal() -> bool:
+def _is_in_this_group(pid: int) -> bool:
     try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-    except AttributeError:  # On Windows, Ctrl-C reaches every process of the console.
+        return os.getpgid(pid) == os.getpgrp()
+    except OSError:  # It has ended.
         return True

@@ -3,7 +3,8 @@
 import json
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
+
+from stoker.script import startup_path
 
 VARIABLE = "STOKER_RUN"
 #: While a file of this name is in the folder, every process saves as often as it can.
@@ -22,9 +23,7 @@ class Options:
 
     def environment(self) -> dict[str, str]:
         """This process's, changed so that any Python that is started in it records."""
-        paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-        added = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        return os.environ | added | {VARIABLE: json.dumps(asdict(self))}
+        return os.environ | {"PYTHONPATH": startup_path(), VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
     def inherited(cls) -> "Options":

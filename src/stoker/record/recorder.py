@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from stoker.record.options import Options
 from stoker.record.safety import harmless
 from stoker.record.tape import Tape
 from stoker.record.work import Work
+from stoker.redaction import redact, redacted
 from stoker.torch_private import observing
 
 MAX_LOADERS = 64
@@ -202,7 +204,7 @@ class Recorder:
             "process_load": _load(tape),
             "copies": asdict(tape.copies),
             "work": work.to_json(),
-            "sources": {f"{f}:{n}": linecache.getline(f, n).strip()[:200] for f, n in places},
+            "sources": {f"{f}:{n}": _source(f, n) for f, n in places},
             "hang": track.faults.hang,
             "deaths": list(track.faults.deaths.values()),
         }
@@ -212,7 +214,8 @@ class Recorder:
         with self._lock:
             if self.options.folder and self._scratch.exists():
                 name = f"{socket.gethostname()}-{self.pid}-{self._began_at:.0f}{files.SUFFIX}"
-                files.write_whole(Path(self.options.folder, name), self.record(self._closed))
+                record = redacted(self.record(self._closed))
+                files.write_whole(Path(self.options.folder, name), record)
 
     def close(self) -> dict[str, Any] | None:
         """End the recording, and give the whole record."""
@@ -231,6 +234,11 @@ class Recorder:
         record = None if self.options.folder else self.record()
         shutil.rmtree(self._scratch, ignore_errors=True)
         return record
+
+
+@cache
+def _source(file: str, line: int) -> str:
+    return redact(linecache.getline(file, line).strip())[:200]
 
 
 def _reference(value: Any) -> Any:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from stoker.redaction import redact
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 #: What failed in this process, by function. Each is told once, and saved with the record.
@@ -32,4 +34,4 @@ def harmless(function: Function) -> Function:
 def say(message: str) -> None:
     """One line on standard error, which the script may have closed."""
     with suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"stoker: {message}\n")
+        sys.stderr.write(f"stoker: {redact(message)}\n")

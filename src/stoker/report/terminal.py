@@ -9,6 +9,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from stoker.redaction import redact
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 
 WIDTH = 80
@@ -32,8 +33,9 @@ def as_text(blocks: Sequence[Block]) -> str:
 
 
 def printable(text: object) -> str:
-    """Spell out control characters, so that a file name can't drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+    """With no credentials, and no control characters by which a name could drive the terminal."""
+    shown = redact(str(text))
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown)
 
 
 def _draw(blocks: Sequence[Block], console: Console) -> None:

@@ -16,6 +16,7 @@ from stoker import clocks, handles
 from stoker.isolate import heartbeat, isolated
 from stoker.record import contents
 from stoker.record.work import Totals
+from stoker.redaction import redact
 
 #: A trial fails after this long with no batch. Later ones get a multiple of what others needed.
 STUCK_SECONDS, LEAST_PATIENCE, PATIENCE_FACTOR = 300.0, 15.0, 30
@@ -73,17 +74,15 @@ class Trial:
 
 
 def run_trial(make: Callable[[], Any], settings: dict[str, Any], effort: Effort) -> Trial:
-    inherited = handles.offsets()
-
     def work() -> Trial:
         warnings.simplefilter("ignore")
-        handles.unshare(None, inherited)
+        handles.unshare(None, handles.offsets())
         return _measure(make(), Trial(settings), effort)
 
     try:
         return isolated(work, effort.patience)
     except Exception as error:  # The user's code may raise anything.
-        last = [line for line in str(error).splitlines() if line.strip()][-1:]
+        last = [line for line in redact(str(error)).splitlines() if line.strip()][-1:]
         return Trial(settings, error=f"{type(error).__name__}: {''.join(last)}"[:300])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import PIL
 import platformdirs
 
-from stoker import __version__
+from stoker import __version__, overlay
 from stoker.integrity.files.decoding import Look
 from stoker.loader.keys import key_of_file
 
@@ -58,6 +58,7 @@ def memo_for(paths: Sequence[str]) -> Iterator[Memo]:
     root = os.path.commonpath([os.path.abspath(pick(paths, default="")) for pick in (min, max)])
     name = hashlib.sha256(os.fsencode(f"{root} {__version__} {PIL.__version__}")).hexdigest()[:24]
     folder = Path(os.environ.get("STOKER_CACHE") or platformdirs.user_cache_dir("stoker"), "scans")
+    overlay.exempt(folder)
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         database = sqlite3.connect(folder / f"{name}.sqlite" if paths else ":memory:", timeout=0)

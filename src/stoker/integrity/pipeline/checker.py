@@ -17,6 +17,7 @@ from stoker.integrity.pipeline.state import check_state
 from stoker.integrity.pipeline.streams import check_stream
 from stoker.integrity.pipeline.values import Sweep, check_values
 from stoker.progress import progress
+from stoker.start_methods import can_fork
 
 
 @dataclass
@@ -52,6 +53,8 @@ def _check_split(split: Split, splits: list[Split], world: int | None, checked: 
     def run(what: str, function: Any, **given: Any) -> Any:
         return probe(what, partial(function, **given), split, notes)
 
+    if not can_fork():  # A spawned child has a copy, which says nothing of what can be pickled.
+        workers.check_start(split, notes)
     keys, first_batch, fixed = [], [], split.is_stream
     if not split.is_stream:
         epoch, fixed = run("the sampler", check_order) or (None, False)
@@ -61,7 +64,8 @@ def _check_split(split: Split, splits: list[Split], world: int | None, checked: 
     sweep: Sweep = run("the samples' values", check_values, keys=keys) or Sweep()
     if counts := run("the labels", labels.check_labels, keys=keys, sweep=sweep, fixed=fixed):
         checked.class_counts[split.role or split.name] = counts
-    run("pickling for workers", workers.check_start)
+    if can_fork():
+        run("pickling for workers", workers.check_start)
     if not sweep.keys:
         return Served(split, keys, sweep)
     most = min(limits.MAX_HELD, max(2, limits.HELD_BYTES // (sweep.sample_bytes or 1)))

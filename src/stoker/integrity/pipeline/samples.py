@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from stoker.anatomy import attributes
+from stoker.redaction import redact
 
 #: A sample's arrays and plain values, by their spelling in it: `[0]`, `['label']`.
 Fields = dict[str, Any]
@@ -113,7 +114,7 @@ def spelled(path: str) -> str:
 
 def described(value: Any) -> str:
     if not isinstance(value, np.ndarray):
-        return repr(value)[:40]
+        return redact(repr(value))[:40]
     if value.size == 1:
         return f"{value.item():.6g}" if value.dtype.kind == "f" else str(value.item())
     form = f"{value.dtype} {list(value.shape)}"

@@ -1,7 +1,6 @@
 """What is checked, and what each probe hands back."""
 
 import inspect
-import multiprocessing
 import os
 import time
 from dataclasses import dataclass, field
@@ -14,6 +13,8 @@ from stoker.findings import Finding, Severity
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.program import Program, is_users
 from stoker.isolate import heartbeat
+from stoker.redaction import redact
+from stoker.start_methods import method_of
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,7 @@ class Split:
 
     @property
     def start_method(self) -> str:
-        context = self.loader.multiprocessing_context
-        if context is not None:
-            return context.get_start_method()
-        chosen = multiprocessing.get_start_method(allow_none=True)
-        return chosen or multiprocessing.get_all_start_methods()[0]
+        return method_of(self.loader)
 
     def collate(self, samples: list[Any]) -> Any:
         return self.loader.collate_fn(samples if self.batches else samples[0])
@@ -144,7 +141,7 @@ class Clock:
 
 def one_line(error: BaseException) -> str:
     """An exception in brief. torch puts a worker's own message last."""
-    lines = [line for line in str(error).splitlines() if line.strip()] or [""]
+    lines = [line for line in redact(str(error)).splitlines() if line.strip()] or [""]
     if lines[0].startswith("Caught "):
         return lines[-1][:200]
     return f"{type(error).__name__}: {lines[0]}"[:200].rstrip(":. ")

@@ -1,13 +1,11 @@
 """What goes wrong only in worker processes: repeated draws, shared files, and starting at all."""
 
 import os
-import pickle
 import sqlite3
 from collections import defaultdict
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
@@ -15,19 +13,21 @@ from stoker import handles
 from stoker.anatomy import walk
 from stoker.integrity.pipeline.epochs import start_epoch
 from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
-from stoker.integrity.pipeline.split import Notes, Split, one_line
+from stoker.integrity.pipeline.pickling import unpicklable_part
+from stoker.integrity.pipeline.split import Notes, Split
 from stoker.rebuild import rebuild
+from stoker.start_methods import can_fork
 from stoker.torch_private import loading
 
 BATCHES_A_WORKER = 2
 
 
 def on_workers(split: Split, workers: int, collate_fn: Any, **changes: Any) -> Any:
-    """The split's loader, forked, with a collate_fn that reports to the check."""
+    """The split's loader, with a collate_fn that reports to the check."""
     fixed: dict[str, Any] = {
         "pin_memory": False,
         "timeout": 0,
-        "multiprocessing_context": "fork" if workers else None,
+        "multiprocessing_context": "fork" if can_fork() else "spawn",
     }
     extra: dict[str, Any] = {"device": None} if split.is_stokers else {}
     return rebuild(
@@ -84,6 +84,8 @@ def check_handles(split: Split, notes: Notes, keys: list[Any]) -> None:
     """A race can't be relied on to show, so this looks for the offsets that fetching moves."""
     if split.loader.num_workers < 2 or split.start_method != "fork":
         return
+    if not can_fork():
+        return notes.skip(split, "open files that forked workers share, which needs Linux")
     names = {handle.descriptor: handle.name for handle in handles.held_handles(split.dataset)}
     # A duplicate shares the offset, and outlives a worker_init_fn that opens the file again.
     watched = {descriptor: os.dup(descriptor) for descriptor in handles.offsets()}
@@ -120,20 +122,6 @@ def _is_read(descriptor: int) -> bool:
     return flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_APPEND
 
 
-class _Discarding(pickle.Pickler):
-    """Tells whether something pickles, without the cost of its arrays."""
-
-    def __init__(self) -> None:
-        super().__init__(self, pickle.HIGHEST_PROTOCOL)
-
-    def write(self, data: Any) -> None:
-        pass
-
-    def persistent_id(self, value: Any) -> int | None:
-        shared = type(value).__module__.startswith("multiprocessing")
-        return 0 if shared or isinstance(value, torch.Tensor | np.ndarray) else None
-
-
 def check_start(split: Split, notes: Notes) -> None:
     loader, forks = split.loader, split.start_method == "fork"
     if not loader.num_workers:
@@ -149,29 +137,13 @@ def check_start(split: Split, notes: Notes) -> None:
             f"{parts[0].name} is on the GPU, and CUDA can't be used in a forked worker.",
             "Keep the dataset on the CPU, or use num_workers=0.",
         )
-    for name in ("dataset", "collate_fn", "worker_init_fn"):
-        if failure := _unpicklable(getattr(loader, name)):
-            culprits = [p.name for p in walk(getattr(loader, name), name) if _is_culprit(p.value)]
-            when = "It works with fork, but not on macOS, Windows or Python 3.14."
-            notes.report(
-                "start-unsafe",
-                "note" if forks else "error",
-                split.place(),
-                f"{(culprits or [name])[0]} can't be pickled ({failure}). "
-                + (when if forks else f"So no worker can start under {split.start_method}."),
-                "Use a function or a class from the top of a module, and open files on first use.",
-            )
-            return
-
-
-def _is_culprit(value: Any) -> bool:
-    is_leaf = type(value).__name__ == "function" or not hasattr(value, "__dict__")
-    return is_leaf and not isinstance(value, list | tuple | dict) and bool(_unpicklable(value))
-
-
-def _unpicklable(value: Any) -> str | None:
-    try:
-        _Discarding().dump(value)
-    except Exception as error:  # Pickling runs the user's code.
-        return one_line(error)
-    return None
+    if part := unpicklable_part(loader):
+        when = "It works with fork, but not on macOS, Windows or Python 3.14."
+        notes.report(
+            "start-unsafe",
+            "note" if forks else "error",
+            split.place(),
+            f"{part}. "
+            + (when if forks else f"So no worker can start under {split.start_method}."),
+            "Use a function or a class from the top of a module, and open files on first use.",
+        )

@@ -16,7 +16,10 @@ _SHORT = {
 def view(data: Mapping[str, Any]) -> Iterator[Block]:
     best = data["trials"][data["chosen"]]
     speed = f"{units.figure(best['batches_per_second'])} batches a second"
-    yield Headline(f"{data['target']} is fastest with {arguments(data['best'])}: {speed}.")
+    answer = f"{data['target']} is fastest with {arguments(data['best'])}: {speed}."
+    if failed := sum(bool(trial["error"]) for trial in data["trials"]):
+        answer = f"{failed} of {len(data['trials'])} trials failed. Of the rest, {answer}"
+    yield Headline(answer)
     yield from trials(data)
 
 
@@ -57,3 +60,4 @@ def trials(data: Mapping[str, Any]) -> Iterator[Block]:
     for trial in data["trials"]:
         if trial["error"]:
             yield Paragraph(f"With {arguments(trial['settings'])} it failed: {trial['error']}")
+    yield from map(Paragraph, data.get("notes", ()))

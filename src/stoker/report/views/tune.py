@@ -21,13 +21,12 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
             "your settings. Its cache helps only from the second epoch on."
         )
     yield from trials(data)
-    yield from map(Paragraph, data["notes"])
 
 
 def _answer(data: Mapping[str, Any]) -> str:
-    if data["before"].items() <= data["best"].items():
-        return f"The settings of {data['target']} are the best that were found."
     if data["speedup"] is None:
         return f"{data['target']} failed as it is set. These settings work:"
+    if data["before"].items() <= data["best"].items():
+        return f"The settings of {data['target']} are the best that were found."
     spread = f" (±{data['spread']:.0%})" if data["spread"] else ""
     return f"These settings run {data['target']} at {data['speedup']:.1f}x its speed{spread}:"

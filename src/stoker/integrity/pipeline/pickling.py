@@ -1,0 +1,54 @@
+"""Whether a loader can be sent to a worker that is not forked."""
+
+import pickle
+import sys
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.anatomy import walk
+from stoker.integrity.pipeline.split import one_line
+
+
+def unpicklable_part(loader: Any) -> str | None:
+    """The first part that can't be sent, and why."""
+    for name in ("dataset", "collate_fn", "worker_init_fn"):
+        if failure := _failure(getattr(loader, name)):
+            culprits = (p.name for p in walk(getattr(loader, name), name) if _is_culprit(p.value))
+            return f"{next(culprits, name)} can't be pickled ({failure})"
+    return None
+
+
+class _Discarding(pickle.Pickler):
+    """Tells whether something pickles, without the cost of its arrays."""
+
+    def __init__(self) -> None:
+        super().__init__(self, pickle.HIGHEST_PROTOCOL)
+
+    def write(self, data: Any) -> None:
+        pass
+
+    def persistent_id(self, value: Any) -> int | None:
+        shared = type(value).__module__.startswith("multiprocessing")
+        return 0 if shared or isinstance(value, torch.Tensor | np.ndarray) else None
+
+    def reducer_override(self, value: Any) -> Any:
+        is_mains = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
+        if is_mains and not hasattr(sys.modules["__main__"], "__file__"):
+            raise pickle.PicklingError(f"{value.__name__} is in no file that a worker can import")
+        return NotImplemented
+
+
+def _is_culprit(value: Any) -> bool:
+    is_leaf = type(value).__name__ == "function" or not hasattr(value, "__dict__")
+    return is_leaf and not isinstance(value, list | tuple | dict) and bool(_failure(value))
+
+
+def _failure(value: Any) -> str | None:
+    try:
+        _Discarding().dump(value)
+    except Exception as error:  # Pickling runs the user's code.
+        return one_line(error)
+    return None
