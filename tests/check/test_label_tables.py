@@ -43,6 +43,8 @@ TEXTS = {
     "index and any heads": FRAME.set_axis(["specimen", "animal"], axis=1).to_csv(),
     "ids and files": FILES.reset_index(names="id").to_csv(index=False),
     "one-hot": pd.get_dummies(FRAME, prefix="", prefix_sep="", dtype=float).to_csv(),
+    "one-hot and totals": pd.get_dummies(FILES, columns=["label"]).to_csv() + ",Total,3,1,2",
+    "ids with a point": FRAME.astype({"id": float}).to_csv(),
     "dummies": pd.get_dummies(FILES.assign(age=IDS), columns=["label"]).to_csv(index=False),
     "spaces": lines("{}.png {}"),
     "spaces and no suffix": lines("{} {}"),

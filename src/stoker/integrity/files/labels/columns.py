@@ -44,7 +44,7 @@ def _heads(header: list[str]) -> list[str]:
 
 class Columns:
     def __init__(self, table: Path, rows: list[Row], files: Finder, asked: str | None) -> None:
-        self.table, self._files = table, files
+        self.table, self.files = table, files
         some = [cells for _, cells in rows[:: 1 + len(rows) // SAMPLED_ROWS]]
         texts = [{cell(cells, n) for cells in some} for n in range(max(map(len, some)))]
         #: For each column, how many of its sampled values name a file, and how many have a suffix.
@@ -115,14 +115,15 @@ class Columns:
         if not rows[0][1][0] and len(rows) > 1 and all(cells[0] for _, cells in rows[1:]):
             is_title = not rows[0][1][-1] or is_image_name(cell(rows[0][1], at_path))
             below = rows[1][1]
-            if not is_title and (below[0].isdecimal() or self._files.find(cell(below, at_path))):
+            if not is_title and (below[0].isdecimal() or self.files.find(cell(below, at_path))):
                 return rows[0][1], rows[1:]  # Over an index with no name, heads may be numbers.
         texts = (cell(cells, at_path) for _, cells in rows)
-        first = next(n for n, t in enumerate(texts) if is_image_name(t) or self._files.find(t))
+        first = next(n for n, t in enumerate(texts) if is_image_name(t) or self.files.find(t))
         above = [n for n in range(first) if sum(map(bool, rows[n][1])) > 1]
         # With bare identifiers, a row whose file is missing looks much like a header.
         worded = [n for n in above if not re.search(r"\d\d", cell(rows[n][1], at_path))] or above
-        worded = [n for n in worded if any(map(LABEL.fullmatch, _heads(rows[n][1])))] or worded
+        for known in (_PATH, LABEL):  # A row of units may follow it.
+            worded = [n for n in worded if any(map(known.fullmatch, _heads(rows[n][1])))] or worded
         return (rows[worded[-1]][1], rows[worded[-1] + 1 :]) if worded else ([], rows[first:])
 
     def _path(self) -> int:
@@ -147,18 +148,18 @@ class Columns:
         if fitting[0] in (*numbers, *others) and paths and not self._suffixed[fitting[0]]:
             raise StokerError(
                 f"the column {self.name(paths[0])} of {self.table} names no image in "
-                f"{self._files.root}. If column {fitting[0] + 1} does, give --path-column "
+                f"{self.files.root}. If column {fitting[0] + 1} does, give --path-column "
                 f"{fitting[0] + 1}."
             )
         for _, cells in self.rows if len(fitting) > 1 else ():
-            if len({tuple(self._files.find(cell(cells, n))) for n in fitting} - {()}) > 1:
+            if len({tuple(self.files.find(cell(cells, n))) for n in fitting} - {()}) > 1:
                 raise self.unclear(fitting, "path")
         return max(fitting, key=lambda n: self._found[n])
 
     def _refuse_spills(self) -> None:
         """A separator in an unquoted cell would cut a label short, and move the cells after it."""
         for line, cells in self.rows if self.header else ():
-            if any(cells[len(self.header) :]) and any(map(self._files.find, cells[self.path :])):
+            if any(cells[len(self.header) :]) and any(map(self.files.find, cells[self.path :])):
                 raise StokerError(
                     f"line {line} of {self.table} has {len(cells)} cells, and the header has "
                     f"{len(self.header)}. Name each column, and put quotation marks around cells "

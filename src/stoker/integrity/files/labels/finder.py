@@ -8,6 +8,7 @@ from operator import eq
 from pathlib import Path
 
 from stoker.integrity.files.items import image_files, refuse_too_many
+from stoker.integrity.files.labels.table import whole_number
 from stoker.splits import is_image_name, role_of
 
 
@@ -38,7 +39,7 @@ class Finder:
     def find(self, text: str) -> list[str]:
         """More than one if it is ambiguous."""
         *folders, name = _folded(text).split("/")
-        found = self._by_name.get(name, [])
+        found = self._by_name.get(name) or self._by_name.get(whole_number(name), [])
         folders = [folder for folder in folders if folder not in ("", ".")]
         if found and folders:
             common = {p: self._fit(folders, self._ways[os.path.dirname(p)]) for p in found}

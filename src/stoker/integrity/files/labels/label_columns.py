@@ -2,11 +2,14 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from stoker.errors import StokerError
 from stoker.integrity.files.labels.columns import LABEL, Columns, cell, meaning
+from stoker.integrity.files.labels.spaced import NUMBER
+from stoker.integrity.files.labels.table import whole_number
 
-_YES, _NO = ("1", "true"), ("0", "false", "")
+_BLANK = ("", "na", "n/a", "nan")
 #: As pandas' `get_dummies` names its columns.
 _PREFIX = re.compile(rf"^{LABEL.pattern}_", re.IGNORECASE)
 
@@ -31,14 +34,19 @@ def label_reader(columns: Columns, asked: str | None) -> Reader | None:
     elif not (chosen := _chosen(columns, filled, [n for n in filled if n in headed])):
         return None
     if len(chosen) == 1:
-        return lambda cells: [_plain(cell(cells, chosen[0]))]
+        return lambda cells: [whole_number(cell(cells, chosen[0]))]
     if other := [n for n in chosen if _flags(columns, n) is None]:
         raise StokerError(
             f"the column {columns.name(other[0])} of {columns.table} has more than 0 and 1, so it "
             "is not one class. Give --label-column one column."
         )
     names = {n: _PREFIX.sub("", columns.name(n)) for n in chosen}
-    return lambda cells: [names[n] for n in chosen if _plain(cell(cells, n)).lower() in _YES]
+
+    def classes(cells: list[str]) -> list[str]:
+        flags = {name: _flag(cell(cells, n)) for n, name in names.items()}
+        return [] if None in flags.values() else [name for name in flags if flags[name]]
+
+    return classes
 
 
 def _chosen(columns: Columns, filled: list[int], headed: list[int]) -> list[int]:
@@ -66,14 +74,20 @@ def _chosen(columns: Columns, filled: list[int], headed: list[int]) -> list[int]
 
 
 def _flags(columns: Columns, column: int) -> list[bool] | None:
-    """For each row, whether it is set. None unless the column has only 0 and 1."""
-    values = columns.values(column)
-    words = {text: _plain(text).lower() for text in set(values) - {columns.name(column)}}
-    if all(word in (*_YES, *_NO) for word in words.values()):
-        return [words.get(text) in _YES for text in values]
-    return None
+    """For each row, whether it is set. None unless each image has 0 or 1 there."""
+    flags = []
+    for _, cells in columns.rows:
+        flag = _flag(cell(cells, column))
+        if flag is not False and not columns.files.find(cell(cells, columns.path)):
+            flag = False  # A row of totals, or the header again.
+        if flag is None:
+            return None
+        flags.append(flag)
+    return flags
 
 
-def _plain(label: str) -> str:
-    """pandas writes whole numbers as `3.0` in a column that has gaps."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
+@lru_cache(1024)
+def _flag(text: str) -> bool | None:
+    if NUMBER.fullmatch(word := meaning(text)):
+        return {0.0: False, 1.0: True}.get(float(word.replace(",", ".")))
+    return {"true": True, "false": False}.get(word, False if word in _BLANK else None)

@@ -47,7 +47,7 @@ def from_table(table: Path, root: Path, reading: Reading) -> Collection:
             known.update(spellings.setdefault(meaning(label), label) for label in own)
     collection = Collection(labels_are_listed=True)
     for (path, split, _), known in labels.items():
-        classes = sorted(label for label in known if meaning(label) not in missing)
+        classes = sorted((label for label in known if meaning(label) not in missing), key=meaning)
         collection.items.append(Item(path, split, label := ", ".join(classes) or None))
         if label and len(classes) > 1:
             collection.classes_in[label] = classes

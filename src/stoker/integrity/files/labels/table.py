@@ -88,3 +88,8 @@ def _delimited(path: Path, text: str) -> list[Row]:
         line = rows[-2][0] + 1 if len(rows) > 1 else 1
         raise StokerError(f"line {line} of {path} opens a quotation mark that is never closed")
     return rows
+
+
+def whole_number(text: str) -> str:
+    """pandas writes 3 as `3.0` in a column that has gaps."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
