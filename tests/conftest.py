@@ -15,7 +15,7 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # A fast path that fails in a way that nobody foresaw raises, here and in child processes.
 os.environ["STOKER_STRICT"] = "1"
 #: Their datasets hold closures, which any other start method would have to pickle.
-FORKED_FOLDERS = ("loader", "images", "rows", "frameworks")
+FORKED_FOLDERS = ("loader", "images", "rows", "frameworks", "profile")
 
 
 def pytest_runtest_setup(item):
@@ -36,10 +36,15 @@ def start_method():
     multiprocessing.set_start_method(before, force=True)
 
 
+@pytest.fixture
+def forked(start_method):
+    start_method("fork")
+
+
 @pytest.fixture(autouse=True)
-def fork_for_closures(request, start_method):
+def fork_for_closures(request):
     if request.path.parent.name in FORKED_FOLDERS:
-        start_method("fork")
+        request.getfixturevalue("forked")
 
 
 @pytest.fixture

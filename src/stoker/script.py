@@ -48,7 +48,8 @@ class Script:
         """
         main = ModuleType("__main__")
         vars(main).update(__builtins__=builtins, __annotations__={})
-        sys.modules["__main__"] = main
+        # What a spawned worker sends back names the script by the second.
+        sys.modules["__main__"] = sys.modules["__mp_main__"] = main
         sys.argv = ["-m" if self.is_module else self.target, *self.args]
         path = os.path.abspath(self.target)
         # Unlike run_module, which puts `__main__` back, this is what the interpreter itself calls.

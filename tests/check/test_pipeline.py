@@ -5,6 +5,9 @@ from planted_faults import FAULTS, X
 
 import stoker
 
+# The planted faults hold closures, and some exist only in forked workers.
+pytestmark = pytest.mark.usefixtures("forked")
+
 
 def raised(result):
     return [finding.kind for finding in result.findings if finding.severity != "note"]

@@ -54,7 +54,7 @@ def test_the_script_runs_as_under_python_and_the_cause_is_named(tmp_path, method
 def test_exports_gate_and_compare(tmp_path):
     script(tmp_path, SLOW.replace("sys.exit(3)", ""))
     exports = ["--trace", "t.json", "--speedscope", "s.json", "--pstats", "p.prof"]
-    done, _ = measured(tmp_path, "run", "--max-wait", "20%", *exports, "-m", "train")
+    done, _ = measured(tmp_path, "run", "--max-wait", "20%", *exports, "-m", "train", "fork")
     assert done.returncode == 1 and "--max-wait" in done.stderr
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert {"worker 0", "training loop"} <= {e["args"]["name"] for e in events if e["ph"] == "M"}
@@ -65,7 +65,7 @@ def test_exports_gate_and_compare(tmp_path):
         in stoker(tmp_path, "compare", "out.json", "out.json").stdout
     )
     script(tmp_path, SLOW.replace("0.01", "0"))
-    stoker(tmp_path, "run", "--json", "b.json", "train.py")
+    stoker(tmp_path, "run", "--json", "b.json", "train.py", "fork")
     assert "more than" in stoker(tmp_path, "compare", "out.json", "b.json").stdout
 
 
@@ -143,7 +143,7 @@ def test_it_stops_early_when_asked(tmp_path):
 
 def test_a_hang_is_shown_with_its_stack(tmp_path):
     script(tmp_path, SLOW.replace("0.01", "999 if index == 5 else 0.001").replace("True", "False"))
-    done, data = measured(tmp_path, "run", "--seconds", 1, "train.py")
+    done, data = measured(tmp_path, "run", "--seconds", 1, "train.py", "fork")
     assert done.returncode == 0 and kinds(data)[0] == "worker-hang"
     assert "index 5" in data["findings"][0]["evidence"]
     assert "line 9 in __getitem__" in data["findings"][0]["evidence"]

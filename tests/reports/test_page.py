@@ -10,6 +10,7 @@ from torchvision import datasets, transforms
 from toy_data import Calls, slowly
 
 import stoker
+from stoker.record.files import name_of
 
 HOSTILE = "<img src=x onerror=alert(1)>\x1b[2J$'\".jpg"
 FIXTURES = Path(__file__).parent / "saved"
@@ -101,3 +102,10 @@ def test_a_result_that_cannot_be_opened(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(stoker.StokerError, match=message):
         stoker.load(tmp_path / "a.json")
+
+
+def test_a_folder_that_was_used_twice_gives_the_latest_run(tmp_path):
+    (record,) = (FIXTURES / "records-1").iterdir()
+    for launch, rank in ((10, 0), (11, 1), (20, 0), (21, 1)):
+        shutil.copy(record, tmp_path / name_of(str(launch), launch, rank))
+    assert len(stoker.load(tmp_path).processes) == 2

@@ -62,17 +62,17 @@ def _scratch() -> "tempfile.TemporaryDirectory[str]":
 
 class _Job:
     def __init__(self, folder: Path, args: argparse.Namespace) -> None:
-        from stoker.record.files import records_in
+        from stoker.record.files import all_records_in
 
         self._folder, self._args, self._due = folder, args, 0.0
-        self._older = set(records_in(folder))
+        self._older = set(all_records_in(folder))
 
     def result(self) -> "RunResult":
         from stoker.api.run_result import RunResult
-        from stoker.record.files import records_in
+        from stoker.record.files import all_records_in
         from stoker.report import saved
 
-        paths = [path for path in records_in(self._folder) if path not in self._older]
+        paths = [path for path in all_records_in(self._folder) if path not in self._older]
         return RunResult.of(map(saved.read, paths))
 
     def refresh(self) -> None:

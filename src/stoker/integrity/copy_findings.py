@@ -1,6 +1,7 @@
 """Groups of copies as findings: within a split, across splits, and with different labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stoker.findings import Finding, Severity
@@ -16,6 +17,18 @@ class Member(NamedTuple):
 
 #: Its members, and the lowest similarity that joins them: 1 for exact copies.
 Group = tuple[Sequence[Member], float]
+
+
+#: Fewer images than this can't show how alike unrelated ones are, and those match up to this well.
+FEW_IMAGES, LOOK_ALIKE = 100, 0.9
+
+
+def doubted(finding: Finding, n_images: int) -> Finding:
+    """Loose matches among few images are no proof, so they don't fail the check."""
+    if n_images >= FEW_IMAGES or max(finding.details["similarity"]) >= LOOK_ALIKE:
+        return finding
+    doubt = " Among so few images, they may only look alike."
+    return replace(finding, severity="warning", evidence=finding.evidence + doubt)
 
 
 def of_groups(groups: Sequence[Group], noun: str) -> list[Finding]:

@@ -2,11 +2,14 @@
 
 import json
 import os
+import re
+import socket
 from pathlib import Path
 from typing import Any
 
 SUFFIX = ".record.json"
 KIND, SCHEMA = "record", 1
+_MARK = re.compile(rf"\+(?P<launch>\d+)\+(?P<who>.+){re.escape(SUFFIX)}$")
 
 
 def write_whole(path: Path, data: Any) -> None:
@@ -16,5 +19,22 @@ def write_whole(path: Path, data: Any) -> None:
     draft.replace(path)
 
 
-def records_in(folder: Path) -> list[Path]:
+def all_records_in(folder: Path) -> list[Path]:
     return sorted(folder.rglob(f"*{SUFFIX}"))
+
+
+def records_in(folder: Path) -> list[Path]:
+    """Of the latest run. A launch is of an earlier one if a later launch has one of its ranks."""
+    paths = all_records_in(folder)
+    marks = {path: mark for path in paths if (mark := _MARK.search(path.name))}
+    latest: dict[str, int] = {}
+    for mark in marks.values():
+        latest[mark["who"]] = max(int(mark["launch"]), latest.get(mark["who"], 0))
+    earlier = {m["launch"] for m in marks.values() if int(m["launch"]) < latest[m["who"]]}
+    return [path for path in paths if path not in marks or marks[path]["launch"] not in earlier]
+
+
+def name_of(process: str, launch: int, rank: int | None) -> str:
+    """`launch` is when `stoker run` started on this machine."""
+    host = socket.gethostname()
+    return f"{host}-{process}+{launch}+{host if rank is None else f'rank{rank}'}{SUFFIX}"

@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+import time
+from dataclasses import asdict, dataclass, field
 
 from stoker.script import startup_path
 
@@ -20,6 +21,8 @@ class Options:
     fast: bool = False
     batches: int | None = None
     seconds: float | None = None
+    #: When the run began, in nanoseconds. It tells runs apart that share a folder.
+    launch: int = field(default_factory=time.time_ns)
 
     def environment(self) -> dict[str, str]:
         """This process's, changed so that any Python that is started in it records."""

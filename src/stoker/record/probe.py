@@ -17,7 +17,7 @@ from stoker.record.safety import harmless
 from stoker.record.sampler import sampler
 from stoker.record.work import MAX_SLOWEST, MAX_SPANS, Work
 from stoker.record.worker import Reporter
-from stoker.redaction import redact
+from stoker.redaction import redact, redacted
 
 #: Probing a batch in depth costs about 30 µs. Cheap batches take turns, to keep that under 1%.
 PROBE_EVERY_SECONDS = 0.004
@@ -146,7 +146,7 @@ class Probe:
             name: int | str = operator.index(key)
         except TypeError:
             name = redact(str(key))[:200]
-        self.work.add_slow([[seconds, name, sample_path(self._fetch.dataset, key)]])
+        self.work.add_slow([[seconds, name, redacted(sample_path(self._fetch.dataset, key))]])
         slowest = self.work.slowest
         # The bar rises at once, and stays above the last place, so that few samples come here.
         self._slow_enough = 1.1 * slowest[-1][0] if len(slowest) == MAX_SLOWEST else 0.0

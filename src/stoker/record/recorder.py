@@ -213,7 +213,9 @@ class Recorder:
     def save(self) -> None:
         with self._lock:
             if self.options.folder and self._scratch.exists():
-                name = f"{socket.gethostname()}-{self.pid}-{self._began_at:.0f}{files.SUFFIX}"
+                name = files.name_of(
+                    f"{self.pid}-{self._began_at:.0f}", self.options.launch, self._rank
+                )
                 record = redacted(self.record(self._closed))
                 files.write_whole(Path(self.options.folder, name), record)
 

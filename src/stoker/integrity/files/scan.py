@@ -68,7 +68,8 @@ class Scanner:
         """`ignored` are the oddities that the user's code deals with."""
         scanned = Scanned(len(self._items), self._look_at_all())
         scanned.findings += self._unreadable()
-        scanned.findings += copy_findings.of_groups(self._copies(), "image")
+        copies = copy_findings.of_groups(self._copies(), "image")
+        scanned.findings += [copy_findings.doubted(each, len(self._items)) for each in copies]
         scanned.findings += [
             self._oddity(name) for name in ODDITIES if self._odd[name] and name not in ignored
         ]
