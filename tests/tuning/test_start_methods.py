@@ -78,9 +78,9 @@ def test_with_no_fork_the_scripts_own_classes_are_timed_and_checked(tmp_path):
         print(stoker.bench(loader, [1], 5).trials[0].batches)
         check = lambda *given: workers.check_randomness(*given, [0])
         sandbox.probe("draws", check, split.Split("rows", "train", loader), notes)
-        print(*notes.skipped, notes.findings[0].kind)
+        print(*notes.skipped, notes.findings[0].kind, notes.findings[0].where)
     """
-    assert python(tmp_path, text) == ["5", "repeated-randomness"]
+    assert python(tmp_path, text) == ["5", "repeated-randomness rows, train.py:14 Rows.__getitem__"]
 
 
 def test_with_no_fork_what_cannot_be_pickled_is_named(start_method, monkeypatch):

@@ -6,6 +6,8 @@ refuses to start any from a daemon, which a Dask worker is.
 
 import faulthandler
 import gc
+import io
+import marshal
 import os
 import pickle
 import signal
@@ -17,6 +19,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from types import CodeType
 from typing import Any, NoReturn
 from weakref import WeakSet
 
@@ -43,12 +46,20 @@ def pickled_work(work: Work) -> bytes:
 
 def pickled(work: Callable[..., Any]) -> bytes:
     try:
-        return cloudpickle.dumps(work)
+        _Pickler(file := io.BytesIO()).dump(work)
     except (TypeError, RuntimeError, pickle.PicklingError) as error:
         raise StokerError(
             f"the dataset can't be sent to other processes: {error}. "
             "Open its files and connections on first use, not in __init__."
         ) from error
+    return file.getvalue()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):  # cloudpickle would drop its file, which findings name.
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class Child:
