@@ -5,8 +5,8 @@ import multiprocessing.util
 import os
 import pickle
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType, ModuleType
 from typing import Any
@@ -26,6 +26,17 @@ def method_of(loader: Any) -> str:
     if (context := loader.multiprocessing_context) is not None:
         return context.get_start_method()
     return multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+
+
+@contextmanager
+def forking() -> Iterator[None]:
+    """Fork workers wherever that is safe, for loaders that are stoker's own and not the user's."""
+    chosen = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork" if can_fork() else chosen, force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(chosen, force=True)
 
 
 def forget_fork_server() -> None:

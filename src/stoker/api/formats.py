@@ -22,6 +22,7 @@ from stoker.loader.transforming import transformed
 from stoker.progress import progress
 from stoker.randomness import preserved
 from stoker.splits import with_usual_recipe
+from stoker.start_methods import forking
 from stoker.storage import comparing
 from stoker.storage.comparing import Measured
 from stoker.storage.writing.source import source_of
@@ -71,6 +72,7 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
     with (
         tempfile.TemporaryDirectory(prefix=".stoker-formats-", dir=folder) as scratch,
         progress("Measuring", 1 + len(choices)) as advance,
+        forking(),
     ):
         overlay.exempt(scratch)
 
