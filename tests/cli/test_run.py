@@ -1,10 +1,12 @@
 import json
+import os
 import pstats
 import signal
 import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 from commands import STOKER, kinds, measured, script, stoker
 
@@ -52,7 +54,7 @@ def test_the_script_runs_as_under_python_and_the_cause_is_named(tmp_path, method
 def test_exports_gate_and_compare(tmp_path):
     script(tmp_path, SLOW.replace("sys.exit(3)", ""))
     exports = ["--trace", "t.json", "--speedscope", "s.json", "--pstats", "p.prof"]
-    done, _ = measured(tmp_path, "run", "--max-wait", "20%", *exports, "-m", "train")
+    done, _ = measured(tmp_path, "run", "--max-wait", "20%", *exports, "-m", "train", "fork")
     assert done.returncode == 1 and "--max-wait" in done.stderr
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert {"worker 0", "training loop"} <= {e["args"]["name"] for e in events if e["ph"] == "M"}
@@ -63,7 +65,7 @@ def test_exports_gate_and_compare(tmp_path):
         in stoker(tmp_path, "compare", "out.json", "out.json").stdout
     )
     script(tmp_path, SLOW.replace("0.01", "0"))
-    stoker(tmp_path, "run", "--json", "b.json", "train.py")
+    stoker(tmp_path, "run", "--json", "b.json", "train.py", "fork")
     assert "more than" in stoker(tmp_path, "compare", "out.json", "b.json").stdout
 
 
@@ -141,7 +143,7 @@ def test_it_stops_early_when_asked(tmp_path):
 
 def test_a_hang_is_shown_with_its_stack(tmp_path):
     script(tmp_path, SLOW.replace("0.01", "999 if index == 5 else 0.001").replace("True", "False"))
-    done, data = measured(tmp_path, "run", "--seconds", 1, "train.py")
+    done, data = measured(tmp_path, "run", "--seconds", 1, "train.py", "fork")
     assert done.returncode == 0 and kinds(data)[0] == "worker-hang"
     assert "index 5" in data["findings"][0]["evidence"]
     assert "line 9 in __getitem__" in data["findings"][0]["evidence"]
@@ -197,3 +199,34 @@ def test_all_ranks_share_one_report(tmp_path, launcher):
     assert done.returncode == 0, done.stderr
     assert [rank["batches"] for rank in data["loaders"][0]["ranks"]] == [20, 20]
     assert kinds(data)[0] == "rank-straggler" and "rank 1" in data["findings"][0]["where"]
+
+
+def test_each_signal_reaches_the_script_once(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import signal, sys, time\n"
+        "for number in signal.SIGTERM, signal.SIGUSR1:\n"
+        "    signal.signal(number, lambda number, _: print(number, flush=True))\n"
+        "signal.signal(signal.SIGINT, lambda *_: sys.exit())\n"
+        "print(flush=True)\ntime.sleep(99)"
+    )
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([*STOKER, "run", "train.py"], cwd=tmp_path, **options) as job:
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGTERM)
+        assert int(job.stdout.readline()) == signal.SIGTERM
+        for process in [psutil.Process(job.pid), *psutil.Process(job.pid).children()]:
+            process.send_signal(signal.SIGUSR1)  # As Slurm does.
+        assert int(job.stdout.readline()) == signal.SIGUSR1
+        job.send_signal(signal.SIGINT)  # It is passed on after any that came before.
+        assert job.stdout.read() == ""
+
+
+def test_a_global_loader_with_persistent_workers_ends_quietly(tmp_path):
+    text = """
+    import torchvision
+    def unused(): pass
+    loader = DataLoader(list(range(8)), num_workers=2, persistent_workers=True)
+    for batch in loader: pass
+    """
+    done = stoker(tmp_path, "run", script(tmp_path, text))
+    assert done.returncode == 0 and "Traceback" not in done.stderr

@@ -2,8 +2,10 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
-from pathlib import Path
+import time
+from dataclasses import asdict, dataclass, field
+
+from stoker.script import startup_path
 
 VARIABLE = "STOKER_RUN"
 #: While a file of this name is in the folder, every process saves as often as it can.
@@ -19,12 +21,12 @@ class Options:
     fast: bool = False
     batches: int | None = None
     seconds: float | None = None
+    #: When the run began, in nanoseconds. It tells runs apart that share a folder.
+    launch: int = field(default_factory=time.time_ns)
 
     def environment(self) -> dict[str, str]:
         """This process's, changed so that any Python that is started in it records."""
-        paths = [str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH")]
-        added = {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
-        return os.environ | added | {VARIABLE: json.dumps(asdict(self))}
+        return os.environ | {"PYTHONPATH": startup_path(), VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
     def inherited(cls) -> "Options":
