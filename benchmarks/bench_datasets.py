@@ -13,21 +13,21 @@ from benchmarks.common import copied_photos, epoch_seconds, report, torchs_best,
 from stoker import machine
 
 
-def compare(name, dataset, first, later, batch_size=32, **options):
+def compare(name, dataset, first, later, batch_size=32, workers="auto", **options):
     if not wanted(name):
         return
     same = {"batch_size": batch_size, "shuffle": True}
-    torch_first, torch_later, workers = torchs_best(dataset, **same)
+    torch_first, torch_later, best = torchs_best(dataset, **same)
     next(iter(stoker.DataLoader(dataset, **same, **options)))  # Loads the kernels.
     firsts, laters = [], []
     for _ in range(3):
         loader = stoker.DataLoader(
-            dataset, num_workers="auto", persistent_workers=True, **same, **options
+            dataset, num_workers=workers, persistent_workers=True, **same, **options
         )
         firsts.append(epoch_seconds(loader))
         laters += [epoch_seconds(loader), epoch_seconds(loader)]
     own_first, own_later, count = *map(statistics.median, (firsts, laters)), len(dataset)
-    detail = f"{count / own_later:,.0f}/s against {count / torch_later:,.0f}/s ({workers} workers)"
+    detail = f"{count / own_later:,.0f}/s against {count / torch_later:,.0f}/s ({best} workers)"
     if first != 0:
         report(f"{name}, first epoch", torch_first / own_first, at_least=first)
     report(f"{name}, later", torch_later / own_later, at_least=later, detail=detail)
@@ -43,6 +43,7 @@ def main():
             "ImageFolder, training, no cache", ImageFolder(folder, w.TRAIN), 0, 2.5, cache=False
         )
         compare("ImageFolder, training", ImageFolder(folder, w.TRAIN), 2, 15)
+        compare("The same with 2 workers", ImageFolder(folder, w.TRAIN), None, None, workers=2)
         half = f"{len(ImageFolder(folder)) // 4}MB"  # A decoded photo has about 0.5 MB.
         compare(
             "ImageFolder, half fits the cache", ImageFolder(folder, w.TRAIN), 0, None, cache=half
@@ -61,6 +62,7 @@ def main():
         compare("CIFAR10", w.cifar10(folder, 5 * count), 30, 50, 128)
     rows = TensorDataset(torch.randn(100_000, 100), torch.arange(100_000))
     compare("TensorDataset", rows, 15, 15)
+    compare("TensorDataset with 2 workers", rows, None, None, workers=2)
     compare("Own class that indexes tensors", w.OwnTensors(100_000), 10, 10)
 
 

@@ -78,8 +78,8 @@ def main():
         own = added_memory(lambda: stoker.DataLoader(slow, 16, **threads))
         theirs = added_memory(lambda: data.DataLoader(slow, 16, num_workers=16))
         report("Reads that block, share of torch's added memory", own / theirs, at_most=0.5)
-    four = {"num_workers": 4}
-    compare("One batch in 20 is 20x slower", Made(uneven, 1600), 1.3, [4], four, batch_size=4)
+    # With a count, batch n goes to worker n mod W, as in torch. Only "auto" is free to choose.
+    compare("One batch in 20 is 20x slower", Made(uneven, 1600), 1.3, [4], batch_size=4)
     texts = [list(range(1, 20 + i * 37 % 400)) for i in range(20_000)]
     tokens = Made(lambda i: {"tokens": torch.tensor(texts[i]), "y": i % 2}, len(texts))
     compare("Token sequences, padded", tokens, 1.2, batch_size=32, collate_fn=padded)

@@ -111,7 +111,8 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
 def _as_typed(target: Target) -> str:
     """A script's text is quoted already, and has ARGS in place of its arguments."""
     is_script = target.script or target.text.startswith("-m ")
-    return target.text if is_script else shlex.quote(target.text)
+    columns = f"--columns {shlex.quote(','.join(target.columns))} " if target.columns else ""
+    return target.text if is_script else columns + shlex.quote(target.text)
 
 
 def _gain(present: Measured, other: Measured) -> float | None:

@@ -13,7 +13,6 @@ from stoker.errors import StokerError
 from stoker.loader import accelerate
 from stoker.loader.engine import limits
 from stoker.loader.engine.auto import Auto
-from stoker.loader.engine.explanation import explain
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.settings import Options
 from stoker.loader.engine.work import Skipped
@@ -122,7 +121,7 @@ class DataLoader(loading.LoaderBase[T_co]):
 
     def explain(self) -> str:
         """Print and return how batches are made, and why any piece stayed slow."""
-        lines = explain(engine_of(self), self)
+        lines = engine_of(self).explain(self)
         text = "\n".join(textwrap.fill(f"- {line}", 80, subsequent_indent="  ") for line in lines)
         print(text)
         return _Printed(text)

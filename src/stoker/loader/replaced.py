@@ -9,6 +9,7 @@ _V2 = "torchvision.transforms.v2.functional"
 #: For each library, the modules whose work stoker does itself: all their functions, or those named.
 _BYPASSED: dict[str, dict[str, str]] = {
     "PIL": {
+        "builtins": "open",
         "PIL.Image": "fromarray blend Image.convert Image.resize Image.crop Image.transpose "
         "Image.rotate Image.transform Image.point Image.filter Image.tobytes Image.load",
         "PIL.ImageFile": "ImageFile.load",

@@ -31,8 +31,11 @@ def on_torchs_iterator() -> Iterator[None]:
 
 
 def runs_on_engine(loader: DataLoader[Any]) -> bool:
-    is_ours = _swapped or issubclass(type(loader), loading.LoaderBase)
-    return is_ours and not passed_over(loader)
+    return is_asked_for(loader) and not passed_over(loader)
+
+
+def is_asked_for(loader: DataLoader[Any]) -> bool:
+    return _swapped or issubclass(type(loader), loading.LoaderBase)
 
 
 def passed_over(loader: DataLoader[Any]) -> str | None:

@@ -9,8 +9,9 @@ process of the script. So a kill at any moment leaves nothing to restore.
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from stoker.overlay import libraries, stand_ins
 from stoker.overlay.cleanup import remove_additions
@@ -21,6 +22,7 @@ from stoker.script import startup_path
 VARIABLE = "STOKER_OVERLAY"
 
 _joined: Journal | None = None
+_files: Files | None = None
 
 
 @contextmanager
@@ -36,14 +38,19 @@ def created() -> Iterator[str]:
 
 def join(folder: str) -> None:
     """Put this process, and each Python that it starts, under the overlay for good."""
-    global _joined
+    global _joined, _files
     if _joined is not None:  # The script runs stoker itself.
         return
     _joined = Journal(folder)
     os.environ.update({VARIABLE: folder, "PYTHONPATH": startup_path()})
-    files = Files(_joined)
-    stand_ins.install(files)
-    libraries.install(files)
+    _files = Files(_joined)
+    stand_ins.install(_files)
+    libraries.install(_files)
+
+
+def for_reading(paths: Sequence[Any]) -> Sequence[Any]:
+    """The paths to give to native code, which would otherwise read the old files."""
+    return list(map(_files.for_reading, paths)) if _files and _files.is_changed() else paths
 
 
 def end_set_up() -> None:

@@ -21,6 +21,7 @@ from torch.utils import data
 
 from stoker import machine
 from stoker.loader import swap
+from stoker.loader.engine.explanation import Report
 from stoker.loader.engine.iterator import Batches
 from stoker.record import facts, files, holdings, keepers, safety, worker
 from stoker.record.faults import LAST_LOOK_SECONDS, Faults
@@ -50,6 +51,8 @@ class Track:
     dataset: Any = lambda: None
     finished: Work = field(default_factory=Work)
     faults: Faults = field(default_factory=Faults)
+    #: What stoker's loader says of itself.
+    report: Report | None = None
 
 
 class Recorder:
@@ -135,7 +138,13 @@ class Recorder:
         track.faults.note_deaths(track.tape, track.dataset())
         track.faults.processes = observing.processes_of(iterator)
         if isinstance(iterator, Batches):
-            tape.facts["plan"] = iterator.describe()
+            track.report = iterator.report
+        elif (
+            loader is not None
+            and (reason := swap.passed_over(loader))
+            and swap.is_asked_for(loader)
+        ):
+            tape.facts["plan"] = [f"It was left as it is: {reason}."]
         if loader is not None and (epoch := facts.sampler_epoch(loader)) is not None:
             tape.facts["sampler_epochs"] = [*tape.facts.get("sampler_epochs", ())[-7:], epoch]
 
@@ -189,6 +198,8 @@ class Recorder:
         if (dataset := track.dataset()) is not None and tape.facts.get("engine"):
             tape.facts["containers_now"] = holdings.containers(dataset)
             work.adding_lines |= holdings.adding_lines(dataset, tape.facts["containers"])
+        if track.report:
+            tape.facts["plan"] = track.report.lines()
         places = {frame[:2] for stack in work.stacks for frame in stack}
         watched = list(tape.watched)[:-1]
         if not self._closed or "kept" not in tape.facts:  # At exit the loop's own are gone.

@@ -19,6 +19,7 @@ from stoker import handles
 from stoker.errors import StokerError
 from stoker.isolate import isolated
 from stoker.loader.dataloader import DataLoader
+from stoker.redaction import redact
 from stoker.storage import sizes
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import FORMATS, codec_for
@@ -144,7 +145,9 @@ def measure(
     try:
         return isolated(work, STUCK_SECONDS)
     except Exception as error:  # The user's code may raise anything.
-        return Measured(result.format, result.compression, f"{type(error).__name__}: {error}"[:300])
+        return Measured(
+            result.format, result.compression, redact(f"{type(error).__name__}: {error}")[:300]
+        )
 
 
 def _batching_for(dataset: Any) -> dict[str, Any]:

@@ -10,12 +10,13 @@ from stoker.loader.cache import make_cache
 from stoker.loader.engine import buffers, hooks, limits
 from stoker.loader.engine.auto import Autoscaler
 from stoker.loader.engine.bookmark import Bookmark
+from stoker.loader.engine.explanation import Report
 from stoker.loader.engine.index_queue import is_random
 from stoker.loader.engine.iterator import Batches
 from stoker.loader.engine.local import LocalExecutor
 from stoker.loader.engine.position import Position
 from stoker.loader.engine.settings import Options, Settings
-from stoker.loader.engine.work import FetchSpec, Report, Skipped
+from stoker.loader.engine.work import FetchSpec, Skipped
 from stoker.loader.plan import Resources
 from stoker.torch_private import loading
 
@@ -82,6 +83,15 @@ class Engine:
             tally=self.report.tally,
         )
         return LocalExecutor(spec, settings, resources, self.report)
+
+    def explain(self, loader: DataLoader[Any]) -> list[str]:
+        """The plan of the latest epoch, or else of the first, and then what has really run."""
+        if reason := loading.needs_torchs_iterator(loader):
+            return [f"It runs on torch's own iterator: {reason}."]
+        if self.bookmark is None:
+            executor = self.executor(loader)
+            self.report.start_epoch(executor.spec, executor.settings, executor.known.plan)
+        return self.report.lines()
 
     def drop_empty_cache(self) -> None:
         """It was opened for workers that stored nothing, and holds descriptors."""

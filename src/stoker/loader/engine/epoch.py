@@ -50,7 +50,7 @@ class Epoch:
         self.skips = Skips(engine.options.max_skipped, length * size if length and size else None)
         engine.skipped = self.skips.listed
         if not (self.pool and self.pool.workers):
-            engine.report.start_epoch(executor.known.plan.notes)
+            engine.report.start_epoch(self.spec, self.settings, executor.known.plan)
         saved = engine.resuming
         self._unrestored = resuming.unrestored(saved.generators) if saved else {}
         self._inner = self._stream(saved, before) if self.spec.stream else self._map(saved)
@@ -101,7 +101,7 @@ class Epoch:
 
     def _map(self, saved: Position | None) -> Source:
         executor, settings = self.executor, self.settings
-        reads_here = executor.known.plan.read is not None and not executor.needs_processes
+        reads_here = executor.known.plan.read is not None and not settings.needs_processes
         with_count = settings.workers and not settings.auto
         is_torchs = row_batches(self.sampler) is not None
         if with_count and reads_here and is_torchs and not (self.copy or self.pool):
@@ -126,7 +126,7 @@ class Epoch:
         if settings.auto:
             # A batch that is made here swaps the global generators, which other threads use too.
             is_main = threading.current_thread() is threading.main_thread()
-            may_stand_in = is_main and not (executor.needs_processes or settings.persistent)
+            may_stand_in = is_main and not (settings.needs_processes or settings.persistent)
             local = executor if may_stand_in else None
             on_workers = partial(Autoscaled, queue, pool, job, self._engine.scaler, local)
         else:

@@ -1,62 +1,85 @@
-"""The text of `explain()`."""
+"""What a loader has planned and what has really run: the text of `explain()`."""
 
-from typing import TYPE_CHECKING, Any
-
-from torch.utils.data import DataLoader
+import weakref
 
 from stoker import units
-from stoker.loader.engine.local import LocalExecutor
+from stoker.loader.cache import Cache
+from stoker.loader.engine.settings import Settings
+from stoker.loader.engine.work import BatchInfo, FetchSpec
 from stoker.loader.fallback import Event, Tally
-from stoker.torch_private import loading
-
-if TYPE_CHECKING:
-    from stoker.loader.engine.core import Engine
+from stoker.loader.plan import Plan
 
 SHOWN_REASONS = 5
 
 
-def explain(engine: "Engine", loader: DataLoader[Any]) -> list[str]:
-    if reason := loading.needs_torchs_iterator(loader):
-        return [f"It runs on torch's own iterator: {reason}."]
-    return describe(engine, engine.executor(loader))
+class Report:
+    """It keeps neither the dataset nor the cache alive, so a profiler can hold it to the end."""
 
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.settings: Settings | None = None
+        #: Those of the plan in use, wherever batches are made.
+        self.notes: tuple[str, ...] = ()
+        #: How many workers there were at the latest batch, and whether a copy stands in for them.
+        self.workers, self.copied = 0, False
+        self._is_known = self._stream = False
+        self._cache: weakref.ref[Cache] | None = None
 
-def describe(engine: "Engine", executor: LocalExecutor) -> list[str]:
-    """The plan of the latest epoch, or else of the next, and then what has really run."""
-    report, tally = engine.report, engine.report.tally
-    notes = executor.known.plan.notes if report.notes is None else report.notes
-    if tally[Event.SAMPLE_BATCH] and not tally[Event.WHOLE_BATCH]:
-        notes = ("Your code has run for each sample.",) if executor.known.plan.read else notes
-    lines = [_who(engine, executor), *notes, *_counts(tally)]
-    if engine.cache and engine.cache.used:
-        held = units.count(engine.cache.entries, "entry", "entries")
-        lines.append(f"The cache holds {held} in {units.size(engine.cache.used)}.")
-    elif engine.cache and engine.cache.unavailable:
-        lines.append("Nothing is cached, as the system refused to map memory for it.")
-    return lines
+    def start_epoch(self, spec: FetchSpec, settings: Settings, plan: Plan) -> None:
+        self.settings, self._stream, self.workers = settings, spec.stream, 0
+        self._cache = None if spec.cache is None else weakref.ref(spec.cache)
+        self.note_plan(plan)
 
+    def note_plan(self, plan: Plan) -> None:
+        """For a batch that the main process has made."""
+        self.notes, self._is_known, self.workers = plan.notes, plan.read is not None, 0
 
-def _counts(tally: Tally) -> list[str]:
-    counts = [f"{event}: {tally[event]:,}" for event in Event if tally[event]]
-    reasons = list(tally.reasons.items())[:SHOWN_REASONS]
-    lines = [f"So far, {'; '.join(counts)}."] if counts else []
-    return lines + [f"It fell back {units.count(n, 'time', 'times')}: {why}." for why, n in reasons]
+    def note_answer(self, info: BatchInfo, workers: int) -> None:
+        self.notes, self.workers, self.copied = info.notes or self.notes, workers, False
+        self.tally.add(info.counts or {})
 
+    def lines(self) -> list[str]:
+        tally, notes = self.tally, self.notes
+        if self._is_known and tally[Event.SAMPLE_BATCH] and not tally[Event.WHOLE_BATCH]:
+            notes = (
+                notes if notes[0].startswith("Your code") else ("Your code ran for each sample.",)
+            )
+        return [self._who(), *notes, *self._counts(), *self._cache_lines()]
 
-def _who(engine: "Engine", executor: LocalExecutor) -> str:
-    settings, report = executor.settings, engine.report
-    is_known = executor.known.plan.read is not None and not executor.needs_processes
-    if not settings.workers:
-        if is_known and not report.tally[Event.SAMPLE_BATCH]:
-            return "Batches are made when they are asked for, with none of your code."
-        return 'Batches are made in the training thread. num_workers="auto" would overlap them.'
-    if report.copied:
-        return "Batches are gathered from a copy of the dataset's rows, with no worker process."
-    if not settings.auto or executor.spec.stream:
-        workers = units.count(settings.workers, "worker process", "worker processes")
-        return f"Batches are made by {workers}, in shared buffers that are used again."
-    if is_known and not report.on_workers:
-        return "Batches are made ahead of the loop, with no worker process."
-    if engine.scaler.only_costs and not report.on_workers:
-        return "Batches are made in the training thread, as they are quicker to make than to send."
-    return f"Worker processes follow the work ({engine.scaler.workers} now), with shared buffers."
+    def _who(self) -> str:
+        settings, tally = self.settings, self.tally
+        assert settings is not None
+        if not settings.workers:
+            if self._is_known and not tally[Event.SAMPLE_BATCH]:
+                return "Batches are made when they are asked for, with none of your code."
+            return 'Batches are made in the training thread. num_workers="auto" would overlap them.'
+        if self.copied:
+            return "Batches are gathered from a copy of the dataset's rows, with no worker process."
+        if not settings.auto or self._stream:
+            workers = units.count(settings.workers, "worker process", "worker processes")
+            return f"Batches are made by {workers}, in shared buffers that are used again."
+        if self.workers:
+            return f"Worker processes follow the work ({self.workers} now), with shared buffers."
+        if self._is_known and not settings.needs_processes:
+            return "Batches are made ahead of the loop, with no worker process."
+        if tally[Event.SAMPLE_BATCH]:
+            return (
+                "Batches are made in the training thread, as they are quicker to make than to send."
+            )
+        return "Worker processes follow the work, with shared buffers."
+
+    def _counts(self) -> list[str]:
+        counts = [f"{event}: {self.tally[event]:,}" for event in Event if self.tally[event]]
+        lines = [f"So far, {'; '.join(counts)}."] if counts else []
+        for reason, count in list(self.tally.reasons.items())[:SHOWN_REASONS]:
+            lines.append(f"It fell back {units.count(count, 'time', 'times')}: {reason}.")
+        return lines
+
+    def _cache_lines(self) -> list[str]:
+        cache = self._cache and self._cache()
+        if cache and cache.used:
+            held = units.count(cache.entries, "entry", "entries")
+            return [f"The cache holds {held} in {units.size(cache.used)}."]
+        if cache and cache.unavailable:
+            return ["Nothing is cached, as the system refused to map memory for it."]
+        return []

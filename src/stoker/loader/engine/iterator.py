@@ -8,7 +8,6 @@ from torch.utils.data import DataLoader
 
 from stoker.loader.engine import buffers, interrupts, shutdown
 from stoker.loader.engine.epoch import Epoch
-from stoker.loader.engine.explanation import describe
 from stoker.loader.engine.work import BatchInfo
 from stoker.randomness import borrowing
 from stoker.torch_private import loading
@@ -22,7 +21,7 @@ class Batches(loading.IteratorBase):
 
     def __init__(self, engine: "Engine", loader: DataLoader[Any]) -> None:
         interrupts.keep()
-        self._engine = engine
+        self._engine, self.report = engine, engine.report
         self._open(loader, None)
 
     def restart(self, loader: DataLoader[Any]) -> None:
@@ -131,9 +130,6 @@ class Batches(loading.IteratorBase):
             self._close_source()
         else:
             self.shut_down()
-
-    def describe(self) -> list[str]:
-        return describe(self._engine, self._epoch.executor)
 
     def shut_down(self) -> None:
         self._close_source()

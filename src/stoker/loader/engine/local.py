@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from stoker.loader.engine import limits
+from stoker.loader.engine.explanation import Report
 from stoker.loader.engine.fetcher import Begun, Fetcher, fetches_batches
 from stoker.loader.engine.hooks import Wrap
 from stoker.loader.engine.index_queue import IndexQueue
@@ -13,7 +14,7 @@ from stoker.loader.engine.known_code import KnownCode, Missed
 from stoker.loader.engine.seeding import BatchSeeder
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.stream import StreamFetcher
-from stoker.loader.engine.work import Delivery, FetchSpec, Job, Report
+from stoker.loader.engine.work import Delivery, FetchSpec, Job
 from stoker.loader.plan import Resources
 from stoker.randomness import preserved
 from stoker.torch_private import loading
@@ -27,12 +28,6 @@ class LocalExecutor:
     ) -> None:
         self.spec, self.settings, self._report = spec, settings, report
         self.known = KnownCode(spec, resources)
-
-    @property
-    def needs_processes(self) -> bool:
-        """A `worker_init_fn` must run, and only a process can be timed out."""
-        asked = self.spec.worker_init_fn is not None or self.settings.timeout > 0
-        return asked and self.settings.workers > 0
 
     @cached_property
     def wrap(self) -> Wrap:
@@ -55,7 +50,7 @@ class LocalExecutor:
                 batch, info = self.fetcher.make(job, begun, missed)
         else:
             batch, info = self.fetcher.make(job, begun, missed)
-        self._report.notes, self._report.on_workers = self.known.plan.notes, False
+        self._report.note_plan(self.known.plan)
         return job.number, loading.pin(batch) if self.settings.pin else batch, info
 
     def close(self) -> None:

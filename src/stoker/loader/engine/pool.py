@@ -15,12 +15,13 @@ import torch.multiprocessing
 from stoker import machine
 from stoker.loader.engine import limits, shutdown, status
 from stoker.loader.engine.arena import Arena
+from stoker.loader.engine.explanation import Report
 from stoker.loader.engine.fetcher import name_job
 from stoker.loader.engine.process import Worker
 from stoker.loader.engine.seeding import MAX_ORIGINS, States
 from stoker.loader.engine.settings import Settings
 from stoker.loader.engine.transport import Message
-from stoker.loader.engine.work import FetchSpec, Job, Report
+from stoker.loader.engine.work import FetchSpec, Job
 from stoker.loader.engine.worker import STACK_SIGNAL
 
 #: A worker with its answer, or with None if it has died.
@@ -148,7 +149,7 @@ class WorkerPool:
                     yield self._lost(worker)
                     continue
                 info = answer[1].info
-                self._report.add(info)
+                self._report.note_answer(info, len(self.workers))
                 if info.states:
                     self._states[worker.id].update(info.states)
                 if self.wants(answer[0]):

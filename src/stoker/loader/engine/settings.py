@@ -61,6 +61,8 @@ class Settings:
     context: Any
     pin: bool
     device: torch.device | None
+    #: A `worker_init_fn` must run, and only a process can be timed out.
+    needs_processes: bool
 
     @classmethod
     def of(cls, loader: DataLoader[Any], options: Options) -> "Settings":
@@ -87,6 +89,7 @@ class Settings:
             context=loader.multiprocessing_context,
             pin=to_cuda or (loader.pin_memory and loading.can_pin()),
             device=target,
+            needs_processes=bool(needs_processes and workers),
         )
 
     @property

@@ -8,7 +8,6 @@ from stoker.loader import planner
 from stoker.loader.cache import Cache
 from stoker.loader.engine import hooks, limits
 from stoker.loader.engine.seeding import States
-from stoker.loader.fallback import Tally
 from stoker.loader.plan import Plan, Resources
 
 
@@ -116,26 +115,6 @@ class BatchInfo:
         error, self.error = self.error, None
         assert error is not None
         return error
-
-
-@dataclass
-class Report:
-    """What has really run, for `explain()`."""
-
-    tally: Tally = field(default_factory=Tally)
-    #: Those of the plan in use, wherever batches are made. None before the first epoch.
-    notes: tuple[str, ...] | None = None
-    #: Whether the latest batch came from a worker, and whether the epoch is read from a copy.
-    on_workers: bool = False
-    copied: bool = False
-
-    def start_epoch(self, notes: tuple[str, ...]) -> None:
-        self.notes, self.on_workers = notes, False
-
-    def add(self, info: BatchInfo) -> None:
-        """Take in what a worker says."""
-        self.on_workers, self.copied, self.notes = True, False, info.notes or self.notes
-        self.tally.add(info.counts or {})
 
 
 #: A batch's number, the batch, and its info if it has any.

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker import overlay
 from stoker.loader.fallback import Fallback
 from stoker.loader.images import team
 from stoker.loader.images.kernels import files
@@ -59,7 +60,7 @@ class Storage:
 
 class Files:
     def __init__(self, paths: Sequence[Any], storage: Storage) -> None:
-        text = b"\0".join(map(os.fsencode, paths)) + b"\0"
+        text = b"\0".join(map(os.fsencode, overlay.for_reading(paths))) + b"\0"
         self._text = np.frombuffer(bytearray(text), np.uint8)
         ends = np.flatnonzero(self._text == 0)
         if len(ends) != len(paths):

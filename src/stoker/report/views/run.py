@@ -68,7 +68,10 @@ def _loader(loader: Mapping[str, Any], threshold: float, several: bool) -> Itera
         rows = [(f"rank {rank['rank']}", f"{rank['batches']:,} batches") for rank in worst]
         yield Table("Wait by rank", (), rows, [rank["data_wait_fraction"] for rank in worst])
     if loader["plan"]:
-        yield Paragraph("On stoker's loader: " + " ".join(loader["plan"]))
+        lead = (
+            "On stoker's loader: " if loader["engine"] == "stoker" else "Not on stoker's loader. "
+        )
+        yield Paragraph(lead + " ".join(loader["plan"]))
 
 
 def _stages(stages: list[Mapping[str, Any]]) -> Table:
