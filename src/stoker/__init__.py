@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from stoker.api.profile import profile as profile
     from stoker.api.profile import watch as watch
     from stoker.api.tune import tune as tune
+    from stoker.api.verify import verify as verify
     from stoker.errors import StokerError as StokerError
     from stoker.loader.cached import cached as cached
     from stoker.loader.dataloader import DataLoader as DataLoader
@@ -32,6 +33,7 @@ _HOMES = {
     "pack": "api.pack",
     "profile": "api.profile",
     "tune": "api.tune",
+    "verify": "api.verify",
     "watch": "api.profile",
 }
 __all__ = list(_HOMES)

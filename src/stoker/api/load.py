@@ -10,7 +10,7 @@ from stoker.errors import StokerError
 from stoker.record import files
 from stoker.report import saved
 
-KINDS = ("run", "bench", "tune", "check", "formats", "pack", "compare")
+KINDS = ("run", "verify", "bench", "tune", "check", "formats", "pack", "compare")
 
 
 def load(path: str | os.PathLike[str]) -> Result:

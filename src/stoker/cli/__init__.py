@@ -12,6 +12,7 @@ from stoker.errors import StokerError
 COMMANDS = {
     "demo": "see stoker find and remove a stall",
     "run": "run a training script and say why it waits for data",
+    "verify": "check that stoker gives your loader's batches, and how much faster",
     "bench": "time a loader under several settings",
     "tune": "find the cheapest settings that keep up with training",
     "check": "check that the model gets the right data",

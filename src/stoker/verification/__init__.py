@@ -1,0 +1,1 @@
+"""Runs a loader on torch and on stoker, compares their batches, and times them."""

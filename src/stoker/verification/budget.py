@@ -1,0 +1,41 @@
+"""Shares the time limit out among loaders and runs."""
+
+import time
+from dataclasses import dataclass
+
+#: The longest that a pass takes, when it is compared and when it is timed.
+COMPARED_SECONDS, TIMED_SECONDS = 1.5, 2.0
+#: A loader takes up to about this many passes.
+PASSES = 20
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One loader's time. It aims at its share, and may take more for a slow batch."""
+
+    #: By `time.monotonic()`: when all loaders must be done, and when this one should be.
+    deadline: float
+    target: float
+    share: float
+
+    @classmethod
+    def of(cls, deadline: float, loaders_left: int) -> "Budget":
+        now = time.monotonic()
+        share = max(0.0, deadline - now) / loaders_left
+        return cls(deadline, now + share, share)
+
+    @property
+    def left(self) -> float:
+        return max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def own_left(self) -> float:
+        return max(0.0, self.target - time.monotonic())
+
+    @property
+    def reference_timeout(self) -> float:
+        """For torch's first run. stoker's needs as long again, and may have kernels to compile."""
+        return 0.4 * min(self.left, 2 * self.share)
+
+    def pass_seconds(self, most: float) -> float:
+        return min(most, self.share / PASSES)

@@ -1,0 +1,101 @@
+"""Verifies one loader: compares it, times it, and gathers what the result says of it."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from stoker.integrity.pipeline.split import one_line
+from stoker.isolate import TimedOut, isolated
+from stoker.verification.budget import Budget
+from stoker.verification.comparison import PASSES, Difference
+from stoker.verification.sameness import Sameness, Verdict
+from stoker.verification.sides import Side
+from stoker.verification.timing import Timing, time_both
+from stoker.verification.traits import Traits, traits_of
+
+OUT_OF_TIME = "the time limit was reached"
+OPAQUE_SHOWN = 3
+
+
+@dataclass
+class Outcome:
+    name: str
+    same: bool | None = None
+    #: Why `same` is None.
+    reason: str | None = None
+    difference: Difference | None = None
+    #: How many batches agreed in each pass.
+    compared: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PASSES, 0))
+    exceptions: list[dict[str, str]] = field(default_factory=list)
+    speedup: float | None = None
+    cold_speedup: float | None = None
+    #: For each pass, the seconds that a batch takes on each side.
+    batch_time: dict[str, dict[str, float | None]] | None = None
+    timed_batches: int | None = None
+    #: Whether each timed pass was a whole epoch.
+    whole_epoch: bool | None = None
+    notes: list[str] = field(default_factory=list)
+    #: What really ran on stoker's side.
+    explanation: list[str] = field(default_factory=list)
+
+
+def verify_loader(name: str, make: Callable[[], DataLoader[Any]], budget: Budget) -> Outcome:
+    side = Side(make, on_stoker=True)
+    if not budget.left:
+        return Outcome(name, reason=OUT_OF_TIME)
+    try:
+        traits = isolated(lambda: traits_of(side), budget.left / 2)
+    except TimedOut:
+        return Outcome(name, reason=OUT_OF_TIME)
+    except Exception as error:  # The user's code may raise anything.
+        return Outcome(name, reason=f"it can't be rebuilt ({one_line(error)})")
+    if traits.passed_over:
+        return Outcome(name, reason=f"stoker leaves it as it is, since {traits.passed_over}")
+    with tempfile.TemporaryDirectory(prefix="stoker-verify-") as folder:
+        verdict = Sameness(side, traits, budget, Path(folder)).decide()
+    found = verdict.comparison
+    outcome = Outcome(name, verdict.same, verdict.reason, found.difference)
+    outcome.compared = dict(zip(PASSES, found.batches, strict=True))
+    outcome.notes = list(_notes(traits, verdict))
+    if len(verdict.recordings) > 1:
+        outcome.exceptions = traits.exceptions(found, verdict.applied)
+        outcome.explanation = verdict.recordings[1].explanation
+        try:
+            if not verdict.recordings[1].failure or verdict.same:
+                _add_timing(outcome, time_both(side, traits, budget, verdict.recordings))
+        except TimedOut:
+            outcome.notes.append(f"It was not timed, as {OUT_OF_TIME}.")
+        except Exception as error:
+            outcome.notes.append(f"It was not timed, as that failed with {one_line(error)}.")
+    return outcome
+
+
+def _add_timing(outcome: Outcome, timing: Timing) -> None:
+    theirs, ours = timing.torch, timing.stoker
+    outcome.batch_time = {
+        "cold": {"torch": theirs.cold, "stoker": ours.cold},
+        "cached": {"torch": theirs.cached, "stoker": ours.cached},
+    }
+    outcome.cold_speedup = theirs.cold / ours.cold if theirs.cold and ours.cold else None
+    outcome.speedup = theirs.cached / ours.cached if theirs.cached and ours.cached else None
+    outcome.timed_batches, outcome.whole_epoch = timing.batches, timing.whole_epoch
+    outcome.explanation = ours.explanation or outcome.explanation
+
+
+def _notes(traits: Traits, verdict: Verdict) -> Iterator[str]:
+    found, reference = verdict.comparison, verdict.recordings[0]
+    if traits.lost_class:
+        yield f"A plain loader with the same arguments stood in for your {traits.lost_class}."
+    if reference.failure and len(verdict.recordings) > 1:
+        yield f"torch's run ended early ({reference.failure}), so fewer batches were compared."
+    if found.errors:
+        first = next(step.message for step in reference.steps if step.error)
+        yield f"Both raise the same type of error in place of some batches, first {first}."
+    if found.opaque:
+        names = ", ".join(sorted(found.opaque)[:OPAQUE_SHOWN])
+        more = " and others" if len(found.opaque) > OPAQUE_SHOWN else ""
+        yield f"The content of {names}{more} can't be read, so it was not compared."

@@ -1,0 +1,126 @@
+"""Sets a loader up in a child process, on torch's iterator or on stoker's engine."""
+
+import copy
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from stoker import randomness
+from stoker.anatomy import walk
+from stoker.integrity.pipeline.sandbox import detach
+from stoker.loader import swap
+from stoker.loader.cache import Cache
+from stoker.loader.engine.core import Engine
+from stoker.loader.engine.index_queue import is_random
+from stoker.loader.engine.seeding import reseed_held
+from stoker.rebuild import rebuild
+from stoker.torch_private import loading
+
+SEED = 0
+
+
+@dataclass(frozen=True)
+class WorkerSetUp:
+    """A `worker_init_fn` for torch's side, which applies one of stoker's documented exceptions."""
+
+    #: Reseed the generators that the dataset holds, as stoker does in a shuffled loader.
+    reseed_held: bool = False
+    #: Promote mixed dtypes, as torch does without workers.
+    promote: bool = False
+    #: Change every generator's draws, to find out whether the batches depend on them.
+    other_draws: bool = False
+
+    def __call__(self, collate_fn: Any, own: Callable[[int], None] | None, worker_id: int) -> None:
+        info = get_worker_info()
+        assert info is not None
+        root = info.dataset, collate_fn
+        if self.reseed_held:
+            reseed_held(root, info.seed)
+        if self.promote and loading.collate_rules[torch.Tensor] is loading.stock_tensor_rule:
+            loading.collate_rules[torch.Tensor] = _stack
+        if own:
+            own(worker_id)
+        if self.other_draws:
+            for name, each in (randomness.GLOBALS | randomness.reachable_generators(root)).items():
+                randomness.reseed(each, randomness.mixed(info.seed, name.encode()))
+
+
+def _stack(tensors: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
+    return torch.stack(tensors)
+
+
+@dataclass(frozen=True)
+class Side:
+    """One way to run the user's loader."""
+
+    #: Called in the child. It gives the loader as the user has it.
+    make: Callable[[], DataLoader[Any]]
+    on_stoker: bool
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    set_up: WorkerSetUp = field(default_factory=WorkerSetUp)
+
+    @contextmanager
+    def entered(self) -> Iterator[DataLoader[Any]]:
+        """Only in a disposable child. Yields the user's loader, cut off from the caller's."""
+        os.dup2(2, 1)  # Standard output is for the report.
+        sys.stdout = sys.stderr
+        randomness.seed_globals(SEED)
+        loader, threads = self.make(), torch.get_num_threads()
+        detach(*_parts(loader))
+        torch.set_num_threads(threads)
+        if self.on_stoker:
+            swap.swap_in()
+        with nullcontext() if self.on_stoker else swap.on_torchs_iterator():
+            yield loader
+
+    def cold(self, loader: DataLoader[Any]) -> "Run":
+        """A twin of `loader` with nothing cached, also where its dataset has a cache."""
+        for part in list(walk(loader.dataset)):
+            if type(part.value) is Cache:
+                setattr(part.owner, part.key, empty := copy.copy(part.value))
+                empty.open()
+        changes = dict(self.changes)
+        if self.set_up != WorkerSetUp():
+            changes["worker_init_fn"] = partial(
+                self.set_up, loader.collate_fn, loader.worker_init_fn
+            )
+        twin = rebuild(loader, **changes)
+        vars(twin).pop(Engine.KEPT_AS, None)
+        return Run(twin)
+
+
+class Run:
+    """Seeded passes over one loader."""
+
+    def __init__(self, loader: DataLoader[Any]) -> None:
+        randomness.seed_globals(SEED)
+        self.loader, self.engine = loader, swap.engine_of(loader)
+        held = randomness.reachable_generators(_parts(loader)).values()
+        self._states = [(generator, randomness.state_of(generator)) for generator in held]
+
+    def rewind(self) -> None:
+        """Make the next pass start as the first did, with the cache that the first has filled."""
+        self.loader = rebuild(self.loader)  # Persistent workers would draw no new base seed.
+        vars(self.loader)[Engine.KEPT_AS] = self.engine
+        randomness.seed_globals(SEED)
+        for generator, state in self._states:
+            randomness.restore(generator, state)
+
+
+def _parts(loader: DataLoader[Any]) -> tuple[Any, ...]:
+    return loader.dataset, loader.collate_fn, loader.sampler, loader.batch_sampler, loader.generator
+
+
+def reseeds_held(loader: DataLoader[Any]) -> bool:
+    """Whether stoker gives each worker its own draws from a generator that the dataset holds."""
+    if not loader.num_workers or isinstance(loader.dataset, IterableDataset):
+        return False
+    held = randomness.held_generators((loader.dataset, loader.collate_fn))
+    return bool(held) and is_random(loading.index_sampler(loader))

@@ -1,0 +1,122 @@
+"""Times both sides over the same batches, in children that store nothing."""
+
+import math
+import statistics
+import time
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from stoker.isolate import TimedOut, isolated
+from stoker.loader.engine.explanation import explain
+from stoker.verification.budget import TIMED_SECONDS, Budget
+from stoker.verification.recording import Recording, take
+from stoker.verification.sides import Run, Side
+from stoker.verification.traits import Traits
+
+#: Short epochs are repeated until they have taken this share of a pass, or up to this many times.
+REPEATED_SHARE, MAX_EPOCHS = 0.25, 25
+#: A comparison's own times are used only if storing the batches took less than this share.
+STORING_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Times:
+    """Seconds a batch."""
+
+    cold: float | None
+    cached: float
+    explanation: list[str]
+
+
+@dataclass(frozen=True)
+class Timing:
+    torch: Times
+    stoker: Times
+    #: In each pass.
+    batches: int
+    whole_epoch: bool
+
+
+def time_both(side: Side, traits: Traits, budget: Budget, recordings: list[Recording]) -> Timing:
+    """`recordings` are torch's and stoker's. Making stoker's has compiled the kernels."""
+    reference, on_torch = recordings[0], replace(side, on_stoker=False)
+    seconds, lead = budget.pass_seconds(TIMED_SECONDS), traits.workers * traits.prefetch
+    if 3.5 * reference.seconds > budget.own_left and _waits(reference) > 2 * seconds:
+        return _from_recordings(recordings, lead)
+    count, whole = len(reference.lap(0)) - reference.whole_epoch, reference.whole_epoch
+    if not whole:  # This also reads the files once, so that neither side finds them colder.
+        count, whole = isolated(lambda: _count(on_torch, seconds, lead), budget.left / 2)
+    limit = None if whole else count
+    theirs = isolated(lambda: _time(on_torch, limit, seconds, lead), 0.6 * budget.left)
+    ours = isolated(lambda: _time(side, limit, seconds, lead), budget.left)
+    return Timing(theirs, ours, count, whole)
+
+
+def _count(side: Side, seconds: float, lead: int) -> tuple[int, bool]:
+    """How many batches a pass has time for, and whether they are the whole epoch."""
+    with side.entered() as loader:
+        times, ended = _pass(side.cold(loader), None, seconds, 4 * lead)
+        return len(times), ended
+
+
+def _time(side: Side, limit: int | None, seconds: float, lead: int) -> Times:
+    with side.entered() as loader:
+        _pass(side.cold(loader), 1)  # Imports, and the loading of kernels, happen once in a job.
+        run = side.cold(loader)
+        cold, later = _pace(*_pass(run, limit), lead), []
+        end = time.perf_counter() + REPEATED_SHARE * seconds
+        while not later or (time.perf_counter() < end and len(later) < MAX_EPOCHS):
+            if limit is not None:
+                run.rewind()
+            later.append(_pace(*_pass(run, limit), lead))
+        lines = explain(run.engine, run.loader) if side.on_stoker else []
+        return Times(cold, statistics.median(later), lines)
+
+
+def _pass(
+    run: Run, limit: int | None, seconds: float = math.inf, least: int = 0
+) -> tuple[list[float], bool]:
+    """When each batch came, and whether the epoch ended.
+
+    It goes on for `seconds` after the first batch, or up to twice that to get `least` batches.
+    """
+    times: list[float] = []
+    start = time.perf_counter()
+    iterator = iter(run.loader)
+    while len(times) != limit:
+        if isinstance(take(iterator), StopIteration):
+            return times, True
+        times.append(time.perf_counter() - start)
+        if times[-1] - times[0] > (seconds if len(times) >= least else 2 * seconds):
+            break
+    return times, False
+
+
+def _pace(times: list[float], whole_epoch: bool, lead: int) -> float:
+    """Seconds a batch. In a part of an epoch, start-up would weigh too much, so it is left out.
+
+    `lead` is how many batches the workers make ahead of the loop.
+    """
+    skipped = max(1, lead)
+    if whole_epoch or len(times) < 3 * skipped:
+        return times[-1] / len(times)
+    count = (len(times) - skipped) // skipped * skipped  # Workers deliver in rounds.
+    return (times[skipped - 1 + count] - times[skipped - 1]) / count
+
+
+def _waits(recording: Recording) -> float:
+    return sum(step.seconds for step in recording.steps)
+
+
+def _from_recordings(recordings: list[Recording], lead: int) -> Timing:
+    """For slow batches. The cold pass may have compiled kernels, so it gives no figure."""
+    sides = []
+    for recording in recordings:
+        steps = [step for step in recording.lap(1) if not step.is_end]
+        storing = sum(step.storing for step in steps)
+        times = list(accumulate(step.seconds for step in steps))
+        if not times or (lead and storing > STORING_SHARE * times[-1]):
+            raise TimedOut("the batches are too slow")
+        pace = _pace(times, recording.whole_epoch, lead)
+        sides.append(Times(None, pace, recording.explanation))
+    return Timing(sides[0], sides[1], len(steps), recordings[0].whole_epoch)
