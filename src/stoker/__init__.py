@@ -1,5 +1,6 @@
 """Find out why PyTorch training waits for data, and remove the wait."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +43,11 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'stoker' has no attribute {name!r}")
-    return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+    state = random.getstate()  # rich draws from it when it is imported.
+    try:
+        return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+    finally:
+        random.setstate(state)
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 import shlex
 import time
 from collections.abc import Callable
@@ -35,15 +36,15 @@ def verify(loader: Any, seconds: float | None = None) -> VerifyResult:
     Args:
         loader: A loader (torch's or stoker's), a dataset, a data path, a holder of splits, or a
             function that returns one of these. It is left as it was.
-        seconds: The time limit for all loaders together. By default 45.
+        seconds: The time limit for all loaders together, once they are built. By default 45.
     """
     seconds = USUAL_SECONDS if seconds is None else seconds
     if not isinstance(seconds, Real) or not 0 < seconds < math.inf:
         raise StokerError(f"seconds={seconds!r} is no time limit: give a number above 0")
-    deadline, outcomes = time.monotonic() + seconds, []
     with preserved():
         name, sources = _sources(loader)
-    with progress("Verifying", len(sources)) as advance:
+    deadline, outcomes = time.monotonic() + seconds, []
+    with preserved(), progress("Verifying", len(sources)) as advance:
         for done, source in enumerate(sources):
             budget = Budget.of(deadline, len(sources) - done)
             outcomes.append(verify_loader(source.name, partial(_loader_of, source), budget))
@@ -71,7 +72,8 @@ def _sources(given: Any) -> tuple[str, list[Source]]:
         return given.script.name if given.script else name, given.sources
     is_factory = inspect.isclass(given) or (callable(given) and not sources_in(given, ""))
     value = _called(given) if is_factory else given
-    name = type(getattr(value, "dataset", value)).__name__
+    is_path = isinstance(value, str | os.PathLike)
+    name = str(value) if is_path else type(getattr(value, "dataset", value)).__name__
     if not (sources := sources_in(value, name)):
         raise StokerError(
             f"a {type(value).__name__} is not a loader, a dataset or a function that returns one"

@@ -111,7 +111,8 @@ def _items(items: Any, field: Field) -> tuple[Field, dict[str, Any]]:
 def _object(value: Any, field: Field) -> tuple[Field, dict[str, Any]]:
     """By its attributes if they are all that it has, and otherwise by what pickle would save."""
     with suppress(Exception):  # This runs the user's code.
-        rebuild, arguments, state, items, pairs = (*value.__reduce_ex__(2), None, None, None)[:5]
+        reduced: list[Any] = [*value.__reduce_ex__(2), None, None, None]
+        rebuild, arguments, state, items, pairs = reduced[:5]
         is_plain = rebuild is copyreg.__newobj__ and len(arguments) == 1  # type: ignore[attr-defined]
         if is_plain and items is pairs is None and isinstance(state, dict | None):
             return field, _attributes(value, field, state or {})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import psutil
 from torch.utils.data import DataLoader
 
 from stoker.integrity.pipeline.split import one_line
@@ -19,6 +20,8 @@ from stoker.verification.traits import Traits, traits_of
 
 OUT_OF_TIME = "the time limit was reached"
 OPAQUE_SHOWN = 3
+#: Other work that takes this much of the machine, over this long, makes timings uncertain.
+BUSY_PERCENT, BUSY_SECONDS = 40, 0.1
 
 
 @dataclass
@@ -64,14 +67,21 @@ def verify_loader(name: str, make: Callable[[], DataLoader[Any]], budget: Budget
     if len(verdict.recordings) > 1:
         outcome.exceptions = traits.exceptions(found, verdict.applied)
         outcome.explanation = verdict.recordings[1].explanation
-        try:
-            if not verdict.recordings[1].failure or verdict.same:
-                _add_timing(outcome, time_both(side, traits, budget, verdict.recordings))
-        except TimedOut:
-            outcome.notes.append(f"It was not timed, as {OUT_OF_TIME}.")
-        except Exception as error:
-            outcome.notes.append(f"It was not timed, as that failed with {one_line(error)}.")
+        if verdict.same or not verdict.recordings[1].failure:
+            _try_timing(outcome, lambda: time_both(side, traits, budget, verdict.recordings))
     return outcome
+
+
+def _try_timing(outcome: Outcome, measure: Callable[[], Timing]) -> None:
+    try:
+        _add_timing(outcome, measure())
+    except TimedOut:
+        outcome.notes.append(f"It was not timed, as {OUT_OF_TIME}.")
+    except Exception as error:  # The user's code may raise anything.
+        outcome.notes.append(f"It was not timed, as that failed with {one_line(error)}.")
+    else:
+        if psutil.cpu_percent(BUSY_SECONDS) > BUSY_PERCENT:
+            outcome.notes.append("Other work keeps this machine busy, so the times are rough.")
 
 
 def _add_timing(outcome: Outcome, timing: Timing) -> None:

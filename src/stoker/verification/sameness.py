@@ -55,9 +55,9 @@ class Sameness:
         if found.difference and traits.workers and _may_be_promotion(found.difference.how):
             promoting = replace(self._torch, set_up=replace(self._torch.set_up, promote=True))
             again = self._record(promoting, reference)
-            if (promoted := compare(again, ours)).agrees and not again.failure:
+            if (promoted := compare(again, ours)).steps > found.steps:
                 self._applied.add("promoted-dtypes")
-                found = promoted
+                self._torch, reference, found = promoting, again, promoted
         if found.difference:
             return self._confirm(reference, found)
         if found.cut_short:

@@ -63,7 +63,8 @@ def _time(side: Side, limit: int | None, seconds: float, lead: int) -> Times:
     with side.entered() as loader:
         _pass(side.cold(loader), 1)  # Imports, and the loading of kernels, happen once in a job.
         run = side.cold(loader)
-        cold, later = _pace(*_pass(run, limit), lead), []
+        cold = _pace(*_pass(run, limit), lead)
+        later: list[float] = []
         end = time.perf_counter() + REPEATED_SHARE * seconds
         while not later or (time.perf_counter() < end and len(later) < MAX_EPOCHS):
             if limit is not None:
