@@ -72,7 +72,7 @@ class Recording:
 
 def record(side: Side, path: Path, extent: "float | Recording", timeout: float) -> Recording:
     """Two passes, in a child. Each takes `extent` seconds, or as many steps as `extent` has."""
-    recording, start, log = Recording(path), time.monotonic(), path.with_suffix(".steps")
+    recording, start, log = Recording(path), time.perf_counter(), path.with_suffix(".steps")
 
     def work() -> list[str]:
         with side.entered() as loader, path.open("wb") as file, log.open("wb") as steps:
@@ -90,7 +90,7 @@ def record(side: Side, path: Path, extent: "float | Recording", timeout: float) 
         recording.failure, recording.timed_out = f"it was stopped after {timeout:.0f} s", True
     except Exception as error:  # The user's code may raise anything.
         recording.failure = one_line(error)
-    recording.steps, recording.seconds = list(_read(log)), time.monotonic() - start
+    recording.steps, recording.seconds = list(_read(log)), time.perf_counter() - start
     return recording
 
 
@@ -103,15 +103,16 @@ def _write_pass(
         count, seconds, last_byte = len(seconds.lap(lap)), math.inf, math.inf
     if not count:
         return False
-    asked = time.monotonic()
-    iterator, deadline = iter(run.loader), math.inf
+    asked, iterator = run.start()
+    # Workers may be slow to start, so their time counts from the first batch.
+    deadline = math.inf if run.loader.num_workers else asked + seconds
     for number in range(count):
-        outcome, came = take(iterator), time.monotonic()
+        outcome, came = take(iterator), time.perf_counter()
         step = _described(outcome, Step(lap, number))
         _write(list(fields_of(outcome)) if step.is_batch else [], file)
         del outcome
         levels = tuple(key.level for key in run.engine.report.tally if type(key) is Approximate)
-        waited, asked = came - asked, time.monotonic()
+        waited, asked = came - asked, time.perf_counter()
         _write(step._replace(seconds=waited, storing=asked - came, levels=levels), steps)
         deadline = min(deadline, came + seconds)
         if step.is_end or asked > deadline or file.tell() > last_byte:

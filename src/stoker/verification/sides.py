@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from stoker.anatomy import walk
 from stoker.integrity.pipeline.sandbox import detach
 from stoker.loader import swap
 from stoker.loader.cache import Cache
+from stoker.loader.engine import shutdown
 from stoker.loader.engine.core import Engine
 from stoker.loader.engine.index_queue import is_random
 from stoker.loader.engine.seeding import reseed_held
@@ -104,6 +106,12 @@ class Run:
         self.loader, self.engine = loader, swap.engine_of(loader)
         held = randomness.reachable_generators(_parts(loader)).values()
         self._states = [(generator, randomness.state_of(generator)) for generator in held]
+
+    def start(self) -> tuple[float, Iterator[Any]]:
+        """When a pass starts, by `time.perf_counter()`, and its iterator."""
+        # torch has waited for the last pass's workers already, which no pass is charged for.
+        shutdown.wait_for_stopped()
+        return time.perf_counter(), iter(self.loader)
 
     def rewind(self) -> None:
         """Make the next pass start as the first did, with the cache that the first has filled."""

@@ -82,8 +82,7 @@ def _pass(
     It goes on for `seconds` after the first batch, or up to twice that to get `least` batches.
     """
     times: list[float] = []
-    start = time.perf_counter()
-    iterator = iter(run.loader)
+    start, iterator = run.start()
     while len(times) != limit:
         if isinstance(take(iterator), StopIteration):
             return times, True

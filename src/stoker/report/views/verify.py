@@ -63,7 +63,7 @@ def _loader(loader: Data, in_headline: bool) -> Iterator[Block]:
         yield Paragraph(f"The reason: {loader['reason']}.")
     if loader["difference"] and not (in_headline and loader["same"] is False):
         yield Paragraph(_difference(loader))
-    if notes := [*loader["notes"], *_timed(loader)]:
+    if notes := [*_timed(loader), *loader["notes"]]:
         yield Paragraph(" ".join(notes))
     yield from _listed("Allowed for:", [each["text"] for each in loader["exceptions"]])
     yield from _listed("What ran on stoker:", loader["explanation"])
