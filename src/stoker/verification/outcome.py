@@ -72,16 +72,17 @@ def verify_loader(name: str, make: Callable[[], DataLoader[Any]], budget: Budget
     return outcome
 
 
-def _try_timing(outcome: Outcome, measure: Callable[[], Timing]) -> None:
+def _try_timing(outcome: Outcome, measure: Callable[[], Timing | None]) -> None:
     try:
-        _add_timing(outcome, measure())
-    except TimedOut:
-        outcome.notes.append(f"It was not timed, as {OUT_OF_TIME}.")
+        timing, obstacle = measure(), OUT_OF_TIME
     except Exception as error:  # The user's code may raise anything.
-        outcome.notes.append(f"It was not timed, as that failed with {one_line(error)}.")
-    else:
-        if psutil.cpu_percent(BUSY_SECONDS) > BUSY_PERCENT:
-            outcome.notes.append("Other work keeps this machine busy, so the times are rough.")
+        timing, obstacle = None, f"that failed with {one_line(error)}"
+    if timing is None:
+        outcome.notes.append(f"It was not timed, as {obstacle}.")
+        return
+    _add_timing(outcome, timing)
+    if psutil.cpu_percent(BUSY_SECONDS) > BUSY_PERCENT:
+        outcome.notes.append("Other work keeps this machine busy, so the times are rough.")
 
 
 def _add_timing(outcome: Outcome, timing: Timing) -> None:

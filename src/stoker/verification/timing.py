@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
@@ -17,6 +18,8 @@ from stoker.verification.traits import Traits
 REPEATED_SHARE, MAX_EPOCHS = 0.25, 25
 #: A comparison's own times are used only if storing the batches took less than this share.
 STORING_SHARE = 0.1
+#: Timing both sides takes about this many times as long as recording torch's.
+TIMING_COST = 4
 
 
 @dataclass(frozen=True)
@@ -37,12 +40,24 @@ class Timing:
     whole_epoch: bool
 
 
-def time_both(side: Side, traits: Traits, budget: Budget, recordings: list[Recording]) -> Timing:
-    """`recordings` are torch's and stoker's. Making stoker's has compiled the kernels."""
-    reference, on_torch = recordings[0], replace(side, on_stoker=False)
-    seconds, lead = budget.pass_seconds(TIMED_SECONDS), traits.workers * traits.prefetch
-    if 3.5 * reference.seconds > budget.own_left and _waits(reference) > 2 * seconds:
-        return _from_recordings(recordings, lead)
+def time_both(
+    side: Side, traits: Traits, budget: Budget, recordings: list[Recording]
+) -> Timing | None:
+    """None if time runs out.
+
+    `recordings` are torch's and stoker's. Making stoker's has compiled the kernels.
+    """
+    reference, seconds = recordings[0], budget.pass_seconds(TIMED_SECONDS)
+    lead = traits.workers * traits.prefetch
+    is_slow = _waits(reference) > 2 * seconds
+    if not is_slow or TIMING_COST * reference.seconds < budget.own_left:
+        with suppress(TimedOut):
+            return _measure(side, reference, budget, seconds, lead)
+    return _from_recordings(recordings, lead) if is_slow else None
+
+
+def _measure(side: Side, reference: Recording, budget: Budget, seconds: float, lead: int) -> Timing:
+    on_torch = replace(side, on_stoker=False)
     count, whole = len(reference.lap(0)) - reference.whole_epoch, reference.whole_epoch
     if not whole:  # This also reads the files once, so that neither side finds them colder.
         count, whole = isolated(lambda: _count(on_torch, seconds, lead), budget.left / 2)
@@ -108,7 +123,7 @@ def _waits(recording: Recording) -> float:
     return sum(step.seconds for step in recording.steps)
 
 
-def _from_recordings(recordings: list[Recording], lead: int) -> Timing:
+def _from_recordings(recordings: list[Recording], lead: int) -> Timing | None:
     """For slow batches. The cold pass may have compiled kernels, so it gives no figure."""
     sides = []
     for recording in recordings:
@@ -116,7 +131,7 @@ def _from_recordings(recordings: list[Recording], lead: int) -> Timing:
         storing = sum(step.storing for step in steps)
         times = list(accumulate(step.seconds for step in steps))
         if not times or (lead and storing > STORING_SHARE * times[-1]):
-            raise TimedOut("the batches are too slow")
+            return None
         pace = _pace(times, recording.whole_epoch, lead)
         sides.append(Times(None, pace, recording.explanation))
     return Timing(sides[0], sides[1], len(steps), recordings[0].whole_epoch)
