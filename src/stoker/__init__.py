@@ -1,5 +1,6 @@
 """Find out why PyTorch training waits for data, and remove the wait."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from stoker.api.profile import profile as profile
     from stoker.api.profile import watch as watch
     from stoker.api.tune import tune as tune
+    from stoker.api.verify import verify as verify
     from stoker.errors import StokerError as StokerError
     from stoker.loader.cached import cached as cached
     from stoker.loader.dataloader import DataLoader as DataLoader
@@ -32,6 +34,7 @@ _HOMES = {
     "pack": "api.pack",
     "profile": "api.profile",
     "tune": "api.tune",
+    "verify": "api.verify",
     "watch": "api.profile",
 }
 __all__ = list(_HOMES)
@@ -40,7 +43,11 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'stoker' has no attribute {name!r}")
-    return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+    state = random.getstate()  # rich draws from it when it is imported.
+    try:
+        return getattr(import_module(f"stoker.{_HOMES[name]}"), name)
+    finally:
+        random.setstate(state)
 
 
 def load_ipython_extension(shell: Any) -> None:
