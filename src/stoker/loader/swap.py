@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 
 from stoker.loader.engine.core import Engine
 from stoker.loader.engine.settings import Options
-from stoker.torch_private import loading
+from stoker.torch_private import loading, observing
 
 _swapped = False
 
@@ -36,6 +36,15 @@ def runs_on_engine(loader: DataLoader[Any]) -> bool:
 
 def is_asked_for(loader: DataLoader[Any]) -> bool:
     return _swapped or issubclass(type(loader), loading.LoaderBase)
+
+
+def left_alone(loader: DataLoader[Any] | None, iterator: Any) -> str | None:
+    """Why an iterator is not stoker's, though that was asked for. Its loader may be unknown."""
+    if loader is not None:
+        return passed_over(loader) if is_asked_for(loader) else None
+    kind = type(iterator)
+    is_loaders = _swapped and issubclass(kind, observing.ITERATOR)
+    return f"its iterator is {kind.__module__}.{kind.__name__}" if is_loaders else None
 
 
 def passed_over(loader: DataLoader[Any]) -> str | None:

@@ -139,11 +139,7 @@ class Recorder:
         track.faults.processes = observing.processes_of(iterator)
         if isinstance(iterator, Batches):
             track.report = iterator.report
-        elif (
-            loader is not None
-            and (reason := swap.passed_over(loader))
-            and swap.is_asked_for(loader)
-        ):
+        elif reason := swap.left_alone(loader, iterator):
             tape.facts["plan"] = [f"It was left as it is: {reason}."]
         if loader is not None and (epoch := facts.sampler_epoch(loader)) is not None:
             tape.facts["sampler_epochs"] = [*tape.facts.get("sampler_epochs", ())[-7:], epoch]

@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple
 from stoker.errors import StokerError
 from stoker.integrity.pipeline.split import one_line
 from stoker.isolate import TimedOut, isolated
-from stoker.loader.engine.explanation import explain
 from stoker.loader.fallback import Approximate
 from stoker.verification.fields import Field, fields_of
 from stoker.verification.sides import Run, Side
@@ -80,7 +79,7 @@ def record(side: Side, path: Path, extent: "float | Recording", timeout: float) 
             if not _write_pass(run, 0, extent, file, steps):
                 run.rewind()
             _write_pass(run, 1, extent, file, steps)
-            return explain(run.engine, run.loader) if side.on_stoker else []
+            return run.engine.explain(run.loader) if side.on_stoker else []
 
     try:
         recording.explanation = isolated(work, timeout)

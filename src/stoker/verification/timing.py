@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from stoker.isolate import TimedOut, isolated
-from stoker.loader.engine.explanation import explain
 from stoker.verification.budget import TIMED_SECONDS, Budget
 from stoker.verification.recording import Recording, take
 from stoker.verification.sides import Run, Side
@@ -85,7 +84,7 @@ def _time(side: Side, limit: int | None, seconds: float, lead: int) -> Times:
             if limit is not None:
                 run.rewind()
             later.append(_pace(*_pass(run, limit), lead))
-        lines = explain(run.engine, run.loader) if side.on_stoker else []
+        lines = run.engine.explain(run.loader) if side.on_stoker else []
         return Times(cold, statistics.median(later), lines)
 
 
