@@ -19,6 +19,7 @@ from stoker.loader.images.readers import array_reader
 from stoker.loader.images.steps.arithmetic import v2_resizes_bytes
 from stoker.loader.plan import NotKnown, Resources
 from stoker.loader.shortcuts import single
+from stoker.torch_private.generator import same_place
 
 #: By name: how to make it, and the levels of 255 by which it may differ.
 ON_PILLOW = {
@@ -94,7 +95,7 @@ def compare(images, pipeline, tolerance):
     read = array_reader(images, pipeline, Resources(threads=2))
     got = completed(read(np.arange(len(images))), len(images), generator)
     assert_same(got, wanted.as_subclass(torch.Tensor), tolerance)
-    assert torch.equal(generator.get_state(), torch.get_rng_state())
+    assert same_place(generator.get_state(), torch.get_rng_state())
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -135,7 +135,8 @@ def test_a_small_dataset_is_copied_in_place_of_workers(copies, monkeypatch):
     assert ("no worker process" in " ".join(edited.loader.explain().split())) == copies
 
 
-def test_auto_drops_what_it_read_ahead_of_a_change():
+def test_auto_drops_what_it_read_ahead_of_a_change(monkeypatch):
+    monkeypatch.setattr(limits, "LOOK_SECONDS", 0)
     seen = edited(stoker.DataLoader, {1: "counter"}, num_workers="auto")
     assert [batch["constants"][0][0] for batch in seen[:3]] == [0, 1, 1]
     assert_read_whole(edited.loader)

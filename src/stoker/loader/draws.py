@@ -24,7 +24,11 @@ _lock = threading.Lock()
 def drawn(
     generator: torch.Generator, draw: Callable[[torch.Tensor], Any], finish: Callable[[], T]
 ) -> T:
-    """Call `draw` with a state, and then `finish`. If either raises, nothing has been drawn."""
+    """Call `draw` with a state, and then `finish`. If either raises, the global draws are undone."""
+    if generator is not torch.default_generator:  # It is this thread's own.
+        draw(state := generator.get_state())
+        generator.set_state(state)
+        return finish()
     with _lock:
         before, state = generator.get_state(), generator.get_state()
         used = layout.word_counter(state)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat, takewhile
+from itertools import groupby, repeat
 from typing import Any
 
 import numpy as np
@@ -23,37 +23,43 @@ class Bundles:
         self._queue, self._read = queue, read
         #: How many batches to read at once. The first shows their size.
         self._count = int(active)
-        self._items: Iterator[Item] = iter(())
+        self._items: list[Item] = []
         self._ready: Iterator[Delivery] = iter(())
+        #: How many have been read and not delivered.
+        self.left = 0
 
     def next(self) -> Delivery | None:
         """None if the next batch is for the caller to make."""
-        delivery = next(self._ready, None)
-        return self._refill() if delivery is None and self._count else delivery
+        if not (self.left or (self._count and self._refill())):
+            return None
+        self.left -= 1
+        return next(self._ready)
 
     def recall(self) -> None:
         """Give the batches that were not delivered back to the queue."""
-        self._queue.give_back(list(self._items))
-        self._ready = iter(())
+        self._queue.give_back(self._items[len(self._items) - self.left :])
+        self._ready, self.left = iter(()), 0
 
-    def _refill(self) -> Delivery | None:
+    def _refill(self) -> bool:
         taken, start = self._queue.take_many(self._count), time.perf_counter()
-        items = list(takewhile(lambda item: len(item[1]) == len(taken[0][1]), taken))
-        self._queue.give_back(taken[len(items) :])
-        self._items, count = iter(items), len(items)
-        batch = self._read(np.concatenate([rows for _, rows in items]), count) if items else None
+        if not taken:
+            return False
+        numbers, keys = zip(*taken, strict=True)
+        count = len(next(list(run) for _, run in groupby(map(len, keys))))
+        self._queue.give_back(taken[count:])
+        self._items, self.left = taken[:count], count
+        batch = self._read(np.concatenate(keys[:count]), count)
         size = None if batch is None or type(batch) is Missed else n_bytes(batch)
         if size is None:  # One at a time, they give the right data or the user's own error.
             self._count = 0
             self.recall()
-            return None
+            return False
         # Each tensor is made as it is delivered, and so under the caller's grad mode at that time.
-        numbers = (number for number, _ in self._items)
         self._ready = zip(numbers, _cut(batch, count), repeat(None), strict=False)
         is_slow = count > 1 and time.perf_counter() - start > count * limits.INLINE_READ_SECONDS
         fitting = min(limits.BUNDLE_BATCHES, limits.BUNDLE_BYTES * count // max(1, size))
         self._count = 0 if is_slow or fitting < 2 else fitting
-        return next(self._ready)
+        return True
 
 
 def n_bytes(value: Any) -> int | None:

@@ -35,6 +35,8 @@ THREADS_A_READ = 2
 INLINE_READ_SECONDS = 300e-6
 #: Known code on tensors is not read on threads. After this many slow reads in a row, workers do it.
 SLOW_READS, WORKER_READ_SECONDS = 8, 2e-3
+#: While it reads ahead, "auto" looks for changes to the dataset no more often than this.
+LOOK_SECONDS = 1e-3
 #: A copy of all rows stands in for workers if it is no larger, and takes no longer to make.
 COPY_BYTES, COPY_SECONDS = 128 * MB, 0.2
 #: Where workers were asked for, small batches of mere rows are read up to this much at a time.

@@ -66,7 +66,7 @@ class ReadAhead:
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
         self._threads: ThreadPoolExecutor | None = None
         self._generator = torch.Generator()
-        self._slow_reads = 0
+        self._slow_reads, self._look_at = 0, 0.0
         self._adopt_plan()
         self._launch()
 
@@ -80,7 +80,12 @@ class ReadAhead:
     def __next__(self) -> Delivery:
         if self._successor:
             return next(self._successor)
-        if not self._known.ready() or self._known.plan is not self._plan:
+        # To look costs more than a tiny batch does, but a read of tensors always needs it.
+        now = time.perf_counter()
+        if now > self._look_at or (self._plan.borrows and not self._bundles.left):
+            self._look_at = now + limits.LOOK_SECONDS
+            self._known.ready()
+        if self._known.plan is not self._plan:
             self._recall()
             self._adopt_plan()
         if bundled := self._bundles.next():

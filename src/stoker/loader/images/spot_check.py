@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from stoker.loader.fallback import Fallback, Tally
 from stoker.loader.images.program import Program
+from stoker.torch_private.generator import same_place
 
 #: A check costs two images' work, so it is made once in this many.
 IMAGES_A_CHECK = 20_000
@@ -69,7 +70,7 @@ def _difference(
     got, wanted = (
         torch.tensor(np.asarray(x)) if isinstance(x, Image.Image) else x for x in (got, wanted)
     )
-    if not torch.equal(ours.get_state(), theirs.get_state()):
+    if not same_place(ours.get_state(), theirs.get_state()):
         return "torchvision makes other random draws"
     if not torch.is_tensor(wanted) or (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
         return "torchvision gives another type or shape"

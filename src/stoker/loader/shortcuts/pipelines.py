@@ -40,6 +40,7 @@ class _Fused:
 
     def __init__(self, pipeline: Any) -> None:
         self.steps = list(pipeline.transforms)
+        self._keep_little = list(map(_keeps_little, self.steps))
         self.uses = 0
         self._programs: dict[tuple[int, int, Form, bool], tuple[Program | None, int, str]] = {}
         self._watch = Watch(self.steps)
@@ -52,7 +53,7 @@ class _Fused:
         form = single.form_of(image)
         if form and form.container == "pil" and not decodes(image):
             return None, 0
-        if form and _keeps_little(self.steps[start]) and single.is_costly_to_copy(image):
+        if form and self._keep_little[start] and single.is_costly_to_copy(image):
             return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
         if program is None:
@@ -90,7 +91,7 @@ class _Fused:
 
 
 def _keeps_little(step: Any) -> bool:
-    if translator_of(step) and type(step).__name__ == "RandomResizedCrop":
+    if type(step).__name__ == "RandomResizedCrop" and translator_of(step):
         return sum(step.scale) / 2 < SMALL_CROP_SHARE
     return type(step).__name__ in ("RandomCrop", "CenterCrop")
 
