@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 
 from stoker.api.demo_images import write_images
-from stoker.loader.keys import SETTLE_SECONDS
+from stoker.cache.keys import SETTLE_SECONDS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # A fast path that fails in a way that nobody foresaw raises, here and in child processes.
 os.environ["STOKER_STRICT"] = "1"
 #: Their datasets hold closures, which any other start method would have to pickle.
-FORKED_FOLDERS = ("loader", "images", "rows", "frameworks", "profile")
+FORKED_FOLDERS = {"adapters", "cache", "diagnosis", "integrations", "loader", "patching", "record"}
 
 
 def pytest_runtest_setup(item):
@@ -43,7 +43,7 @@ def forked(start_method):
 
 @pytest.fixture(autouse=True)
 def fork_for_closures(request):
-    if request.path.parent.name in FORKED_FOLDERS:
+    if request.path.relative_to(Path(__file__).parent).parts[0] in FORKED_FOLDERS:
         request.getfixturevalue("forked")
 
 

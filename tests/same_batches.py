@@ -7,7 +7,7 @@ import torch
 from torch.utils import data
 
 import stoker
-from stoker.loader.fallback import Event
+from stoker.fallback import Event
 from stoker.loader.swap import engine_of
 
 

@@ -18,9 +18,9 @@ from torchvision.datasets import ImageFolder
 from toy_data import Calls, Made, Noisy, die_once, flat
 
 import stoker
-from stoker.loader.engine import limits
-from stoker.loader.engine.auto import Autoscaler
-from stoker.loader.fallback import Event
+from stoker.fallback import Event
+from stoker.loader import limits
+from stoker.loader.workers.autoscaler import Autoscaler
 
 CROPS = v1.Compose([v1.RandomResizedCrop(16), v1.RandomHorizontalFlip(), v1.ToTensor()])
 

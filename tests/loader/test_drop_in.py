@@ -16,7 +16,7 @@ from torch.utils import data
 from toy_data import SHAPES, Calls, Shaped, Stream, flat
 
 import stoker
-from stoker.loader.engine import limits
+from stoker.loader import limits
 
 
 def epochs(kind, dataset, seed, own_generator=False, **arguments):
@@ -161,7 +161,7 @@ def test_no_workers_reseeds_nothing():
 
 
 def test_auto_does_without_workers_that_only_cost(no_old_workers, monkeypatch):
-    monkeypatch.setattr("stoker.loader.engine.limits.HANDOVER_SECONDS", 1.0)
+    monkeypatch.setattr("stoker.loader.limits.HANDOVER_SECONDS", 1.0)
     loader = stoker.DataLoader(Calls(int, 3000), 2, num_workers="auto")
     batches = iter(loader)
     assert flat(itertools.islice(batches, 1400)) == list(range(2800))

@@ -16,8 +16,8 @@ from torchvision.datasets import ImageFolder
 from toy_data import Made
 
 import stoker
-from stoker.loader.engine import limits
-from stoker.loader.fallback import Event
+from stoker.fallback import Event
+from stoker.loader import limits
 
 COUNT, OFFSET = 24, 0
 

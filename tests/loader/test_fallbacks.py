@@ -15,9 +15,10 @@ from torchvision.transforms import v2
 from toy_data import Calls
 
 import stoker
-from stoker.loader import fallback
-from stoker.loader.fallback import Event
-from stoker.loader.images import program, sources, spot_check
+from stoker import fallback
+from stoker.decoding import sources
+from stoker.fallback import Event
+from stoker.transforms import program, spot_check
 
 V1 = v1.Compose([v1.RandomResizedCrop(32), v1.RandomHorizontalFlip(), v1.ToTensor()])
 V2 = v2.Compose([v2.Resize((32, 32)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])

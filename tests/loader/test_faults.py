@@ -16,7 +16,8 @@ from commands import FORK
 from toy_data import Calls, Noisy, Stream, die_once, flat, slowly
 
 import stoker
-from stoker.loader.engine import limits, shutdown
+from stoker.loader import limits
+from stoker.loader.workers import shutdown
 
 
 def failing(error, at=5):

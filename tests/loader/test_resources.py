@@ -19,8 +19,10 @@ from torch.utils import data
 from toy_data import Calls, Made, flat
 
 import stoker
-from stoker.loader.anonymous import SharedMemory
-from stoker.loader.engine import arena, buffers, limits
+from stoker.loader import limits
+from stoker.loader.execution import buffers
+from stoker.loader.workers import arena
+from stoker.processes.shared_memory import SharedMemory
 
 
 def run_python(code, *arguments, **environment):
@@ -152,8 +154,8 @@ for workers in (0, 2):
 
 
 def test_each_processor_has_its_own_kernel_files():
-    code = "from stoker.loader.images.kernels import native; print(native._VERSION)"
-    from stoker.loader.images.kernels import native
+    code = "from stoker.transforms.kernels import native; print(native._VERSION)"
+    from stoker.transforms.kernels import native
 
     assert run_python(code, NUMBA_CPU_NAME="generic") != [native._VERSION]
 
@@ -176,7 +178,7 @@ def test_an_epoch_goes_on_after_a_ctrl_c_in_the_middle_of_a_message(monkeypatch)
         raise KeyboardInterrupt
 
     batches = iter(stoker.DataLoader(Calls(int, 8), 2, num_workers=1))
-    monkeypatch.setattr("stoker.loader.engine.process.Message", interrupted)
+    monkeypatch.setattr("stoker.loader.workers.process.Message", interrupted)
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     assert flat(batches) == list(range(8))

@@ -15,7 +15,7 @@ from toy_data import Calls
 
 import stoker
 
-SAVED = Path(__file__).parents[1] / "reports" / "saved"
+SAVED = Path(__file__).parents[1] / "report" / "saved"
 
 
 def files_in(folder):
@@ -107,7 +107,7 @@ def test_a_source_that_is_said_to_be_unchanged_is_not_read_again(tmp_path):
 
 
 def test_image_files_are_read_again_only_if_they_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr("stoker.loader.keys.SETTLE_SECONDS", 0)
+    monkeypatch.setattr("stoker.cache.keys.SETTLE_SECONDS", 0)
     (folder := tmp_path / "photos" / "a").mkdir(parents=True)
     for number in range(128):
         Image.new("L", (8, 8), number).save(folder / f"{number:03}.bmp")

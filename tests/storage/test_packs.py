@@ -23,7 +23,7 @@ from torchvision import transforms as T
 from toy_data import Calls, Pair, Stream
 
 import stoker
-from stoker.isolate import isolated
+from stoker.processes.isolate import isolated
 from stoker.storage.samples.images import Encoded
 
 KINDS = [("npy", None), ("files", None)]

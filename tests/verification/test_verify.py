@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import datasets, transforms
 
 import stoker
-from stoker.loader.engine.iterator import Batches
-from stoker.randomness import GLOBAL_GENERATORS, fingerprint
+from stoker.inspection.generators import GLOBAL_GENERATORS, fingerprint
+from stoker.loader.iterator import Batches
 from stoker.verification import recording, timing
 
 
@@ -180,7 +180,7 @@ def test_a_factory_is_called_and_bad_arguments_are_refused():
 
 def test_the_command_covers_each_loader_of_a_script(tmp_path):
     text = """
-        from stoker.loader.engine.iterator import Batches
+        from stoker.loader.iterator import Batches
         take = Batches._take
         Batches._take = lambda self: [x + (len(x) == 3) for x in take(self)]
         train = DataLoader(TensorDataset(torch.arange(8)), 2, shuffle=True)

@@ -4,11 +4,11 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from stoker.anatomy import attributes
 from stoker.api.pack import sources_of
 from stoker.api.target import Source
 from stoker.errors import StokerError
 from stoker.findings import Finding
+from stoker.inspection.datasets import attributes
 from stoker.integrity.files.held import add_served
 from stoker.integrity.files.items import Collection, image_files
 from stoker.integrity.files.scan import oddity

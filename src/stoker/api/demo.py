@@ -18,9 +18,9 @@ from stoker import machine
 from stoker.api.demo_images import write_images
 from stoker.api.profile import profile
 from stoker.api.result import Result
+from stoker.cache.keys import SETTLE_SECONDS
 from stoker.errors import StokerError, require
 from stoker.loader.dataloader import DataLoader
-from stoker.loader.keys import SETTLE_SECONDS
 from stoker.splits import class_folders, usual_recipe
 
 IMAGES_A_CORE, MOST_IMAGES, BATCH_SIZE, EPOCHS = 256, 2048, 32, 4

@@ -12,10 +12,10 @@ import torch
 from torch.utils.data import Dataset, Subset, SubsetRandomSampler
 
 from stoker import overlay
-from stoker.anatomy import walk
 from stoker.api.result import Result
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
+from stoker.inspection.datasets import walk
 from stoker.integrity.files.items import beside_splits, image_files
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset

@@ -20,10 +20,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from stoker import overlay
-from stoker.anatomy import MAX_ITEMS, attributes
 from stoker.api.target import Source, Target
 from stoker.errors import StokerError
-from stoker.isolate import finish
+from stoker.inspection.datasets import MAX_ITEMS, attributes
+from stoker.processes.isolate import finish
 from stoker.record.frames import library_path
 from stoker.script import Script
 from stoker.splits import Role, role_of

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from stoker import overlay
 from stoker.errors import StokerError
-from stoker.isolate import Crashed, isolated
+from stoker.processes.isolate import Crashed, isolated
 
 T = TypeVar("T")
 

@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
-from stoker.isolate import isolated
+from stoker.inspection.generators import preserved
+from stoker.inspection.loaders import arguments_of, rebuild
 from stoker.loader.dataloader import DataLoader as StokersLoader
-from stoker.randomness import preserved
-from stoker.rebuild import arguments_of, rebuild
+from stoker.processes.isolate import isolated
+from stoker.processes.start_methods import can_fork
 from stoker.splits import with_usual_recipe
-from stoker.start_methods import can_fork
 from stoker.tuning.starting import Start, start_of
 from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
 

@@ -14,8 +14,8 @@ from stoker.api.result import Result
 from stoker.api.subject import Subject
 from stoker.api.target import Source, Target, sources_in
 from stoker.errors import StokerError
+from stoker.inspection.generators import preserved
 from stoker.progress import progress
-from stoker.randomness import preserved
 from stoker.verification.budget import Budget
 from stoker.verification.outcome import verify_loader
 

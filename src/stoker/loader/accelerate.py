@@ -7,10 +7,11 @@ from typing import Any
 
 from torch.utils import data
 
-from stoker.loader.engine.core import Engine
-from stoker.loader.engine.position import Position
-from stoker.loader.engine.settings import Options
-from stoker.torch_private import loading
+from stoker.compat import loading
+from stoker.loader.engine import Engine
+from stoker.loader.execution.settings import Options
+from stoker.loader.iterator import Batches
+from stoker.loader.state.position import Position
 
 #: The functions that rebuild a loader, and the modules that hold them under those names.
 REBUILDERS = ("prepare_data_loader", "skip_first_batches")
@@ -23,7 +24,7 @@ class Adopted(loading.LoaderBase[Any]):
     _stoker_options: Options
 
     def _new_iterator(self) -> Iterator[Any]:
-        return Engine.of(self, self._stoker_options).iterate(self)
+        return Batches(Engine.of(self, self._stoker_options), self)
 
     @property
     def dl_state_dict(self) -> dict[str, Any]:

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, IterableDataset
 
-from stoker import randomness
+from stoker.cache import values
+from stoker.cache.store import Cache, make_cache
 from stoker.errors import StokerError
-from stoker.loader import stored
-from stoker.loader.cache import Cache, make_cache
-from stoker.loader.plan import NotKnown, Reader, Resources
+from stoker.fallback import NotKnown
+from stoker.inspection import generators
 from stoker.loader.transforming import transformed
+from stoker.reading import Reader
+from stoker.resources import Resources
 
 #: Each process watches this many of its first samples for random draws.
 WATCHED_SAMPLES = 16
@@ -67,16 +69,16 @@ class Cached(Dataset):
 
     def _kept(self, cache: Cache, key: Any) -> Any:
         name = _name_of(key)
-        if (found := stored.get(cache, name)) is not stored.MISSING:
+        if (found := values.get(cache, name)) is not values.MISSING:
             return found
         made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)
-        stored.put(cache, name, made)
-        return stored.put_together(made)
+        values.put(cache, name, made)
+        return values.put_together(made)
 
     def _made(self, key: Any) -> list[bytearray]:
         sample = self.dataset[key]
         try:
-            return list(map(bytearray, stored.taken_apart(sample)))
+            return list(map(bytearray, values.taken_apart(sample)))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise StokerError(
                 f"The sample at index {key!r} can't be pickled ({error}), so it can't be cached. "
@@ -86,11 +88,11 @@ class Cached(Dataset):
     def _watching(self, key: Any) -> list[bytearray]:
         """Caching a random augmentation would silently freeze it."""
         self._watched += 1
-        held = [part.value for part in randomness.held_generators(self.dataset)]
-        generators = (*randomness.GLOBAL_GENERATORS, *held)
-        before = list(map(randomness.fingerprint, generators))
+        held = [part.value for part in generators.held_generators(self.dataset)]
+        watched = (*generators.GLOBAL_GENERATORS, *held)
+        before = list(map(generators.fingerprint, watched))
         made = self._made(key)
-        drew = before != list(map(randomness.fingerprint, generators))
+        drew = before != list(map(generators.fingerprint, watched))
         if drew and made != self._made(key):
             raise StokerError(
                 f"{type(self.dataset).__name__} gives another sample at index {key!r} each time, "
@@ -102,4 +104,4 @@ class Cached(Dataset):
 
 def _name_of(key: Any) -> bytes:
     is_scalar = isinstance(key, int | np.integer) or (torch.is_tensor(key) and key.ndim == 0)
-    return b"%d" % operator.index(key) if is_scalar else b"".join(stored.taken_apart(key))
+    return b"%d" % operator.index(key) if is_scalar else b"".join(values.taken_apart(key))

@@ -9,15 +9,14 @@ import torch
 from torch.utils.data import Dataset
 
 from stoker import machine
+from stoker.compat import loading
 from stoker.errors import StokerError
-from stoker.loader import accelerate
-from stoker.loader.engine import limits
-from stoker.loader.engine.auto import Auto
-from stoker.loader.engine.position import Position
-from stoker.loader.engine.settings import Options
-from stoker.loader.engine.work import Skipped
+from stoker.loader import accelerate, limits
+from stoker.loader.execution.jobs import Skipped
+from stoker.loader.execution.settings import Auto, Options
+from stoker.loader.iterator import Batches
+from stoker.loader.state.position import Position
 from stoker.loader.swap import engine_of
-from stoker.torch_private import loading
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -117,7 +116,7 @@ class DataLoader(loading.LoaderBase[T_co]):
         return False
 
     def _new_iterator(self) -> Iterator[Any]:
-        return engine_of(self).iterate(self)
+        return Batches(engine_of(self), self)
 
     def explain(self) -> str:
         """Print and return how batches are made, and why any piece stayed slow."""

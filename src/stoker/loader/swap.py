@@ -6,9 +6,10 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from stoker.loader.engine.core import Engine
-from stoker.loader.engine.settings import Options
-from stoker.torch_private import loading, observing
+from stoker.compat import loading, observing
+from stoker.loader.engine import Engine
+from stoker.loader.execution.settings import Options
+from stoker.loader.iterator import Batches
 
 _swapped = False
 
@@ -59,4 +60,4 @@ def engine_of(loader: DataLoader[Any]) -> Engine:
 
 
 def _iterate(loader: DataLoader[Any]) -> Iterator[Any]:
-    return engine_of(loader).iterate(loader)
+    return Batches(engine_of(loader), loader)

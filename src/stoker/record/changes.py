@@ -4,7 +4,7 @@ from typing import Any
 
 import psutil
 
-from stoker.randomness import fingerprint
+from stoker.inspection.generators import fingerprint
 from stoker.record import holdings
 from stoker.record.work import Work
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from stoker.anatomy import attributes
+from stoker.inspection.datasets import attributes
 from stoker.record.work import Totals
 
 MAX_LEAVES = 20_000

@@ -7,11 +7,11 @@ from typing import Any
 
 from torch.utils import data
 
-from stoker.anatomy import attributes
-from stoker.loader.engine.index_queue import chain_of, is_shuffled
+from stoker.compat import loading
+from stoker.inspection.datasets import attributes
+from stoker.loader.execution.index_queue import chain_of, is_shuffled
+from stoker.processes.start_methods import method_of
 from stoker.record.frames import short_path
-from stoker.start_methods import method_of
-from stoker.torch_private import loading
 
 
 def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:

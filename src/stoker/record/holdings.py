@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from stoker.anatomy import Part, walk
-from stoker.randomness import held_generators
+from stoker.inspection.datasets import Part, walk
+from stoker.inspection.generators import held_generators
 from stoker.record import keepers
 
 MAX_CONTAINERS = 200

@@ -13,13 +13,13 @@ from typing import Any
 
 from torch.utils import data
 
+from stoker.compat import observing
 from stoker.loader import swap
-from stoker.loader.engine.hooks import observed
-from stoker.loader.engine.iterator import Batches
+from stoker.loader.execution.observers import observed
+from stoker.loader.iterator import Batches
 from stoker.record.frames import calling_place
 from stoker.record.recorder import Recorder
 from stoker.record.tape import Tape, thread
-from stoker.torch_private import observing
 
 #: The innermost one records. When it ends, the next takes over what it has.
 _recorders: list[Recorder] = []

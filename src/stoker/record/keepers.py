@@ -7,7 +7,7 @@ from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from stoker.anatomy import Part
+from stoker.inspection.datasets import Part
 from stoker.record.frames import library_path, short_path
 
 MAX_LOOP_LINES = 300

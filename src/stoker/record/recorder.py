@@ -20,9 +20,10 @@ import torch.distributed as dist
 from torch.utils import data
 
 from stoker import machine
+from stoker.compat import observing
 from stoker.loader import swap
-from stoker.loader.engine.explanation import Report
-from stoker.loader.engine.iterator import Batches
+from stoker.loader.execution.explanation import Report
+from stoker.loader.iterator import Batches
 from stoker.record import facts, files, holdings, keepers, safety, worker
 from stoker.record.faults import LAST_LOOK_SECONDS, Faults
 from stoker.record.frames import calling_line, calling_place
@@ -32,7 +33,6 @@ from stoker.record.safety import harmless
 from stoker.record.tape import Tape
 from stoker.record.work import Work
 from stoker.redaction import redact, redacted
-from stoker.torch_private import observing
 
 MAX_LOADERS = 64
 #: Of loaders that differ only in length, as a client's or a fold's do, this many get a tape each.

@@ -6,7 +6,7 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FrameType
 from typing import Any
 
-from stoker.anatomy import steps_of
+from stoker.inspection.datasets import steps_of
 from stoker.record.contents import describe_image
 from stoker.record.frames import COLLATE, Frame, Stack
 

@@ -15,10 +15,10 @@ import numpy as np
 import psutil
 from torch.utils.data import default_collate
 
-from stoker import handles
 from stoker.errors import StokerError
-from stoker.isolate import isolated
+from stoker.inspection import handles
 from stoker.loader.dataloader import DataLoader
+from stoker.processes.isolate import isolated
 from stoker.redaction import redact
 from stoker.storage import sizes
 from stoker.storage.dataset import PackedDataset

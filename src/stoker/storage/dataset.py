@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
+from stoker.cache.store import make_cache
 from stoker.errors import StokerError
-from stoker.loader.cache import make_cache
-from stoker.loader.plan import Reader, Resources, Rows
 from stoker.loader.transforming import transformed
+from stoker.reading import Reader, Rows
+from stoker.resources import Resources
 from stoker.storage.reading.batches import BatchReader
 from stoker.storage.reading.opening import open_parts
 from stoker.storage.reading.table import Table, is_fixed

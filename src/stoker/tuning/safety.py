@@ -6,13 +6,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
-from stoker import handles
+from stoker.compat import loading
+from stoker.inspection import handles
+from stoker.inspection.generators import fingerprint, held_generators
+from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.program import Program
 from stoker.integrity.pipeline.state import changes_between_epochs
-from stoker.isolate import isolated
-from stoker.randomness import fingerprint, held_generators
-from stoker.rebuild import rebuild
-from stoker.torch_private import loading
+from stoker.processes.isolate import isolated
 from stoker.tuning.trial import STUCK_SECONDS
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker.integrity.pipeline.pickling import unpicklable_part
-from stoker.start_methods import can_fork, method_of
+from stoker.processes.start_methods import can_fork, method_of
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ from typing import Any
 
 import psutil
 
-from stoker import clocks, handles
-from stoker.isolate import heartbeat, isolated
+from stoker import clocks
+from stoker.inspection import handles
+from stoker.processes.isolate import heartbeat, isolated
 from stoker.record import contents
 from stoker.record.work import Totals
 from stoker.redaction import redact

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from stoker.anatomy import attributes
+from stoker.inspection.datasets import attributes
 
 MAX_DEPTH = 24
 _EXACT = frozenset({bool, int, str, bytes, type(None)})

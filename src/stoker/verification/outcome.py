@@ -10,7 +10,7 @@ import psutil
 from torch.utils.data import DataLoader
 
 from stoker.integrity.pipeline.split import one_line
-from stoker.isolate import TimedOut, isolated
+from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.budget import Budget
 from stoker.verification.comparison import PASSES, Difference
 from stoker.verification.sameness import Sameness, Verdict

@@ -13,17 +13,17 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from stoker import randomness
-from stoker.anatomy import walk
+from stoker.cache.store import Cache
+from stoker.compat import loading
+from stoker.inspection import generators
+from stoker.inspection.datasets import walk
+from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.sandbox import detach
 from stoker.loader import swap
-from stoker.loader.cache import Cache
-from stoker.loader.engine import shutdown
-from stoker.loader.engine.core import Engine
-from stoker.loader.engine.index_queue import is_random
-from stoker.loader.engine.seeding import reseed_held
-from stoker.rebuild import rebuild
-from stoker.torch_private import loading
+from stoker.loader.engine import Engine
+from stoker.loader.execution.index_queue import is_random
+from stoker.loader.execution.seeding import reseed_held
+from stoker.loader.workers import shutdown
 
 SEED = 0
 
@@ -50,8 +50,8 @@ class WorkerSetUp:
         if own:
             own(worker_id)
         if self.other_draws:
-            for name, each in (randomness.GLOBALS | randomness.reachable_generators(root)).items():
-                randomness.reseed(each, randomness.mixed(info.seed, name.encode()))
+            for name, each in (generators.GLOBALS | generators.reachable_generators(root)).items():
+                generators.reseed(each, generators.mixed(info.seed, name.encode()))
 
 
 def _stack(tensors: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
@@ -73,7 +73,7 @@ class Side:
         """Only in a disposable child. Yields the user's loader, cut off from the caller's."""
         os.dup2(2, 1)  # Standard output is for the report.
         sys.stdout = sys.stderr
-        randomness.seed_globals(SEED)
+        generators.seed_globals(SEED)
         loader, threads = self.make(), torch.get_num_threads()
         detach(*_parts(loader))
         torch.set_num_threads(threads)
@@ -102,10 +102,10 @@ class Run:
     """Seeded passes over one loader."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        randomness.seed_globals(SEED)
+        generators.seed_globals(SEED)
         self.loader, self.engine = loader, swap.engine_of(loader)
-        held = randomness.reachable_generators(_parts(loader)).values()
-        self._states = [(generator, randomness.state_of(generator)) for generator in held]
+        held = generators.reachable_generators(_parts(loader)).values()
+        self._states = [(generator, generators.state_of(generator)) for generator in held]
 
     def start(self) -> tuple[float, Iterator[Any]]:
         """When a pass starts, by `time.perf_counter()`, and its iterator."""
@@ -117,9 +117,9 @@ class Run:
         """Make the next pass start as the first did, with the cache that the first has filled."""
         self.loader = rebuild(self.loader)  # Persistent workers would draw no new base seed.
         vars(self.loader)[Engine.KEPT_AS] = self.engine
-        randomness.seed_globals(SEED)
+        generators.seed_globals(SEED)
         for generator, state in self._states:
-            randomness.restore(generator, state)
+            generators.restore(generator, state)
 
 
 def _parts(loader: DataLoader[Any]) -> tuple[Any, ...]:
@@ -130,5 +130,5 @@ def reseeds_held(loader: DataLoader[Any]) -> bool:
     """Whether stoker gives each worker its own draws from a generator that the dataset holds."""
     if not loader.num_workers or isinstance(loader.dataset, IterableDataset):
         return False
-    held = randomness.held_generators((loader.dataset, loader.collate_fn))
+    held = generators.held_generators((loader.dataset, loader.collate_fn))
     return bool(held) and is_random(loading.index_sampler(loader))

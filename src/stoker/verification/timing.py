@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from stoker.isolate import TimedOut, isolated
+from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.budget import TIMED_SECONDS, Budget
 from stoker.verification.recording import Recording, take
 from stoker.verification.sides import Run, Side

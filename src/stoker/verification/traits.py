@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from stoker import units
-from stoker.anatomy import sample_path
-from stoker.loader import keys, swap
-from stoker.loader.engine.auto import Auto
+from stoker.cache import keys
+from stoker.inspection.datasets import sample_path
+from stoker.loader import swap
+from stoker.loader.execution.settings import Auto
 from stoker.verification.comparison import Comparison
 from stoker.verification.sides import Side, reseeds_held
 

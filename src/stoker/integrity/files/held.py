@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.anatomy import attributes
+from stoker.inspection.datasets import attributes
 from stoker.integrity.files.items import Collection, Item, refuse_too_many
 from stoker.integrity.pipeline import labels, limits, stored
 from stoker.integrity.pipeline.overlap import Served

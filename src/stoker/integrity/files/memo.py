@@ -11,8 +11,8 @@ import PIL
 import platformdirs
 
 from stoker import __version__, overlay
+from stoker.cache.keys import key_of_file
 from stoker.integrity.files.decoding import Look
-from stoker.loader.keys import key_of_file
 
 COMMIT_EVERY = 5000
 _COLUMNS = ", ".join(Look._fields)

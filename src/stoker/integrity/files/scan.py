@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from stoker import pool
 from stoker.findings import Finding
 from stoker.integrity import copy_findings, thumbnails
 from stoker.integrity.copy_findings import Group, Member
@@ -16,6 +15,7 @@ from stoker.integrity.files.copies.search import CLOSE_SIDE, components, similar
 from stoker.integrity.files.decoding import SKETCH, Look
 from stoker.integrity.files.items import Collection, Item
 from stoker.integrity.files.memo import memo_for
+from stoker.processes import pool
 from stoker.progress import progress
 from stoker.splits import LOADED_SUFFIXES
 from stoker.units import count

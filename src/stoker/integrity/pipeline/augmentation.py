@@ -1,6 +1,6 @@
 """Training samples should change from draw to draw, and evaluation samples should not."""
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.draws import Variation, is_random_transform
 from stoker.integrity.pipeline.program import Step
 from stoker.integrity.pipeline.samples import spelled

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import default_collate
 
-from stoker.anatomy import locate
+from stoker.inspection.datasets import locate
+from stoker.inspection.generators import preserved, seed_globals
 from stoker.integrity.pipeline.generators import own_generators
 from stoker.integrity.pipeline.samples import (
     Fields,
@@ -15,7 +16,6 @@ from stoker.integrity.pipeline.samples import (
     spelled,
 )
 from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
-from stoker.randomness import preserved, seed_globals
 
 FIX = (
     "Define __getitems__ beside __getitem__, as `return [self[i] for i in indices]`, or set "

@@ -16,8 +16,8 @@ from stoker.integrity.pipeline.split import Notes, Split
 from stoker.integrity.pipeline.state import check_state
 from stoker.integrity.pipeline.streams import check_stream
 from stoker.integrity.pipeline.values import Sweep, check_values
+from stoker.processes.start_methods import can_fork
 from stoker.progress import progress
-from stoker.start_methods import can_fork
 
 
 @dataclass

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.anatomy import steps_of, walk
+from stoker.inspection.datasets import steps_of, walk
+from stoker.inspection.generators import restore, seed_globals, state_of
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.epochs import start_epoch
 from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
@@ -21,7 +22,6 @@ from stoker.integrity.pipeline.samples import (
     spelled,
 )
 from stoker.integrity.pipeline.split import Clock, Notes, Split
-from stoker.randomness import restore, seed_globals, state_of
 
 
 @dataclass

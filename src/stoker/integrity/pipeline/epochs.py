@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.program import EPOCH, Step, methods_of
 from stoker.integrity.pipeline.split import Split, samplers_of
 from stoker.splits import role_of

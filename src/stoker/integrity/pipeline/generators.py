@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
+from stoker.inspection.generators import GENERATOR_TYPES, held_generators, state_of
 from stoker.integrity.pipeline.program import is_users
 from stoker.integrity.pipeline.samples import digest, fields_of
-from stoker.randomness import GENERATOR_TYPES, held_generators, state_of
 
 GLOBALS = {"random": random, "numpy.random": np.random, "torch": torch.default_generator}
 

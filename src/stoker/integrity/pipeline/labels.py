@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.anatomy import attributes
+from stoker.inspection.datasets import attributes
 from stoker.integrity import classes
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.split import Notes, Split

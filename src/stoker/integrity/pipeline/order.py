@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 
-from stoker.anatomy import attributes, runs_as
+from stoker.inspection.datasets import attributes, runs_as
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.epochs import is_renewed, start_epoch, takes_epoch
 from stoker.integrity.pipeline.split import Clock, Notes, Split, samplers_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.split import one_line
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from PIL import Image
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity import thumbnails
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.images import as_channels, picture_field, visible

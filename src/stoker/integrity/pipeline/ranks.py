@@ -8,7 +8,7 @@ import numpy as np
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler, Subset
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.order import hashable, rank_of, read_epoch
 from stoker.integrity.pipeline.split import Notes, Split, samplers_of

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from stoker.anatomy import attributes
+from stoker.inspection.datasets import attributes
 from stoker.redaction import redact
 
 #: A sample's arrays and plain values, by their spelling in it: `[0]`, `['label']`.

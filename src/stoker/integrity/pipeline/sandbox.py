@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from stoker import handles
-from stoker.anatomy import attributes, walk
+from stoker.inspection import handles
+from stoker.inspection.datasets import attributes, walk
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.split import Notes, Split, one_line
-from stoker.isolate import isolated
+from stoker.processes.isolate import isolated
 
 T = TypeVar("T")
 

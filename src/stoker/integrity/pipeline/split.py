@@ -8,13 +8,13 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
-from stoker.anatomy import attributes, locate, sample_path
 from stoker.findings import Finding, Severity
+from stoker.inspection.datasets import attributes, locate, sample_path
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.program import Program, is_users
-from stoker.isolate import heartbeat
+from stoker.processes.isolate import heartbeat
+from stoker.processes.start_methods import method_of
 from stoker.redaction import redact
-from stoker.start_methods import method_of
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from stoker.anatomy import attributes, walk
+from stoker.inspection.datasets import attributes, walk
 from stoker.integrity.pipeline.program import Program, methods_of
 from stoker.integrity.pipeline.split import Notes, Split
 

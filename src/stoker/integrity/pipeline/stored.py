@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
-from stoker.anatomy import MAX_ITEMS, attributes, locate, runs_as, walk
+from stoker.inspection.datasets import MAX_ITEMS, attributes, locate, runs_as, walk
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.samples import digest, fields_of
 

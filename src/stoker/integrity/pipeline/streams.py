@@ -11,7 +11,7 @@ from stoker.integrity.pipeline.epochs import sets_epoch, start_epoch, takes_epoc
 from stoker.integrity.pipeline.samples import digest, fields_of
 from stoker.integrity.pipeline.split import Clock, Notes, Split
 from stoker.integrity.pipeline.workers import on_workers
-from stoker.loader.engine.auto import Auto
+from stoker.loader.execution.settings import Auto
 from stoker.units import count
 
 

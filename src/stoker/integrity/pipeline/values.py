@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from stoker.anatomy import walk
+from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.images import as_channels, picture_field
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
 from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
-from stoker.isolate import heartbeat
+from stoker.processes.isolate import heartbeat
 from stoker.units import count
 
 _LABEL_NAME = re.compile(r"label|target|class|categ|'y'", re.IGNORECASE)

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from torch.utils.data import get_worker_info
 
-from stoker import handles
-from stoker.anatomy import walk
+from stoker.compat import loading
+from stoker.inspection import handles
+from stoker.inspection.datasets import walk
+from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.epochs import start_epoch
 from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
 from stoker.integrity.pipeline.pickling import unpicklable_part
 from stoker.integrity.pipeline.split import Notes, Split
-from stoker.rebuild import rebuild
-from stoker.start_methods import can_fork
-from stoker.torch_private import loading
+from stoker.processes.start_methods import can_fork
 
 BATCHES_A_WORKER = 2
 

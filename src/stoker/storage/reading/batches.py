@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch.utils.data import default_collate
 
-from stoker.loader.plan import NotKnown, Reader, Resources, Rows, always, assembled
+from stoker.fallback import NotKnown
+from stoker.loader.planning.plan import always
 from stoker.loader.transforming import version_of
+from stoker.reading import Reader, Rows, assembled
+from stoker.resources import Resources
 from stoker.storage.reading.table import Table, is_fixed
 from stoker.storage.samples import arrays, containers, structure
 from stoker.storage.samples.structure import Branch, Leaf, Node
@@ -82,19 +85,19 @@ class BatchReader:
         return read
 
     def _image_reader(self, node: Node) -> Reader:
-        from stoker.loader.images import readers
+        from stoker.loader.planning import images
 
         given = self._transform, self._resources
         if isinstance(node, Leaf):
             if node.mode is None:
                 raise NotKnown("its images keep the mode of each file")
             files = self._table.columns[node.spec]
-            reader = readers.encoded_reader(files.rows, node.mode, *given)
+            reader = images.encoded_reader(files.rows, node.mode, *given)
         else:
             mode, pixels = node.header[1], node.children[0]
-            if mode not in readers.CHANNELS or not isinstance(pixels, Leaf) or not is_fixed(pixels):
+            if mode not in images.CHANNELS or not isinstance(pixels, Leaf) or not is_fixed(pixels):
                 raise NotKnown("its images are not grey or RGB, or differ in size")
             gather = self._table.columns[pixels.spec].gather
-            reader = readers.gathered_reader(gather, readers.CHANNELS[mode], *given)
+            reader = images.gathered_reader(gather, images.CHANNELS[mode], *given)
         self.draws, self.notes, self.is_current = reader.draws, reader.notes, reader.is_current
         return reader

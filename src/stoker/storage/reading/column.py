@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
+from stoker.cache.store import Cache
 from stoker.errors import StokerError
-from stoker.loader.cache import Cache
-from stoker.loader.helpers import together
-from stoker.loader.plan import Rows
+from stoker.processes.threads import together
+from stoker.reading import Rows
 from stoker.storage.blocks import Blobs, Block, Segment, Spec, checksum, raw, row_of
 from stoker.storage.formats.base import Piece, unreadable
 

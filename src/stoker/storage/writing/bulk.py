@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch.utils.data import Subset, TensorDataset
 
-from stoker.anatomy import runs_as
-from stoker.loader.plan import Rows
+from stoker.inspection.datasets import runs_as
+from stoker.reading import Rows
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.reading.table import Table, is_fixed
 from stoker.storage.samples import arrays, structure

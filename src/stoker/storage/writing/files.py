@@ -4,8 +4,8 @@ import copy
 import os
 from typing import Any
 
-from stoker.anatomy import attributes, locate
-from stoker.loader.keys import key_of_file
+from stoker.cache.keys import key_of_file
+from stoker.inspection.datasets import attributes, locate
 from stoker.storage.samples import images
 from stoker.storage.samples.frozen import digest
 from stoker.storage.writing import steps

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from stoker import handles, pool
-from stoker.anatomy import attributes
 from stoker.errors import StokerError
+from stoker.inspection import handles
+from stoker.inspection.datasets import attributes
+from stoker.processes import pool
 from stoker.progress import progress
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes

@@ -9,10 +9,15 @@ from typing import Any
 import numpy as np
 from torch.utils.data import IterableDataset, Subset
 
-from stoker import handles
 from stoker.errors import StokerError
-from stoker.isolate import isolated
-from stoker.randomness import GLOBAL_GENERATORS, fingerprint, held_generators, seed_globals
+from stoker.inspection import handles
+from stoker.inspection.generators import (
+    GLOBAL_GENERATORS,
+    fingerprint,
+    held_generators,
+    seed_globals,
+)
+from stoker.processes.isolate import isolated
 from stoker.storage import sizes
 from stoker.storage.samples import images
 from stoker.storage.samples.columns import Values, to_columns

@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from stoker import handles
-from stoker.anatomy import attributes
-from stoker.isolate import isolated
+from stoker.inspection import handles
+from stoker.inspection.datasets import attributes
+from stoker.processes.isolate import isolated
 
 _STEP_WORDS = ("transform", "aug", "tf", "pipeline", "preprocess")
 MAX_CHOICES = 15

@@ -13,7 +13,7 @@ import numpy as np
 
 from stoker import machine
 from stoker.integrity.files.copies.align import grid, sampler
-from stoker.isolate import isolated
+from stoker.processes.isolate import isolated
 from stoker.progress import progress
 
 #: Starts and extents along one side. Any crop of up to 15% a side is within 4.5% of one of them.

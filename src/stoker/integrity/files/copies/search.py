@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stoker import pool
 from stoker.integrity.files.copies.align import overlay
 from stoker.integrity.files.copies.index import propose
+from stoker.processes import pool
 from stoker.progress import progress
 
 #: Pairs are looked at three times, ever more closely: grid cells a side, steps, and the bar.

@@ -1,0 +1,10 @@
+"""PyAV."""
+
+from stoker.adapters.base import Adapter
+
+
+class PyAV(Adapter):
+    roles = {"decode": ""}
+
+
+ADAPTER = PyAV

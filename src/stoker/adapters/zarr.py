@@ -1,0 +1,10 @@
+"""Zarr."""
+
+from stoker.adapters.base import Adapter
+
+
+class Zarr(Adapter):
+    roles = {"read": ""}
+
+
+ADAPTER = Zarr

@@ -1,0 +1,1 @@
+"""The private names of torch, torchvision, Pillow and Numba."""

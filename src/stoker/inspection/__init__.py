@@ -1,0 +1,1 @@
+"""Looks into datasets, samples, loaders and code, without running the user's code."""

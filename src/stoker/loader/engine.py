@@ -1,0 +1,101 @@
+"""All that a loader keeps from one epoch to the next."""
+
+from functools import cached_property
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+
+from stoker import machine
+from stoker.cache.store import make_cache
+from stoker.compat import loading
+from stoker.loader import limits
+from stoker.loader.execution import buffers, observers
+from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.index_queue import is_random
+from stoker.loader.execution.jobs import FetchSpec, Skipped
+from stoker.loader.execution.local import LocalExecutor
+from stoker.loader.execution.settings import Options, Settings
+from stoker.loader.state.bookmark import Bookmark
+from stoker.loader.state.position import Position
+from stoker.loader.workers.autoscaler import Autoscaler
+from stoker.resources import Resources
+
+
+class Engine:
+    KEPT_AS = "_stoker_engine"
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.cache = make_cache(options.cache)
+        self.bookmark: Bookmark | None = None
+        #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
+        self.resuming: Position | None = None
+        self.skipped: list[Skipped] = []
+        self.report = Report()
+
+    @classmethod
+    def of(cls, loader: DataLoader[Any], options: Options) -> "Engine":
+        """The engine that is kept on this loader."""
+        engine = vars(loader).get(cls.KEPT_AS)
+        if engine is None:
+            engine = vars(loader)[cls.KEPT_AS] = cls(options)
+        return engine
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Engine, (self.options,), {"resuming": self.resuming}
+
+    @cached_property
+    def scaler(self) -> Autoscaler:
+        return Autoscaler(bool(self.options.threads))
+
+    def executor(self, loader: DataLoader[Any]) -> LocalExecutor:
+        """Read the loader's arguments as they are now, and plan for them."""
+        settings = Settings.of(loader, self.options)
+        stream = isinstance(loader.dataset, IterableDataset)
+        spec = FetchSpec(
+            dataset=loader.dataset,
+            collate_fn=loader.collate_fn,
+            batched=loading.is_batched(loader),
+            stream=stream,
+            batch_size=loader.batch_size,
+            drop_last=loader.drop_last,
+            shuffled=not stream and is_random(loading.index_sampler(loader)),
+            worker_init_fn=loader.worker_init_fn,
+            threads=self.options.threads or 0,
+            skip=self.options.on_error == "skip",
+            cache=self.cache,
+            observer=observers.current.get(),
+            finish_on_device=settings.to_cuda,
+        )
+        threads = max(min(machine.own_cores(), limits.KNOWN_CODE_CORES), spec.reading_threads)
+        ahead = max(2, min(threads, limits.KNOWN_CODE_CORES) // limits.THREADS_A_READ)
+        resources = Resources(
+            allocate=buffers.pinned
+            if settings.pin and (settings.auto or not settings.workers)
+            else buffers.allocate,
+            threads=threads,
+            cache=self.cache,
+            finish_on_device=settings.to_cuda,
+            ahead=ahead if settings.workers else 0,
+            tally=self.report.tally,
+        )
+        return LocalExecutor(spec, settings, resources, self.report)
+
+    def explain(self, loader: DataLoader[Any]) -> list[str]:
+        """The plan of the latest epoch, or else of the first, and then what has really run."""
+        if reason := loading.needs_torchs_iterator(loader):
+            return [f"It runs on torch's own iterator: {reason}."]
+        if self.bookmark is None:
+            executor = self.executor(loader)
+            self.report.start_epoch(executor.spec, executor.settings, executor.known.plan)
+        return self.report.lines()
+
+    def drop_empty_cache(self) -> None:
+        """It was opened for workers that stored nothing, and holds descriptors."""
+        if self.cache and self.cache.address and not self.cache.entries:
+            self.cache = make_cache(self.options.cache)
+
+    def state(self) -> dict[str, Any]:
+        if self.resuming is None and self.bookmark:
+            return self.bookmark.saved()
+        return (self.resuming or Position(between=True)).saved()

@@ -1,1 +1,0 @@
-"""Runs a loader's epochs: in the calling thread, on threads, or in worker processes."""

@@ -1,0 +1,173 @@
+"""Sets one epoch up: its order, its seed, and who makes its batches."""
+
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+
+from stoker.compat import loading
+from stoker.inspection.generators import mixed, reachable_generators, restore
+from stoker.loader.engine import Engine
+from stoker.loader.execution.device import OnDevice
+from stoker.loader.execution.index_queue import IndexQueue, is_settled
+from stoker.loader.execution.jobs import Job, Source
+from stoker.loader.execution.local import OnDemand, OneStream
+from stoker.loader.execution.row_copy import FromCopy, copy_rows
+from stoker.loader.execution.seeding import States, draw_base_seed, rank
+from stoker.loader.execution.skips import Skips
+from stoker.loader.execution.whole_batches import ReadAhead, WholeBatches
+from stoker.loader.planning.sampling import row_batches
+from stoker.loader.state import consumers, resuming
+from stoker.loader.state.bookmark import Bookmark, lasting
+from stoker.loader.state.order import Order
+from stoker.loader.state.position import Position
+from stoker.loader.workers.pool import WorkerPool
+from stoker.loader.workers.scheduling import Autoscaled, Balanced, InTurn
+from stoker.loader.workers.streams import Readers
+from stoker.reading import Reader
+
+
+class Epoch:
+    def __init__(self, engine: Engine, loader: DataLoader[Any], before: "Epoch | None") -> None:
+        """`before` is the last epoch, if its workers persist."""
+        self._engine, self._generator = engine, loader.generator
+        self.executor = executor = engine.executor(loader)
+        self.spec, self.settings = executor.spec, executor.settings
+        self.sampler = loading.index_sampler(loader)
+        #: What persists: the workers, or the copy that stands in for them.
+        self.pool: WorkerPool | None = before.pool if before else None
+        self.copy: Reader | None = before.copy if before else None
+        self.queue: IndexQueue | None = None
+        self.position = self._first_position(before)
+        length, size = self.position.length, self.spec.batch_size
+        self.skips = Skips(engine.options.max_skipped, length * size if length and size else None)
+        engine.skipped = self.skips.listed
+        if not (self.pool and self.pool.workers):
+            engine.report.start_epoch(self.spec, self.settings, executor.known.plan)
+        saved = engine.resuming
+        self._unrestored = resuming.unrestored(saved.generators) if saved else {}
+        self._inner = self._stream(saved, before) if self.spec.stream else self._map(saved)
+        self.source = self._wrapped(self._inner)
+
+    def _first_position(self, before: "Epoch | None") -> Position:
+        position = Position(rank=rank(), batch_size=self.spec.batch_size, seed=torch.initial_seed())
+        # torch doesn't ask for the length, so only its own samplers are asked: others may draw.
+        if not self.spec.stream and is_settled(self.sampler):
+            with suppress(OverflowError):
+                position.length = len(self.sampler)
+        if self.spec.stream or not self.settings.auto:
+            position.workers = [{} for _ in range(self.settings.workers)]
+        if before:
+            position.base_seed = before.position.base_seed
+            position.round = before.position.round + 1
+        if self.pool and position.workers:
+            self.pool.finish_jobs()
+            position.workers = self.pool.states()
+        return position
+
+    def _wrapped(self, source: Source) -> Source:
+        saved = self.position.generators
+        if saved and not self.settings.workers:
+            for name, generator in reachable_generators(self.spec.random_parts).items():
+                if name in saved and not (
+                    self.bookmark.sources and self.bookmark.sources.owns(generator)
+                ):
+                    restore(generator, saved[name])
+            self.bookmark.borrowed = {name: saved[name] for name in self._unrestored}
+        if (device := self.settings.device) is not None:
+            source = OnDevice(source, device, look_ahead=self.settings.workers > 0)
+        return source
+
+    def _open(self, position: Position) -> None:
+        self.position = position
+        self.bookmark = Bookmark(position, self.spec, self.settings, consumers.calling())
+        self.bookmark.settle = weakref.WeakMethod(self._settled_states)
+        self._engine.bookmark = self.bookmark
+
+    def _settled_states(self) -> list[States]:
+        if self.pool is None or not self.position.workers:
+            return self.position.workers
+        if isinstance(self._inner, InTurn | Readers):
+            with suppress(RuntimeError):  # A timeout, which the next batch reports.
+                self._inner.wait_for_all()
+        return self.pool.states()
+
+    def _map(self, saved: Position | None) -> Source:
+        executor, settings = self.executor, self.settings
+        reads_here = executor.known.plan.read is not None and not settings.needs_processes
+        with_count = settings.workers and not settings.auto
+        is_torchs = row_batches(self.sampler) is not None
+        if with_count and reads_here and is_torchs and not (self.copy or self.pool):
+            with suppress(TypeError):  # It has no length.
+                self.copy = copy_rows(executor.known, len(self.spec.dataset))
+        # Workers that persist keep their snapshot, so the main process doesn't read beside them.
+        reads_here = bool(self.copy) if with_count else reads_here
+        reads_here = reads_here and not (self.pool and self.pool.workers)
+        order = Order(self.sampler, self._generator, settings, reads_here, self.spec.batched)
+        position, queue = resuming.open_order(order, self.position, saved)
+        self._open(position)
+        self.queue = self.bookmark.queue = queue
+        self.bookmark.sources = order.sources
+        self._engine.report.copied = reads_here and bool(self.copy)
+        if not settings.workers:
+            return (WholeBatches if reads_here else OnDemand)(queue, executor)
+        assert position.base_seed is not None and position.at_iter is not None
+        seed = mixed(position.base_seed, rank(), position.round, position.at_iter["epoch"] or 0)
+        job = partial(Job, epoch_seed=seed, round=position.round)
+        pool = self._pool()
+        on_workers: Callable[[], Source]
+        if settings.auto:
+            # A batch that is made here swaps the global generators, which other threads use too.
+            is_main = threading.current_thread() is threading.main_thread()
+            may_stand_in = is_main and not (settings.needs_processes or settings.persistent)
+            local = executor if may_stand_in else None
+            on_workers = partial(Autoscaled, queue, pool, job, self._engine.scaler, local)
+        else:
+            on_workers = partial(InTurn if settings.in_order else Balanced, queue, pool, job)
+        if not reads_here:
+            return on_workers()
+        if self.copy:
+            return FromCopy(queue, executor, self.copy, on_workers)
+        return ReadAhead(queue, executor, job, on_workers)
+
+    def _stream(self, saved: Position | None, before: "Epoch | None") -> Source:
+        self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
+        position = self.position
+        if position.base_seed is None:
+            position.base_seed = self._base_seed(position)
+        # Until a reader gives a batch, it stands where its last epoch or its `__iter__` left it.
+        if self.settings.workers:
+            readers = Readers(self._pool(), position.readers, position.turn)
+            position.readers = lasting(before.position.readers) if before else position.readers
+            return readers
+        stream = OneStream(self.executor, *position.readers[0])
+        position.readers = [(position.readers[0][0], stream.state)]
+        return stream
+
+    def _base_seed(self, position: Position) -> int:
+        """After a resume between epochs, the one that an unbroken run would have drawn."""
+        generator = self._generator
+        if generator is None and position.generators and "torch" in self._unrestored:
+            generator = torch.Generator()
+            restore(generator, position.generators["torch"])
+        seed = draw_base_seed(generator)
+        if generator is not None and generator is not self._generator:
+            position.generators["torch"] = generator.get_state()
+        return seed
+
+    def _pool(self) -> WorkerPool:
+        """It starts no process until it is asked to."""
+        if self.pool is None:
+            settings, position = self.settings, self.position
+            by_batch = settings.auto and not self.spec.stream
+            most = self._engine.scaler.most if by_batch else settings.workers
+            assert position.base_seed is not None
+            self.pool = WorkerPool(
+                self.spec, settings, position.base_seed, most, position.workers, self._engine.report
+            )
+        return self.pool

@@ -1,0 +1,1 @@
+"""Makes batches, in the main process or in a worker."""

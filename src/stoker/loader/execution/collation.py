@@ -1,0 +1,146 @@
+"""torch's default collation, writing large tensors into memory that the caller provides."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.compat import loading
+from stoker.loader import limits
+from stoker.reading import Allocate, fresh
+
+_DTYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in (
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+        "float16",
+        "float32",
+        "float64",
+    )
+}
+
+
+def stack(
+    tensors: Sequence[Any], *, collate_fn_map: Any = None, allocate: Allocate = fresh
+) -> torch.Tensor:
+    """torch's rule for tensors as it runs without workers, where mixed dtypes are promoted."""
+    first = tensors[0]
+    if first.is_nested or first.layout is not torch.strided:
+        return loading.stock_tensor_rule(tensors)  # It refuses them.
+    if first.nbytes * len(tensors) >= limits.RECYCLED_BYTES and all(
+        is_plain(tensor) and tensor.dtype is first.dtype for tensor in tensors
+    ):
+        return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
+    return torch.stack(tuple(tensors))
+
+
+def is_plain(value: Any) -> bool:
+    return type(value) is torch.Tensor and is_dense(value)
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is no more than its bytes, dtype, shape and strides."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+    )
+
+
+def avoid_torchs_shared_memory() -> None:
+    """For a worker: `default_collate`, called by the user's code, would use /dev/shm there."""
+    if loading.collate_rules.get(torch.Tensor) is loading.stock_tensor_rule:
+        loading.collate_rules[torch.Tensor] = stack
+
+
+class Collation:
+    """Collates one batch.
+
+    A large field is copied to its place as soon as its sample is made, while it is still in the
+    CPU's cache, and the next sample then reuses its memory.
+    """
+
+    def __init__(self, size: int, allocate: Allocate) -> None:
+        self._size, self._allocate = size, allocate
+        #: For each large field, by its path in a sample: its tensor, and the rows that are filled.
+        self._columns: dict[tuple[Any, ...], tuple[torch.Tensor, list[Any]]] = {}
+        self._rules = dict(loading.collate_rules)
+        self._stock = (
+            self._rules.get(torch.Tensor) in (loading.stock_tensor_rule, stack)
+            and self._rules.get(np.ndarray) is loading.stock_array_rule
+            and self._rules.keys().isdisjoint((tuple, list, dict))
+        )
+        if self._stock:
+            self._rules |= {torch.Tensor: self._tensors, np.ndarray: self._arrays}
+
+    def place(self, sample: Any, first: bool) -> Any:
+        """The sample with its large fields moved into the batch. The first decides which."""
+        return (
+            self._place(sample, (), first) if self._columns or (first and self._stock) else sample
+        )
+
+    def collate(self, samples: Any) -> Any:
+        try:
+            return loading.collate(samples, collate_fn_map=self._rules)
+        finally:
+            # The rules refer to this object, and the cycle would keep the batch's buffers lent.
+            self._rules.clear()
+
+    def _place(self, value: Any, path: tuple[Any, ...], first: bool) -> Any:
+        kind = type(value)
+        if kind is tuple or kind is list:
+            if len(value) > limits.PLACED_FIELDS:
+                return value
+            return kind([self._place(item, (*path, i), first) for i, item in enumerate(value)])
+        if kind is dict:
+            return {key: self._place(item, (*path, key), first) for key, item in value.items()}
+        if kind is not np.ndarray and not is_plain(value):
+            return value
+        dtype = _DTYPES.get(value.dtype) if kind is np.ndarray else value.dtype
+        if first and dtype is not None and value.nbytes >= limits.RECYCLED_BYTES:
+            self._columns[path] = (self._allocate((self._size, *value.shape), dtype), [])
+        if path not in self._columns:
+            return value
+        column, rows = self._columns[path]
+        if dtype is not column.dtype or value.shape != column.shape[1:]:
+            return value
+        if kind is np.ndarray:
+            rows.append(column[len(rows)].numpy())
+            np.copyto(rows[-1], value)
+        else:
+            rows.append(column[len(rows)].copy_(value))
+        return rows[-1]
+
+    def _filled(self, values: Sequence[Any]) -> torch.Tensor | None:
+        for column, rows in self._columns.values():
+            if len(values) == self._size and list(map(id, rows)) == list(map(id, values)):
+                return column
+        return None
+
+    def _tensors(self, tensors: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:
+        column = self._filled(tensors)
+        return stack(tensors, allocate=self._allocate) if column is None else column
+
+    def _arrays(self, arrays: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:
+        column, first = self._filled(arrays), arrays[0]
+        if column is not None:
+            return column
+        if first.dtype not in _DTYPES or not all(
+            type(array) is np.ndarray and array.dtype == first.dtype and array.shape == first.shape
+            for array in arrays
+        ):
+            return loading.stock_array_rule(arrays, collate_fn_map=collate_fn_map)
+        column = self._allocate((len(arrays), *first.shape), _DTYPES[first.dtype])
+        if first.ndim:
+            np.concatenate(
+                arrays, out=column.numpy().reshape(len(arrays) * len(first), *first.shape[1:])
+            )
+        else:
+            column.numpy()[:] = arrays
+        return column

@@ -1,0 +1,74 @@
+"""Runs a plan's reader, keeps the plan current, and gives it up if it keeps failing."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from stoker.fallback import Fallback
+from stoker.loader import limits
+from stoker.loader.execution.jobs import FetchSpec
+from stoker.loader.planning import planner
+from stoker.loader.planning.plan import Plan
+from stoker.loader.planning.sampling import as_rows
+from stoker.reading import Pending
+from stoker.resources import Resources
+from stoker.transforms.draws import completed
+
+
+class Missed(NamedTuple):
+    """A batch that the reader did not give."""
+
+    error: Exception
+
+
+class KnownCode:
+    def __init__(self, spec: FetchSpec, resources: Resources) -> None:
+        self._spec, self.resources, self.tally = spec, resources, resources.tally
+        self.plan: Plan = spec.plan(resources)
+        self.reads = self._setbacks = 0
+
+    def ready(self) -> bool:
+        """Whether there is a reader for the dataset as it is now."""
+        if self.plan.read is not None and not self.plan.is_current():
+            if self._is_too_often():
+                self._give_up("the dataset changes too often")
+            else:
+                self.plan = self._spec.plan(self.resources)
+        return self.plan.read is not None
+
+    def read(self, keys: Any, generator: torch.Generator, batches: int = 1) -> Any:
+        """The batch, or `Missed`. Safe on any thread."""
+        self.reads += batches
+        try:
+            rows = keys if type(keys) is np.ndarray and keys.dtype == np.int64 else as_rows(keys)
+            if rows is None or rows.ndim != 1:
+                raise Fallback("the sampler's keys are not integers")
+            if (read := self.plan.read) is None:
+                raise Fallback("the dataset has changed")
+            batch = read(rows)
+            return completed(batch, len(rows), generator) if type(batch) is Pending else batch
+        except Exception as error:
+            return Missed(error)
+
+    def note_miss(self, missed: Missed, raised: bool) -> None:
+        """`raised` says whether the ordinary way failed too, which puts the blame on the data."""
+        error = missed.error
+        if raised:
+            reason = "a sample raised an error"
+        elif isinstance(error, IndexError):
+            reason = "an index is out of range"
+        elif isinstance(error, Fallback):
+            reason = str(error)
+        else:
+            return self._give_up(self.tally.failed("Reading a whole batch", error).text)
+        self.tally.fell_back(reason)
+        if self._is_too_often():
+            self._give_up(reason)
+
+    def _is_too_often(self) -> bool:
+        self._setbacks += 1
+        return self._setbacks >= max(limits.FAILED_READS, limits.FAILED_READS_SHARE * self.reads)
+
+    def _give_up(self, reason: str) -> None:
+        self.plan = planner.by_sample(self._spec.dataset, self.resources, reason)

@@ -1,0 +1,105 @@
+"""A loader's arguments, checked and read once for each epoch."""
+
+import multiprocessing
+import operator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch.utils.data import DataLoader
+
+from stoker.cache.budget import parse_size
+from stoker.compat import loading
+from stoker.errors import StokerError
+from stoker.loader import limits
+from stoker.loader.execution.device import check_device
+
+
+class Auto(int):
+    """`loader.num_workers` under "auto". Frameworks read it as a count, and pass it on."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What stoker adds to torch's arguments."""
+
+    threads: int | Literal["auto"] | None = None
+    cache: bool | int | float | str = True
+    device: torch.device | str | int | None = None
+    on_error: Literal["raise", "skip"] = "raise"
+    max_skipped: float = limits.SKIPPED_SHARE
+
+    def __post_init__(self) -> None:
+        counted = type(self.threads) is int and 0 <= self.threads <= limits.MAX_THREADS
+        if not counted and self.threads not in (None, "auto"):
+            raise StokerError(
+                f'threads={self.threads!r} is no count of threads: give "auto", '
+                f"or a whole number from 0 to {limits.MAX_THREADS}"
+            )
+        if self.on_error not in ("raise", "skip"):
+            raise StokerError(f'on_error={self.on_error!r} is unknown: give "raise" or "skip"')
+        if not isinstance(self.max_skipped, int | float) or not 0 <= self.max_skipped <= 1:
+            raise StokerError(
+                f"max_skipped={self.max_skipped!r} is no share: give a number from 0 to 1"
+            )
+        if self.cache is not True:
+            parse_size(self.cache or 0)
+        self.target()
+
+    def target(self) -> torch.device | None:
+        return None if self.device is None else check_device(self.device)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the main process runs an epoch."""
+
+    auto: bool
+    #: The count that the user gave; under "auto" it only says that there may be workers.
+    workers: int
+    prefetch: int
+    in_order: bool
+    persistent: bool
+    timeout: float
+    context: Any
+    pin: bool
+    device: torch.device | None
+    #: A `worker_init_fn` must run, and only a process can be timed out.
+    needs_processes: bool
+
+    @classmethod
+    def of(cls, loader: DataLoader[Any], options: Options) -> "Settings":
+        auto = isinstance(loader.num_workers, Auto)
+        workers = 1 if auto else operator.index(loader.num_workers)
+        # The same errors as torch's, at the same moment.
+        if loader.timeout and not workers:
+            raise AssertionError("timeout needs workers: set num_workers, or timeout=0")
+        if workers and loader.prefetch_factor == 0:
+            raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
+        # A daemon, such as a Pool's or another loader's worker, may have no children.
+        needs_processes = loader.worker_init_fn is not None or loader.timeout
+        if auto and multiprocessing.current_process().daemon and not needs_processes:
+            auto, workers = False, 0
+        target = options.target()
+        to_cuda = target is not None and target.type == "cuda"
+        return cls(
+            auto=auto,
+            workers=workers,
+            prefetch=loader.prefetch_factor or 2,
+            in_order=loader.in_order,
+            persistent=loader.persistent_workers,
+            timeout=loader.timeout,
+            context=loader.multiprocessing_context,
+            pin=to_cuda or (loader.pin_memory and loading.can_pin()),
+            device=target,
+            needs_processes=bool(needs_processes and workers),
+        )
+
+    @property
+    def to_cuda(self) -> bool:
+        return self.device is not None and self.device.type == "cuda"
+
+    @property
+    def lookahead(self) -> int:
+        """How many batches of keys are drawn before they are needed."""
+        return limits.AUTO_LOOKAHEAD if self.auto else self.prefetch * self.workers

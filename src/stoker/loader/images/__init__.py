@@ -1,1 +1,0 @@
-"""Images: decoding, fused transforms, and shortcuts inside the user's own code."""

@@ -1,0 +1,1 @@
+"""Picks the fastest way to make batches that is provably the same work."""

@@ -1,0 +1,39 @@
+"""What the planner tells the engine: how one epoch's batches are made."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import torch
+
+from stoker.reading import Reader
+
+
+def always() -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Plan:
+    #: Level 1: reads whole batches. None if user code has to run.
+    read: Reader | None = None
+    #: Level 2: entered around each batch's `dataset[key]` calls, on the thread that makes them.
+    shortcuts: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: What is fast, and why the rest is not: one sentence each.
+    notes: tuple[str, ...] = ()
+    #: Whether all that `read` rests on is as it was. Ask just before each read.
+    is_current: Callable[[], bool] = always
+    draws: bool = False
+    #: Whether `read` only copies from this process's memory, and gives each row the same values
+    #: whatever other rows are read with it. Only found out for reading ahead.
+    light: bool = False
+    #: Whether `read` points into tensors, whose memory another thread could move during a read.
+    borrows: bool = False
+
+
+@dataclass(frozen=True)
+class Unscaled:
+    """A uint8 batch of images, with the steps that make it what the user's pipeline returns."""
+
+    pixels: torch.Tensor
+    finish: Callable[[torch.Tensor], torch.Tensor]

@@ -1,0 +1,198 @@
+"""Finds a reader of whole batches for a dataset, or says why there is none."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+
+from stoker.columns.guards import MISSING, Guards, of_class
+from stoker.columns.values import (
+    ARRAYS,
+    CONTAINERS,
+    SCALARS,
+    Column,
+    Varying,
+    as_index,
+    is_private,
+    not_negative,
+    row_index,
+    within,
+)
+from stoker.compat.collation_rules import changed_rule
+from stoker.compat.loading import collate_rules
+from stoker.fallback import NotKnown
+from stoker.inspection.datasets import attributes, runs_as
+from stoker.loader.planning.plan import Plan, always
+from stoker.loader.planning.protocol import reads_batches
+from stoker.loader.planning.rows.collation import Collation
+from stoker.loader.planning.rows.concat import concatenated
+from stoker.loader.planning.rows.evaluator import Proof
+from stoker.loader.planning.rows.pictures import Transformed
+from stoker.loader.planning.rows.source import origin
+from stoker.reading import Reader, Rows
+from stoker.resources import Resources
+
+#: A value that is used twice is computed twice, so sharing could multiply the work.
+MAX_OPERATIONS = 2_000
+#: With more parts, each has so few rows of a batch that they are fetched sooner one by one.
+MAX_PARTS = 32
+#: These fetch what `__getitem__` fetches, so long as the datasets inside them do.
+_WRAPPERS = {"Subset": "dataset", "StackDataset": "datasets"}
+
+
+def whole_batches(dataset: Any, resources: Resources) -> Plan:
+    """A plan that reads default-collated batches. Raises NotKnown."""
+    if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
+        raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
+    if torch.get_default_device().type != "cpu":
+        raise NotKnown("torch's default device is not the CPU")
+    guards = Guards()
+    guards.same(torch.get_default_dtype)
+    guards.equal(partial(operator.eq, collate_rules, collate_rules.copy()))
+    try:
+        known = _known(dataset, 0, guards, resources)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise NotKnown(f"its first sample raises {type(error).__name__}") from error
+    fields = known.read
+    return Plan(
+        lambda rows: fields(not_negative(rows)),
+        notes=tuple(dict.fromkeys(known.notes)),
+        is_current=guards.is_current,
+        draws=known.draws,
+        light=known.light and resources.ahead > 0 and all(map(is_private, guards.arrays)),
+        borrows=torch.Tensor in map(type, guards.arrays),
+    )
+
+
+@dataclass(frozen=True)
+class Known:
+    read: Reader
+    notes: tuple[str, ...]
+    draws: bool = False
+    light: bool = False
+
+
+def _known(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
+    """`key` is 0, in the type of the keys that reach this dataset."""
+    if isinstance(dataset, IterableDataset):
+        raise NotKnown("the dataset is a stream")
+    for name in ("__getitem__", "__getitems__"):
+        guards.of_class(guards.class_of(dataset), name)
+    if reads_batches(dataset):
+        return _own(dataset, guards, resources)
+    if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
+        return _subset(dataset, key, guards, resources)
+    if runs_as(dataset, ConcatDataset, "__getitem__", "__getitems__"):
+        return _concat(dataset, key, guards, resources)
+    _require_single_fetches(dataset)
+    return _proved(dataset, key, guards, resources)
+
+
+def _own(dataset: Any, guards: Guards, resources: Resources) -> Known:
+    reader, length = dataset.batch_reader(resources), len(dataset)
+    for name in attributes(dataset):
+        guards.lookup(vars(dataset), name)
+    guards.equal(getattr(reader, "is_current", always))
+    return Known(
+        lambda rows: reader(within(rows, length)),
+        (f"{type(dataset).__name__} reads whole batches itself.", *getattr(reader, "notes", ())),
+        getattr(reader, "draws", False),
+        getattr(reader, "light", False),
+    )
+
+
+def _subset(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
+    with Proof(guards, resources) as proof:
+        python = proof.python
+        indices = python.attribute(dataset, "indices")
+        python.watch(indices)
+        at = as_index(python.subscript(indices, row_index(key)))
+        inner = _known(python.attribute(dataset, "dataset"), at.example * 0, guards, resources)
+    read, rows_of = inner.read, at.read
+    return replace(inner, read=lambda rows: read(not_negative(rows_of(rows))))
+
+
+def _concat(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
+    sizes, held = (guards.attribute(dataset, name) for name in ("cumulative_sizes", "datasets"))
+    if len(sizes) > MAX_PARTS:
+        raise NotKnown(f"the ConcatDataset has more than {MAX_PARTS} parts")
+    guards.watch((sizes, held))
+    ends = np.array(sizes, np.int64)
+    filled = np.diff(ends, prepend=0) > 0
+    datasets = [part for part, use in zip(held, filled, strict=True) if use]
+    # The parts' batches are only read to be merged, so they take ordinary memory.
+    plain = Resources(threads=resources.threads, cache=resources.cache, tally=resources.tally)
+    parts = [_known(part, key, guards, plain) for part in datasets]
+    return Known(
+        concatenated([part.read for part in parts], ends[filled], resources.allocate),
+        tuple(note for part in parts for note in part.notes),
+        any(part.draws for part in parts),
+        all(part.light for part in parts),
+    )
+
+
+def _require_single_fetches(dataset: Any) -> None:
+    """torch would call a `__getitems__`, even one that `__getattr__` supplies."""
+    kind, own = type(dataset), attributes(dataset)
+    many = own.get("__getitems__", of_class(kind, "__getitems__"))
+    for name, holder in _WRAPPERS.items():
+        methods = [origin(many), origin(of_class(kind, "__getitem__"))]
+        if methods == [f"torch.utils.data.dataset.{name}.__getitem{s}__" for s in ("s", "")]:
+            held = own[holder] if holder == "datasets" else [own[holder]]
+            for inner in held.values() if type(held) is dict else held:
+                _require_single_fetches(inner)
+            return
+    if many is not MISSING and many is not None:
+        raise NotKnown(f"{kind.__name__} has its own __getitems__")
+    if origin(of_class(kind, "__getattr__")) or origin(of_class(kind, "__getattribute__")):
+        raise NotKnown(f"{kind.__name__} has its own __getattr__")
+
+
+def _proved(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
+    name = type(dataset).__name__
+    proof, collation = Proof(guards, resources), Collation(resources)
+    try:
+        with proof:
+            read = collation.of(proof.python.subscript(dataset, row_index(key)))
+        read = _with_checks(read, _unused(proof.computed, collation.leaves))
+    except NotKnown as reason:
+        raise NotKnown(f"{name}.__getitem__ does more than index: {reason}") from reason
+    images = [leaf for leaf in collation.leaves if isinstance(leaf, Transformed)]
+    if sum(image.draws for image in images) > 1:
+        raise NotKnown(f"{name} has several random transforms, whose draws take turns")
+    what = "loads and transforms an image" if images else "indexes"
+    notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
+    notes += [note for image in images for note in image.notes]
+    return Known(read, tuple(notes), collation.draws, not images)
+
+
+def _unused(computed: list[Varying], leaves: list[Varying]) -> list[Callable[[Rows], Any]]:
+    """Reads of the values that the sample leaves out, but whose errors torch would raise."""
+    covered: list[Varying] = []
+    checks = []
+    for position, value in enumerate([*leaves, *reversed(computed)]):
+        if position >= len(leaves):
+            if value in covered or not value.inputs:
+                continue
+            if not isinstance(value, Column):
+                raise NotKnown("it loads an image that it doesn't return")
+            checks.append(value.read)
+        covered += islice(value.lineage(), MAX_OPERATIONS + 1)
+        if len(covered) > MAX_OPERATIONS:
+            raise NotKnown("it computes too much")
+    return checks
+
+
+def _with_checks(read: Reader, checks: list[Reader]) -> Reader:
+    def checked(rows: Rows) -> Any:
+        for check in checks:
+            check(rows)
+        return read(rows)
+
+    return checked if checks else read

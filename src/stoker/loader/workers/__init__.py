@@ -1,0 +1,1 @@
+"""Worker processes: their start and end, their jobs, and the transport of batches."""

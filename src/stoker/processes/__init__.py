@@ -1,0 +1,1 @@
+"""Child processes, threads, shared memory and Dask."""

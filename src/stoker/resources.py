@@ -1,0 +1,22 @@
+"""What a fast path is given to work with."""
+
+from dataclasses import dataclass, field
+
+from stoker.cache.store import Cache
+from stoker.fallback import Tally
+from stoker.reading import Allocate, fresh
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What known code may use, in the process where it runs."""
+
+    allocate: Allocate = fresh
+    #: Threads that one batch may be spread over, the calling one included.
+    threads: int = 1
+    cache: Cache | None = None
+    #: Whether images may stay uint8, as `Unscaled`, to be finished on the device.
+    finish_on_device: bool = False
+    #: Batches that are read at once, which keeps threads busy for less overhead than spreading.
+    ahead: int = 0
+    tally: Tally = field(default_factory=Tally)

@@ -1,0 +1,1 @@
+"""Named operations on images, and the kernels that carry them out."""

@@ -1,0 +1,191 @@
+"""Vectors of `LANES` numbers for kernels, which LLVM maps onto the processor's own.
+
+They support + - * / and >>, with a vector on the left and a vector or a number on the right.
+Integer vectors are int32, and float vectors are float32.
+"""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from stoker.transforms.kernels.native import I8, I32, I64
+
+LANES = 32
+#: The side of the square of bytes that `transpose_tile` turns.
+TILE = 16
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any) -> None:
+        super().__init__(f"Vector({element})")
+        self.element = element
+
+
+INTS, FLOATS = Vector(types.int32), Vector(types.float32)
+
+
+@register_model(Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, LANES))
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(order))(list(order)))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    blank = context.get_value_type(vector)(None)
+    first = builder.insert_element(
+        blank, context.cast(builder, value, kind, vector.element), I32(0)
+    )
+    return _shuffle(builder, first, blank, [0] * LANES)
+
+
+def _define(operation: Any, on_ints: str, on_floats: str) -> None:
+    @type_callable(operation)
+    def result_type(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(operation, Vector, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector, other = signature.args
+        instruction = getattr(builder, on_ints if vector == INTS else on_floats)
+        return instruction(args[0], _spread(context, builder, args[1], other, vector))
+
+
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.truediv, "sdiv", "fdiv")
+_define(operator.rshift, "ashr", "")
+
+
+def _load(builder: Any, address: Any, count: int) -> Any:
+    return builder.load(builder.inttoptr(address, ir.VectorType(I8, count).as_pointer()), align=1)
+
+
+def _store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+@intrinsic
+def ints(typing: Any, value: Any) -> Any:
+    """A number in every lane, or a float vector cut towards zero."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if value == FLOATS:
+            return builder.fptosi(args[0], context.get_value_type(INTS))
+        return _spread(context, builder, args[0], value, INTS)
+
+    return INTS(value), generate
+
+
+@intrinsic
+def floats(typing: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sitofp(args[0], context.get_value_type(FLOATS))
+
+    return FLOATS(INTS), generate
+
+
+@intrinsic
+def fma(typing: Any, first: Any, second: Any, third: Any) -> Any:
+    """`first * second + third`, rounded once. `first` is a float vector or a double."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name = "llvm.fma.f64"
+        if first == FLOATS:
+            name = f"llvm.fma.v{LANES}f32"
+            pairs = zip(args, signature.args, strict=True)
+            args = [_spread(context, builder, value, kind, FLOATS) for value, kind in pairs]
+        kind = ir.FunctionType(args[0].type, [args[0].type] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return (FLOATS(first, second, third) if first == FLOATS else first(*[first] * 3)), generate
+
+
+@intrinsic
+def load_bytes(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(_load(builder, args[0], LANES), context.get_value_type(INTS))
+
+    return INTS(types.int64), generate
+
+
+@intrinsic
+def load_floats(typing: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], context.get_value_type(FLOATS).as_pointer())
+        return builder.load(pointer, align=1)
+
+    return FLOATS(types.int64), generate
+
+
+@intrinsic
+def store_bytes(typing: Any, address: Any, vector: Any) -> Any:
+    """Store integers as bytes, clipped to 0..255."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        value = args[1]
+        for name, bound in (("smax", 0), ("smin", 255)):
+            kind = ir.FunctionType(value.type, [value.type] * 2)
+            clip = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}i32")
+            value = builder.call(clip, [value, value.type([bound] * LANES)])
+        _store(builder, args[0], builder.trunc(value, ir.VectorType(I8, LANES)))
+
+    return types.void(types.int64, INTS), generate
+
+
+@intrinsic
+def store_floats(typing: Any, address: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _store(builder, *args)
+
+    return types.void(types.int64, FLOATS), generate
+
+
+@intrinsic(prefer_literal=True)
+def copy_bytes(typing: Any, source: Any, step: Any, target: Any) -> Any:
+    """Copy `LANES` bytes that lie `step` apart. The step is a literal, and may be negative."""
+    if not isinstance(step, types.IntegerLiteral):
+        return None
+    places = [lane * step.literal_value for lane in range(LANES)]
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        span = _load(builder, builder.add(args[0], I64(min(places))), abs(places[1]) * LANES)
+        _store(builder, args[2], _shuffle(builder, span, span, [p - min(places) for p in places]))
+
+    return types.void(types.int64, step, types.int64), generate
+
+
+@intrinsic
+def transpose_tile(typing: Any, source: Any, row: Any, last: Any, target: Any, out_row: Any) -> Any:
+    """Turn a square of bytes. Rows past number `last` are not read; that row stands in for them."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        source, row, last, target, out_row = args
+        rows = []
+        for number in map(I64, range(TILE)):
+            clamped = builder.select(builder.icmp_signed("<", number, last), number, last)
+            rows.append(_load(builder, builder.add(source, builder.mul(clamped, row)), TILE))
+        # Zipping row i with row i + 8, four times over, is a transposition.
+        half = TILE // 2
+        zipped = [place for lane in range(TILE) for place in (lane, lane + TILE)]
+        for _ in range(4):
+            rows = [
+                _shuffle(builder, rows[i], rows[i + half], order)
+                for i in range(half)
+                for order in (zipped[:TILE], zipped[TILE:])
+            ]
+        for index, value in enumerate(rows):
+            _store(builder, builder.add(target, builder.mul(I64(index), out_row)), value)
+
+    return types.void(*[types.int64] * 5), generate

@@ -1,0 +1,62 @@
+"""The cache's budget, under the limits of a container."""
+
+import os
+import time
+
+import pytest
+
+from stoker import machine
+from stoker.cache import budget
+from stoker.cache.store import Cache
+
+MB = 2**20
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    """Sets the files of a cgroup of 1,000 MB and one and a half cores."""
+    monkeypatch.setattr(machine, "cgroups", lambda _: (tmp_path,))
+    (tmp_path / "memory.max").write_text(str(1000 * MB))
+    (tmp_path / "cpu.max").write_text("150000 100000")
+
+    def use(used, shared=0):
+        for name, text in (("stat", f"shmem {shared * MB}"), ("current", str(used * MB))):
+            (tmp_path / "new").write_text(text)
+            os.replace(tmp_path / "new", tmp_path / f"memory.{name}")
+
+    use(100)
+    return use
+
+
+def test_limits_and_other_ranks_count(container, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert machine.cores() <= 1.5 and machine.own_cores() == 1
+    assert machine.memory().available == 900 * MB
+
+
+def test_a_full_cache_keeps_what_it_has():
+    cache = Cache(limit=10 * 1024)
+    stored = [bool(cache.put_bytes(b"%d" % n, bytes([n]) * 1024)) for n in range(20)]
+    assert stored == [True] * 10 + [False] * 10 and cache.view(cache.find(b"0")) == bytes(1024)
+
+
+def test_other_processes_caches_use_up_the_same_budget(container):
+    container(550, shared=450)
+    assert not Cache().put_bytes(b"a", bytes(MB))
+    container(300, shared=200)
+    assert Cache().put_bytes(b"a", bytes(MB))
+
+
+def test_memory_is_given_back_under_pressure(container):
+    cache = Cache()
+    assert cache.put_bytes(b"a", bytes(MB))
+    container(990)
+    deadline = time.monotonic() + 30
+    while cache.used and time.monotonic() < deadline:
+        time.sleep(budget.PATROL_SECONDS)
+    assert cache.find(b"a") is None
+
+
+def test_it_works_on_a_python_that_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    assert Cache().put_bytes(b"a", bytes(MB))

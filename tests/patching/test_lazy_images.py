@@ -1,0 +1,159 @@
+"""Pillow calls in the user's own code, which are put off and fused, against Pillow itself."""
+
+import pickle
+import random
+import time
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageOps
+from same_batches import assert_same
+from torch.utils import data
+from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+from torchvision.transforms.functional import resize, to_tensor
+from toy_data import Calls
+
+import stoker
+from stoker.cache.keys import SETTLE_SECONDS
+from stoker.loader.swap import engine_of
+
+SMALL = v1.Compose([v1.Resize((70, 100)), v1.RandomHorizontalFlip()])
+
+
+def box_in(image, rng):
+    left, top = rng.randint(-2, image.width // 2), rng.randint(0, image.height // 2)
+    return left, top, rng.randint(max(left, 0) + 1, image.width + 1), image.height
+
+
+def scribbled(image, rng):
+    ImageDraw.Draw(image).line((0, 0, 50, 50), fill=200, width=9)
+    return image
+
+
+def shrunk_in_place(image, rng):
+    image.thumbnail((120, 120))
+    return image
+
+
+EDITS = [
+    lambda i, rng: i.resize((rng.randint(1, 200), rng.randint(1, 200)), rng.randrange(6)),
+    lambda i, rng: i.resize(size=[128, 100]),
+    lambda i, rng: i.resize((100, 100), box=(0, 0, i.width / 2, i.height)),
+    lambda i, rng: resize(i, [111, 99]),
+    lambda i, rng: i.crop(box_in(i, rng)),
+    lambda i, rng: i.transpose(rng.randrange(3)),
+    lambda i, rng: i.convert(rng.choice(["L", "RGB"])),
+    lambda i, rng: Image.fromarray(np.array(i)[::-1]),
+    lambda i, rng: ImageOps.exif_transpose(i),
+    lambda i, rng: SMALL(i),
+    scribbled,
+    shrunk_in_place,
+]
+LOOKS = [to_tensor, np.array, lambda i: pickle.loads(pickle.dumps(i)).tobytes()]
+
+
+@pytest.mark.parametrize("cache", [True, False, "2MB"])
+def test_random_chains_of_edits(image_folder, cache):
+    paths = sorted(image_folder.glob("*/*"))
+
+    def sample(index):
+        rng = random.Random(index if index % 2 else random.random())
+        images = [Image.open(paths[index % len(paths)])]
+        for _ in range(rng.randint(1, 5)):
+            images.append(rng.choice(EDITS)(rng.choice(images[-2:]), rng))
+        wanted = images[::-1][: rng.randint(1, 4)]
+        return [(rng.choice(LOOKS)(i), i.mode, i.size, str(i.info)) for i in wanted]
+
+    def epochs(loader):
+        random.seed(0), torch.manual_seed(0)
+        return [list(loader) for _ in range(3)]
+
+    dataset, same = Calls(sample, 60), {"batch_size": 3, "collate_fn": list}
+    loader = stoker.DataLoader(dataset, cache=cache, **same)
+    assert_same(epochs(loader), epochs(data.DataLoader(dataset, **same)))
+    assert "fused" in loader.explain()
+
+
+@pytest.mark.parametrize("shrink", [SMALL, lambda image: image.resize((100, 70))])
+def test_the_cache_keeps_the_small_image(image_folder, shrink):
+    paths = sorted(image_folder.glob("*/*.jpg"))
+    dataset = Calls(lambda i: to_tensor(shrink(Image.open(paths[i]).convert("RGB"))), len(paths))
+    loader = stoker.DataLoader(dataset, 4)
+    list(loader), list(loader)
+    assert 0 < engine_of(loader).cache.used <= len(paths) * (100 * 70 * 3 + 64)
+
+
+def test_a_mask_and_boxes_follow_their_image(image_folder):
+    paths = sorted(image_folder.glob("*/*.jpg"))
+    steps = [
+        v2.RandomResizedCrop(120),
+        v2.ColorJitter(0.4),
+        v2.RandomHorizontalFlip(),
+        v2.ToImage(),
+    ]
+    pipeline = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)])
+
+    def sample(index):
+        image = Image.open(paths[index]).convert("RGB")
+        mask = tv_tensors.Mask(Image.open(paths[index]).convert("L"))
+        boxes = tv_tensors.BoundingBoxes(
+            [[1, 2, 90, 80]], format="XYXY", canvas_size=mask.shape[1:]
+        )
+        return [part.as_subclass(torch.Tensor) for part in pipeline(image, mask, boxes)]
+
+    def epochs(kind):
+        torch.manual_seed(0)
+        loader = kind(Calls(sample, len(paths)), 4)
+        return list(loader), list(loader)
+
+    assert_same(epochs(stoker.DataLoader), epochs(data.DataLoader))
+
+
+def test_a_kept_image_holds_only_its_own_pixels(image_folder):
+    paths, kept = sorted(image_folder.glob("*/*.jpg")), []
+    dataset = Calls(lambda i: kept.append(Image.open(paths[i]).resize((99, 99))) or i, len(paths))
+    list(stoker.DataLoader(dataset, 4))
+    assert all(vars(image).keys() == vars(Image.new("L", (1, 1))).keys() for image in kept)
+
+
+def test_a_method_that_the_program_replaced_is_used(image_folder, monkeypatch):
+    paths, own = sorted(image_folder.glob("*/0*")), Image.Image.resize
+    monkeypatch.setattr(Image.Image, "resize", lambda image, size: own(image, size, 0))
+    dataset = Calls(lambda i: to_tensor(Image.open(paths[i]).resize((99, 99))), len(paths))
+    assert_same(list(stoker.DataLoader(dataset, 4)), list(data.DataLoader(dataset, 4)))
+
+
+def test_a_file_that_is_deleted_after_it_was_read(image_folder, tmp_path):
+    path, sizes = tmp_path / "a.jpg", iter([100, 100, 120])
+    path.write_bytes((image_folder / "class0" / "00000.jpg").read_bytes())
+    time.sleep(SETTLE_SECONDS)
+
+    def sample(_):
+        image, size = Image.open(path).convert("RGB"), next(sizes)
+        if size == 120:
+            path.unlink()
+        return to_tensor(v1.Compose([v1.Resize(size)])(image))
+
+    wanted = to_tensor(resize(Image.open(path), 120))
+    assert_same(list(stoker.DataLoader(Calls(sample, 3), None))[-1], wanted)
+
+
+@pytest.mark.parametrize("hold", [Image.fromarray, lambda a: torch.from_numpy(a).permute(2, 0, 1)])
+def test_crops_of_large_images_in_memory(hold):
+    pixels = np.random.default_rng(0).integers(256, size=(300, 310, 3), dtype=np.uint8)
+    images = [
+        hold(pixels),
+        hold(pixels[:, 5:]),
+        torch.from_numpy(pixels).permute(2, 0, 1).contiguous(),
+    ]
+    steps = [v2.RandomCrop((295, 300)), v2.RandomVerticalFlip(), v2.ToImage(), v2.ToPureTensor()]
+    dataset = Calls(lambda i: v2.Compose(steps)(images[i % 3]), 60)
+
+    def epoch(kind):
+        torch.manual_seed(0)
+        return list(kind(dataset, 6))
+
+    assert_same(epoch(stoker.DataLoader), epoch(data.DataLoader))
