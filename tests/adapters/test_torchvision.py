@@ -18,9 +18,9 @@ from stoker.loader.planning.images import array_reader
 from stoker.patching import single
 from stoker.resources import Resources
 from stoker.transforms.draws import completed
-from stoker.transforms.fusion import fuse, fuse_whole
-from stoker.transforms.program import Form
-from stoker.transforms.steps.arithmetic import v2_resizes_bytes
+from stoker.adapters.fusing import fuse, fuse_whole
+from stoker.transforms.form import Form
+from stoker.compat.vision import v2_resizes_bytes
 
 #: By name: how to make it, and the levels of 255 by which it may differ.
 ON_PILLOW = {
@@ -187,7 +187,7 @@ def threshold(image):
         ([v1.PILToTensor(), v1.Resize(9, Mode.BICUBIC)], "by bicubic in floats"),
         ([v1.Resize(9, "bilinear")], "its interpolation is a string"),
         ([v1.Pad(2, fill=np.int64(7))], "its fill is not a colour"),
-        ([v1.RandomPosterize(0)], "its number of bits is unusual"),
+        ([v1.RandomPosterize(0)], "its number of bits is not from 1 to 8"),
     ],
 )
 def test_reasons_not_to_fuse(steps, reason):

@@ -1,22 +1,38 @@
-"""What torchvision's transforms keep under private names."""
+"""What torchvision's transforms keep under private names, and what differs between its versions.
+
+If a private name is missing, these raise NotKnown, and that transform runs as written.
+"""
 
 import inspect
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree
 
+from stoker.fallback import need
+
+V1, V2 = "torchvision.transforms", "torchvision.transforms.v2"
+
+
+def is_v2(transform: Any) -> bool:
+    return type(transform).__module__.startswith(V2)
+
+
+def _private(transform: Any, name: str) -> Any:
+    need(hasattr(transform, name), f"this version of torchvision has no {name}, which stoker reads")
+    return getattr(transform, name)
+
 
 def augmentation_space(transform: Any, bins: int) -> dict[str, tuple[list[float], bool]]:
-    """For each operation: its magnitudes for an image of one pixel, and if it has a sign."""
-    if hasattr(transform, "_AUGMENTATION_SPACE"):
-        table = transform._AUGMENTATION_SPACE.items()
+    """For each operation: its magnitudes for an image of one pixel, and whether it has a sign."""
+    if is_v2(transform):
+        table = _private(transform, "_AUGMENTATION_SPACE").items()
         space = {name: (make(bins, 1, 1), signed) for name, (make, signed) in table}
-    elif type(transform).__name__ == "TrivialAugmentWide":
-        space = transform._augmentation_space(bins)
     else:
-        space = transform._augmentation_space(bins, (1, 1))
+        size = [] if type(transform).__name__ == "TrivialAugmentWide" else [(1, 1)]
+        space = _private(transform, "_augmentation_space")(bins, *size)
     return {
         name: (values.tolist() if values is not None and values.ndim else [], signed)
         for name, (values, signed) in space.items()
@@ -24,19 +40,33 @@ def augmentation_space(transform: Any, bins: int) -> dict[str, tuple[list[float]
 
 
 def policies(transform: Any) -> list[Any]:
-    return getattr(transform, "_policies", None) or transform.policies
+    return _private(transform, "_policies") if is_v2(transform) else transform.policies
 
 
 def log_ratio(transform: Any) -> list[float]:
     """v2 takes the logarithms once, so a later change to `ratio` doesn't reach them."""
-    if hasattr(transform, "_log_ratio"):
-        return transform._log_ratio.tolist()
+    if is_v2(transform):
+        return _private(transform, "_log_ratio").tolist()
     return torch.log(torch.tensor(transform.ratio, device="cpu")).tolist()
 
 
 def fills(transform: Any) -> dict[Any, Any]:
     """By the input's type, or under "others". v2 works from a copy of `fill`."""
-    return getattr(transform, "_fill", None) or {"others": transform.fill}
+    return _private(transform, "_fill") if is_v2(transform) else {"others": transform.fill}
+
+
+@cache
+def v2_resizes_bytes(mode: str) -> bool:
+    """Whether v2 gives uint8 images to torch as they are. Otherwise it converts them to floats."""
+    from torchvision.transforms import InterpolationMode
+    from torchvision.transforms.v2.functional import resize
+
+    image = torch.from_numpy((np.arange(17 * 19) ** 2 % 251).astype(np.uint8)).view(1, 1, 17, 19)
+    try:
+        native = torch.nn.functional.interpolate(image, (11, 13), mode=mode, antialias=True)
+        return torch.equal(resize(image, [11, 13], InterpolationMode(mode), antialias=True), native)
+    except (RuntimeError, ValueError):  # Older versions have no Lanczos filter for tensors.
+        return False
 
 
 @cache

@@ -1,30 +1,32 @@
-"""Puts the edits that a lazy image has gathered in front of a program."""
+"""Puts the pending edits of a lazy image in front of a program."""
 
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
-from stoker.transforms.program import Program, Step
-from stoker.transforms.steps import colours, geometry
+from stoker.transforms.form import Form
+from stoker.transforms.operations import Crop, Flip, Resize, SetChannels
+from stoker.transforms.program import Program
+from stoker.transforms.steps import lower
+from stoker.transforms.steps.base import Step
 
-#: An operation's name, and its arguments.
-Edit = tuple[Any, ...]
+Edit = Resize | Crop | Flip | SetChannels
+
+#: No edit's step depends on the number of channels.
+_PILLOW = Form("pil", 3)
+_TO_RGB = lower(SetChannels(3), _PILLOW)
 
 
 @lru_cache(maxsize=256)
 def with_edits(edits: tuple[Edit, ...], program: Program) -> Program:
-    steps = [*(_step(*edit) for edit in edits), *program.steps]
-    widening = _step("channels", 3)
+    steps = [*map(_step, edits), *program.steps]
     for at in range(len(steps) - 1):  # To shrink a grey image first is a third of the work.
-        if steps[at] == widening and steps[at + 1].shrinks:
-            steps[at], steps[at + 1] = steps[at + 1], widening
+        if steps[at] == _TO_RGB and steps[at + 1].shrinks:
+            steps[at], steps[at + 1] = steps[at + 1], _TO_RGB
     return replace(program, steps=tuple(steps))
 
 
-def _step(name: str, *arguments: Any) -> Step:
-    if name == "resize":
-        return replace(geometry.resize_step(*arguments[:-1]), repeats=arguments[-1])
-    if name == "channels":
-        return colours.channels_step(arguments[0], pillow=True, changes=True)
-    step = geometry.crop_step(*arguments) if name == "crop" else geometry.flip_step(*arguments)
-    return replace(step, repeats=False)
+@lru_cache(maxsize=256)
+def _step(edit: Edit) -> Step:
+    """The user's code may have drawn a crop or a flip, so no result of one is cached."""
+    step = lower(edit, _PILLOW)
+    return replace(step, repeats=False) if isinstance(edit, Crop | Flip) else step

@@ -1,8 +1,7 @@
 """A fused pipeline: its steps, and the calls that draw for and render images."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any, Literal
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,89 +10,15 @@ from numpy.typing import NDArray
 from stoker.fallback import Fallback
 from stoker.inspection.generators import mixed
 from stoker.transforms import team
-from stoker.transforms.kernels import interpreter, output
-from stoker.transforms.kernels.interpreter import OPERATION_BYTES, append, step
-from stoker.transforms.kernels.native import Routine, memmove
+from stoker.transforms.form import Form, Scaling
+from stoker.transforms.kernels import interpreter
+from stoker.transforms.kernels.interpreter import OPERATION_BYTES
+from stoker.transforms.kernels.native import Routine
+from stoker.transforms.steps.base import Step
+from stoker.transforms.steps.output import write_step
 from stoker.transforms.team import address_of
 
 Jobs = NDArray[np.void]
-
-
-@dataclass(frozen=True)
-class Step:
-    routine: Routine
-    #: Numbers, and the kernels that the routine may ask for.
-    arguments: tuple[float | Routine, ...]
-    random: bool = False
-    #: The most operations that it writes.
-    operations: int = 1
-    #: Whether it may make the image smaller, so that its result is worth caching.
-    shrinks: bool = False
-    keeps_channels: bool = True
-    #: False if the user's code may have drawn its arguments.
-    repeats: bool = True
-    #: Whether its bytes may differ from torchvision's, by one level.
-    approximate: bool = False
-    #: Whether it only moves pixels, so that it can't enlarge an earlier difference.
-    only_moves: bool = False
-
-    @property
-    def n_bytes(self) -> int:
-        return 8 * (2 + len(self.arguments))
-
-    def words(self) -> list[float]:
-        numbers = [a.address if isinstance(a, Routine) else a for a in self.arguments]
-        return [self.routine.address, self.n_bytes, *numbers]
-
-
-@step
-def _always(draft: Any, arguments: Any) -> None:
-    memmove(append(draft), draft.step - OPERATION_BYTES, OPERATION_BYTES)
-
-
-def operation(kernel: Routine, *arguments: float) -> Step:
-    """A step that runs a kernel with fixed arguments, and keeps the image's size."""
-    padding = (0,) * (OPERATION_BYTES // 8 - 1 - len(arguments))
-    return Step(_always, (kernel, *arguments, *padding))
-
-
-@dataclass(frozen=True)
-class Scaling:
-    """Turns bytes into float32: `(byte / divisor * factor - mean) / deviation`."""
-
-    divisor: float = 1.0
-    factor: float = 1.0
-    mean: tuple[float, ...] | None = None
-    deviation: tuple[float, ...] | None = None
-
-    def step(self) -> Step:
-        mean, deviation = (self.mean or (0,)) * 3, (self.deviation or (1,)) * 3
-        return operation(output.write_floats, self.divisor, self.factor, *mean[:3], *deviation[:3])
-
-    def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
-        """The same, for a batch on any device."""
-        images = pixels * self.factor if self.factor != 1 else pixels / self.divisor
-        if self.mean is None or self.deviation is None:
-            return images
-        mean, deviation = _constants(self.mean, self.deviation, images.device)
-        return images.sub_(mean).div_(deviation)
-
-
-@lru_cache(maxsize=64)
-def _constants(mean: Any, deviation: Any, device: torch.device) -> torch.Tensor:
-    """Kept, because a copy from pageable memory would wait for the device."""
-    return torch.tensor([mean, deviation], dtype=torch.float32, device=device).view(2, -1, 1, 1)
-
-
-@dataclass(frozen=True)
-class Form:
-    """What torchvision would be holding at some point in a pipeline."""
-
-    #: "image" is torchvision's tensor subclass, `tv_tensors.Image`.
-    container: Literal["pil", "array", "tensor", "image"]
-    channels: int
-    #: None while the values are bytes. Kernels stay with bytes, and scale last.
-    scaling: Scaling | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +29,7 @@ class FirstSteps:
 
     @cached_property
     def n_bytes(self) -> int:
-        """Where in the program a cached image goes on."""
+        """The offset in the program at which a cached image continues."""
         return sum(step.n_bytes for step in self.steps)
 
     @cached_property
@@ -134,7 +59,7 @@ class Program:
 
     @cached_property
     def level(self) -> float:
-        """The most that one level of 255 amounts to in the output."""
+        """The largest change in the output that one level of 255 causes."""
         scaling = self.form.scaling or Scaling()
         return scaling.factor / scaling.divisor / min(map(abs, scaling.deviation or (1,)))
 
@@ -142,7 +67,7 @@ class Program:
     def outline(self) -> str:
         """The same for programs that differ only in their numbers."""
         steps = self.steps + self.retouches
-        parts = [part for step in steps for part in (step.routine, *step.arguments)]
+        parts = [part for step in steps for part in (step.routine, *step.values)]
         return repr([self.form.container, *(part for part in parts if type(part) is Routine)])
 
     @cached_property
@@ -154,7 +79,7 @@ class Program:
 
     @cached_property
     def first_steps(self) -> FirstSteps:
-        """Those up to the last that shrinks the image before anything is random."""
+        """The steps up to the last one that shrinks the image before any random step."""
         count = 0
         for number, each in enumerate(self.steps, 1):
             if each.random or not (each.keeps_channels and each.repeats):
@@ -178,9 +103,6 @@ class Program:
 
     @cached_property
     def _code(self) -> tuple[NDArray[np.float64], int, int]:
-        scaling = self.form.scaling
-        as_bytes = output.write_pixels if self.form.container == "pil" else output.write_bytes
-        last = scaling.step() if scaling else operation(as_bytes)
-        steps = (*self.steps, last, *self.retouches)
+        steps = (*self.steps, write_step(self.form), *self.retouches)
         words = np.array([word for step in steps for word in step.words()] + [0], np.float64)
-        return words, address_of(words), 1 + sum(step.operations for step in steps)
+        return words, address_of(words), 1 + sum(step.max_calls for step in steps)

@@ -1,42 +1,73 @@
 """Notices when a transform is edited after it was fused, as in multi-scale training."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable
+from enum import Enum
+from inspect import isroutine
 from typing import Any
 
 import numpy as np
 import torch
 
-from stoker.transforms.steps.builder import translator_of
-
 
 class Watch:
-    """The attributes and classes of the known steps among these, nested ones included."""
+    """A snapshot of the known transforms among some steps: their attributes and their classes.
 
-    def __init__(self, steps: list[Any]) -> None:
-        known = list(_known_steps(steps))
-        self._live: list[Any] = [vars(step) for step in known]
-        # Compose's own method is stoker's during a fetch, and replaced.py looks after it.
-        kinds = {type(step) for step in known if type(step).__name__ != "Compose"}
-        self._live += map(vars, kinds)
-        self._copied = [{k: _copy(value) for k, value in own.items()} for own in self._live]
-        values = (value for own in self._live for value in own.values())
-        self._arrays = [(v, v.tolist()) for v in values if isinstance(v, np.ndarray | torch.Tensor)]
+    It follows attributes into containers, arrays, nested transforms and the library's own helper
+    objects. `patched` are the classes whose methods stoker itself replaces during a fetch.
+    """
+
+    def __init__(
+        self, lookup: Callable[[Any], object], steps: Iterable[Any], patched: Collection[type] = ()
+    ) -> None:
+        self._lookup, self._seen = lookup, set(map(id, patched))
+        self._live: list[Any] = []
+        self._copies: list[Any] = []
+        #: A module has a dozen empty tables of hooks, and a truth test is the quickest check.
+        self._empty: list[Any] = []
+        self._arrays: list[tuple[Any, Any]] = []
+        for step in filter(lookup, steps):
+            self._add(step, library="")
 
     def is_current(self) -> bool:
         try:
-            same = self._live == self._copied
+            if self._live != self._copies or any(self._empty):
+                return False
         except (RuntimeError, ValueError):  # An array has been replaced by another.
             return False
-        return same and all(array.tolist() == values for array, values in self._arrays)
+        return not self._arrays or all(array.tolist() == old for array, old in self._arrays)
 
+    def _add(self, value: Any, library: str) -> None:
+        """`library` is that of the transform that holds the value."""
+        if isinstance(value, int | float | str | Enum | type | None) or id(value) in self._seen:
+            return
+        self._seen.add(id(value))
+        if isinstance(value, np.ndarray | torch.Tensor):
+            self._arrays.append((value, value.tolist()))
+        elif isinstance(value, dict | list | set | tuple):
+            self._add_container(value, library)
+        elif type(value) is torch.nn.ModuleList:
+            self._add_container(vars(value), library)
+        elif hasattr(value, "__dict__") and not isroutine(value):
+            own = type(value).__module__.partition(".")[0]
+            if own == library or self._lookup(value):
+                self._add_container(vars(value), own)
+                self._add_class(type(value), own)
 
-def _known_steps(steps: list[Any]) -> Iterator[Any]:
-    for step in filter(translator_of, steps):
-        yield step
-        if type(members := getattr(step, "transforms", None)) is torch.nn.ModuleList:
-            yield members
-        yield from _known_steps(list(getattr(step, "transforms", ())))
+    def _add_container(self, container: Any, library: str) -> None:
+        if container and not isinstance(container, tuple):
+            self._live.append(container)
+            self._copies.append(container.copy())
+        elif not isinstance(container, tuple):
+            self._empty.append(container)
+        for member in container.values() if isinstance(container, dict) else container:
+            self._add(member, library)
 
-
-def _copy(value: Any) -> Any:
-    return value.copy() if isinstance(value, list | dict) else value
+    def _add_class(self, kind: type, library: str) -> None:
+        if id(kind) in self._seen:
+            return
+        self._seen.add(id(kind))
+        self._live.append(vars(kind))
+        self._copies.append(dict(vars(kind)))
+        for name, member in vars(kind).items():
+            if not name.startswith("__"):
+                self._add(member, library)

@@ -1,9 +1,10 @@
 """Gaussian blur, with the image mirrored at its edges."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker.transforms.kernels.native import doubles_at, floats_at
+from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import (
     LANES,
@@ -16,10 +17,16 @@ from stoker.transforms.kernels.vectors import (
 )
 
 
+class BlurArgs(NamedTuple):
+    x_radius: int
+    y_radius: int
+    sigma: float
+
+
 @kernel
-def blur(picture: Any, arguments: Any) -> None:
-    """Arguments: the radius across, the radius down, sigma."""
-    across, down, sigma = int(arguments[0]), int(arguments[1]), arguments[2]
+def blur(picture: Any, words: Any) -> None:
+    args = unpack(BlurArgs, words)
+    across, down, sigma = args.x_radius, args.y_radius, args.sigma
     source, height, width = picture.address, picture.height, picture.width
     reach = max(across, down)
     work = scratch(picture, WORK, 8 * (reach + 1) + 4 * (width + 2 * across + 2 * LANES))

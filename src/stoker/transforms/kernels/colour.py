@@ -1,18 +1,31 @@
-"""Colour operations, with the bytes of the library that an "arithmetic" argument names."""
+"""Colour operations, rounded as their `Arithmetic` says."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import float32
 
 from stoker.transforms.kernels.native import bytes_at, helper, int64s_at, memmove, memset
+from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import LANES, floats, fma, ints, load_bytes, store_bytes
+from stoker.transforms.operations import Arithmetic, Augmentation
 
-#: The arithmetic of torchvision on tensors, or of Pillow. With FMA, `a * b + c` is rounded once.
-V1, V2, V2_FMA, PILLOW, PILLOW_FMA = range(5)
-#: What `blend` moves an image away from. The first three are in the order of ColorJitter.
-BRIGHTNESS, CONTRAST, SATURATION, SHARPNESS = range(4)
-POSTERIZE, SOLARIZE, AUTOCONTRAST, EQUALIZE = range(4)
+
+class GreyArgs(NamedTuple):
+    channels: int
+    arithmetic: int
+
+
+class ReorderArgs(NamedTuple):
+    #: The channel that goes to each place, in hexadecimal digits from the lowest.
+    order: int
+
+
+class BlendArgs(NamedTuple):
+    #: An `Augmentation`: brightness, contrast, saturation or sharpness.
+    kind: int
+    factor: float
+    arithmetic: int
 
 
 @helper
@@ -23,9 +36,9 @@ def _write_grey(source: int, size: int, channels: int, arithmetic: int, target: 
     for at in range(0, size, LANES):
         red, green = load_bytes(source + at), load_bytes(source + size + at)
         blue = load_bytes(source + 2 * size + at)
-        if arithmetic >= PILLOW:
+        if arithmetic >= Arithmetic.PILLOW:
             store_bytes(target + at, (red * 19595 + green * 38470 + blue * 7471 + 0x8000) >> 16)
-        elif arithmetic == V2_FMA:
+        elif arithmetic == Arithmetic.FLOAT_RECIPROCAL_FMA:
             mixed = fma(floats(blue), 0.114, fma(floats(green), 0.587, floats(red) * 0.2989))
             store_bytes(target + at, ints(mixed))
         else:
@@ -34,22 +47,21 @@ def _write_grey(source: int, size: int, channels: int, arithmetic: int, target: 
 
 
 @kernel
-def grey(picture: Any, arguments: Any) -> None:
-    """Arguments: channels to give, arithmetic."""
+def grey(picture: Any, words: Any) -> None:
+    args = unpack(GreyArgs, words)
     source, size, channels = picture.address, picture.plane, picture.channels
-    target = replace(picture, picture.height, picture.width, int(arguments[0]))
-    _write_grey(source, size, channels, int(arguments[1]), target)
+    target = replace(picture, picture.height, picture.width, args.channels)
+    _write_grey(source, size, channels, args.arithmetic, target)
     for channel in range(1, picture.channels):
         memmove(target + channel * size, target, size)
 
 
 @kernel
-def reorder(picture: Any, arguments: Any) -> None:
-    """Argument: the channel that goes to each place, in hexadecimal digits from the lowest."""
-    source, size = picture.address, picture.plane
+def reorder(picture: Any, words: Any) -> None:
+    source, size, order = picture.address, picture.plane, unpack(ReorderArgs, words).order
     target = replace(picture, picture.height, picture.width, picture.channels)
     for place in range(picture.channels):
-        memmove(target + place * size, source + (int(arguments[0]) >> 4 * place & 15) * size, size)
+        memmove(target + place * size, source + (order >> 4 * place & 15) * size, size)
 
 
 @helper
@@ -70,11 +82,11 @@ def _write_smooth(source: int, height: int, width: int, target: int) -> None:
 
 @helper
 def _mixed(own: Any, base: Any, factor: float, arithmetic: int) -> Any:
-    if arithmetic == PILLOW:
+    if arithmetic == Arithmetic.PILLOW:
         return ints(base + (own - base) * factor)
-    if arithmetic == PILLOW_FMA:
+    if arithmetic == Arithmetic.PILLOW_FMA:
         return ints(fma(own - base, factor, base))
-    if arithmetic == V2_FMA:
+    if arithmetic == Arithmetic.FLOAT_RECIPROCAL_FMA:
         return ints(fma(base, 1 - factor, own * factor))
     return ints(own * factor + base * (1 - factor))
 
@@ -87,7 +99,7 @@ def _contrast_is_certain(picture: Any, total: int, factor: float, arithmetic: in
     # across vector lanes and threads, and in a large image those of one lane's blocks.
     error = total * (20 + size // 2**16) / 2**24 if total > 2**24 else 0.0
     # The values left over by torch's vector loop, on any of its threads, may go without the FMA.
-    on_leftovers = V2 if count % 32 or count > 2**15 else arithmetic
+    on_leftovers = Arithmetic.FLOAT_RECIPROCAL.value if count % 32 or count > 2**15 else arithmetic
     work = scratch(picture, WORK, 5 * 256)
     levels, tables = bytes_at(work), bytes_at(work + 256)
     for level in range(256):
@@ -105,20 +117,21 @@ def _contrast_is_certain(picture: Any, total: int, factor: float, arithmetic: in
 
 
 @kernel
-def blend(picture: Any, arguments: Any) -> None:
-    """Arguments: what to move away from, factor, arithmetic."""
-    kind, factor, arithmetic = int(arguments[0]), arguments[1], int(arguments[2])
+def blend(picture: Any, words: Any) -> None:
+    """Moves the image away from black, its mean, its grey version or its smoothed version."""
+    args = unpack(BlendArgs, words)
+    kind, factor, arithmetic = args.kind, args.factor, args.arithmetic
     source, size, channels = picture.address, picture.plane, picture.channels
-    if kind == SATURATION and channels == 1:
+    if kind == Augmentation.SATURATION and channels == 1:
         return
     other, level = scratch(picture, WORK, size), 0.0
-    if kind in (CONTRAST, SATURATION):
+    if kind == Augmentation.CONTRAST or kind == Augmentation.SATURATION:
         _write_grey(source, size, channels, arithmetic, other)
-    if kind == CONTRAST:
+    if kind == Augmentation.CONTRAST:
         total, greys = 0, bytes_at(other)
         for at in range(size):
             total += greys[at]
-        if arithmetic >= PILLOW:
+        if arithmetic >= Arithmetic.PILLOW:
             level = int(total / size + 0.5)
         else:
             level = float32(total) / float32(size)
@@ -127,45 +140,9 @@ def blend(picture: Any, arguments: Any) -> None:
     flat = floats(ints(0)) + level
     for channel in range(channels):
         plane = source + channel * size
-        if kind == SHARPNESS:
+        if kind == Augmentation.SHARPNESS:
             _write_smooth(plane, picture.height, picture.width, other)
         for at in range(0, size, LANES):
             own = floats(load_bytes(plane + at))
-            base = floats(load_bytes(other + at)) if kind >= SATURATION else flat
+            base = floats(load_bytes(other + at)) if kind >= Augmentation.SATURATION else flat
             store_bytes(target + channel * size + at, _mixed(own, base, factor, arithmetic))
-
-
-@kernel
-def look_up(picture: Any, arguments: Any) -> None:
-    """Maps each channel through a table. Arguments: which, and its bits or threshold."""
-    kind, amount, size = int(arguments[0]), arguments[1], picture.plane
-    work = scratch(picture, WORK, 256 * 9)
-    counts, table, source = int64s_at(work), bytes_at(work + 256 * 8), picture.address
-    target = replace(picture, picture.height, picture.width, picture.channels)
-    for channel in range(picture.channels):
-        plane, out = bytes_at(source + channel * size), bytes_at(target + channel * size)
-        low, high = 0, 255
-        if kind >= AUTOCONTRAST:
-            memset(work, 0, 256 * 8)
-            for at in range(size):
-                counts[plane[at]] += 1
-            while not counts[low]:
-                low += 1
-            while not counts[high]:
-                high -= 1
-        step = (size - counts[high]) // 255
-        below, scale = step // 2, 255.0 / (high - low)
-        for level in range(256):
-            value = level
-            if kind == POSTERIZE:
-                value = level & -(1 << 8 - int(amount))
-            elif kind == SOLARIZE:
-                value = level if level < amount else 255 - level
-            elif kind == AUTOCONTRAST and high > low:
-                value = int(level * scale - low * scale)
-            elif kind == EQUALIZE and step:
-                value = below // step
-                below += counts[level]
-            table[level] = max(0, min(value, 255))
-        for at in range(size):
-            out[at] = table[plane[at]]

@@ -1,14 +1,21 @@
 """Hue shifts through HSV, rounded at each point where the library rounds."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import float32, float64, int32
 
-from stoker.transforms.kernels.colour import V1
+from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.native import bytes_at, helper
 from stoker.transforms.kernels.picture import kernel, replace
+from stoker.transforms.operations import Arithmetic
 
 _ZERO, _ONE = float32(0), float32(1)
+
+
+class HueArgs(NamedTuple):
+    #: In turns, from -0.5 to 0.5.
+    shift: float
+    arithmetic: int
 
 
 @helper
@@ -29,11 +36,12 @@ def _by_sector(sector: Any, top: Any, middle: Any, low: Any) -> Any:
 
 
 @kernel
-def turn_hue(picture: Any, arguments: Any) -> None:
-    """Argument: the turn, from -0.5 to 0.5. Pillow goes through HSV bytes, and so does this."""
+def shift_hue(picture: Any, words: Any) -> None:
+    """Goes through HSV bytes, as Pillow does."""
     if picture.channels == 1:
         return
-    source, size, shift = bytes_at(picture.address), picture.plane, int32(arguments[0] * 255)
+    args = unpack(HueArgs, words)
+    source, size, shift = bytes_at(picture.address), picture.plane, int32(args.shift * 255)
     target = bytes_at(replace(picture, picture.height, picture.width, picture.channels))
     for at in range(size):
         r, g, b = float32(source[at]), float32(source[size + at]), float32(source[2 * size + at])
@@ -54,9 +62,8 @@ def turn_hue(picture: Any, arguments: Any) -> None:
 
 
 @helper
-def _divided(value: Any, divisor: float, v1: bool) -> Any:
-    """v2 multiplies by the reciprocal."""
-    return float32(value) / float32(divisor) if v1 else float32(value) * float32(1 / divisor)
+def _divided(value: Any, divisor: float, divides: bool) -> Any:
+    return float32(value) / float32(divisor) if divides else float32(value) * float32(1 / divisor)
 
 
 @helper
@@ -65,24 +72,25 @@ def _wrapped(turn: Any) -> Any:
 
 
 @kernel
-def turn_hue_in_floats(picture: Any, arguments: Any) -> None:
-    """Arguments: the turn, the arithmetic. Tensors go through HSV in float32."""
+def shift_hue_in_floats(picture: Any, words: Any) -> None:
+    """Goes through HSV in float32."""
     if picture.channels == 1:
         return
-    source, size, shift = bytes_at(picture.address), picture.plane, float32(arguments[0])
+    args = unpack(HueArgs, words)
+    source, size, shift = bytes_at(picture.address), picture.plane, float32(args.shift)
     target = bytes_at(replace(picture, picture.height, picture.width, picture.channels))
-    v1, to_bytes = arguments[1] == V1, float32(255.999)
+    divides, to_bytes = args.arithmetic == Arithmetic.FLOAT, float32(255.999)
     for at in range(size):
-        r, g = _divided(source[at], 255.0, v1), _divided(source[size + at], 255.0, v1)
-        b = _divided(source[2 * size + at], 255.0, v1)
+        r, g = _divided(source[at], 255.0, divides), _divided(source[size + at], 255.0, divides)
+        b = _divided(source[2 * size + at], 255.0, divides)
         top = max(r, g, b)
         spread = top - min(r, g, b)
         start, plus, minus = _hue_terms(r, g, b, top, spread if spread else _ONE)
-        turn = _wrapped(_divided(start + plus - minus, 6.0, v1) + _ONE)
+        turn = _wrapped(_divided(start + plus - minus, 6.0, divides) + _ONE)
         exact, vivid = _wrapped(turn + shift) * float32(6), spread / (top if spread else _ONE)
         sector = int32(exact)
         part = exact - float32(sector)
-        rising = _ONE - vivid * (_ONE - part) if v1 else vivid * part + (_ONE - vivid)
+        rising = _ONE - vivid * (_ONE - part) if divides else vivid * part + (_ONE - vivid)
         middle = top * (_ONE - vivid * part if sector & 1 else rising)
         red, green, blue = _by_sector(sector, top, middle, top * (_ONE - vivid))
         target[at] = int32(red * to_bytes)

@@ -1,13 +1,14 @@
 """Antialiased resizing, with the arithmetic and the bytes of Pillow, or of torch on uint8.
 
 Mixing whole rows suits vectors, and mixing neighbours in a row does not. So for the horizontal pass
-a band of rows is turned on its side, mixed, and turned back.
+a band of rows is transposed, mixed, and transposed back.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker.transforms.kernels.native import doubles_at, helper, int32s_at
+from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import (
     LANES,
@@ -17,24 +18,32 @@ from stoker.transforms.kernels.vectors import (
     store_bytes,
     transpose_tile,
 )
+from stoker.transforms.operations import Filter
 
-#: Each filter is numbered by its radius in pixels.
-NEAREST, BILINEAR, BICUBIC, LANCZOS = range(4)
 #: Weights are fixed-point numbers with this many bits after the point.
 BITS = 22
 
 
+class ResizeArgs(NamedTuple):
+    height: int
+    width: int
+    #: A `Filter`, whose value is its radius.
+    filter: int
+    #: Whether weights are rounded as torch's, not as Pillow's.
+    as_torch: bool
+
+
 @kernel
-def resize(picture: Any, arguments: Any) -> None:
-    """Arguments: height, width, filter, and whether weights are rounded as torch's."""
+def resize(picture: Any, words: Any) -> None:
+    args = unpack(ResizeArgs, words)
     source, row, plane = picture.address, picture.row, picture.plane
     height, width = picture.height, picture.width
-    new_height, new_width, radius = int(arguments[0]), int(arguments[1]), int(arguments[2])
+    new_height, new_width, radius = args.height, args.width, args.filter
     x_taps, y_taps = _taps(width, new_width, radius), _taps(height, new_height, radius)
     rounded_width = (new_width + LANES - 1) & -LANES
     lanes = LANES + 0  # Numba compiles a helper again for each literal that it is given.
 
-    # The work buffer holds, in turn: the turned band, the mixed band, the plane between the two
+    # The work buffer holds, in order: the transposed band, the mixed band, the plane between the two
     # passes, both tables of weights, and one table's weights as doubles.
     at_mixed = (width + TILE) * LANES
     at_middle = at_mixed + rounded_width * LANES
@@ -42,8 +51,8 @@ def resize(picture: Any, arguments: Any) -> None:
     at_y_table = at_x_table + new_width * (x_taps + 1) * 8
     at_doubles = at_y_table + new_height * (y_taps + 1) * 8
     work = scratch(picture, WORK, at_doubles + max(new_width * x_taps, new_height * y_taps) * 8)
-    _weigh(width, new_width, radius, x_taps, arguments[3], work + at_x_table, work + at_doubles)
-    _weigh(height, new_height, radius, y_taps, arguments[3], work + at_y_table, work + at_doubles)
+    _weigh(width, new_width, radius, x_taps, args.as_torch, work + at_x_table, work + at_doubles)
+    _weigh(height, new_height, radius, y_taps, args.as_torch, work + at_y_table, work + at_doubles)
 
     target = replace(picture, new_height, new_width, picture.channels)
     for _ in range(picture.channels):
@@ -51,9 +60,9 @@ def resize(picture: Any, arguments: Any) -> None:
         if new_width != width:
             middle, middle_row = work + at_middle, rounded_width
             for top in range(0, height, LANES):
-                _turn(source + top * row, row, min(LANES, height - top), width, work, lanes)
+                _transpose(source + top * row, row, min(LANES, height - top), width, work, lanes)
                 _mix(work, lanes, work + at_x_table, x_taps, new_width, lanes, work + at_mixed)
-                _turn(
+                _transpose(
                     work + at_mixed, lanes, new_width, lanes, middle + top * middle_row, middle_row
                 )
         _mix(middle, middle_row, work + at_y_table, y_taps, new_height, new_width, target)
@@ -71,9 +80,9 @@ def _taps(size: int, new_size: int, radius: int) -> int:
 def _filter(radius: int, x: float) -> float:
     if x >= radius:
         return 0.0
-    if radius == BILINEAR:
+    if radius == Filter.BILINEAR:
         return 1 - x
-    if radius == BICUBIC:
+    if radius == Filter.BICUBIC:
         return (1.5 * x - 2.5) * x * x + 1 if x < 1 else (((x - 5) * x + 8) * x - 4) / -2
     near, far = x * math.pi, x / 3 * math.pi
     return math.sin(near) / near * (math.sin(far) / far) if x else 1.0
@@ -81,7 +90,7 @@ def _filter(radius: int, x: float) -> float:
 
 @helper
 def _weigh(
-    size: int, new_size: int, radius: int, taps: int, as_torch: float, table: int, spare: int
+    size: int, new_size: int, radius: int, taps: int, as_torch: bool, table: int, spare: int
 ) -> None:
     """For each output, write the number of its first input and then `taps` weights."""
     scale = size / new_size
@@ -89,7 +98,7 @@ def _weigh(
     support, shrink = radius * stretch, 1 / stretch
     entries, weights, nearest, largest = int32s_at(table), doubles_at(spare), scale / 2, 0.0
     for output in range(new_size):
-        if radius == NEAREST:
+        if radius == Filter.NEAREST:
             # Pillow adds the step up rather than multiplying, and so rounds in its own way.
             entries[2 * output], weights[output] = min(int(nearest), size - 1), 1.0
             nearest += scale
@@ -114,7 +123,7 @@ def _weigh(
 
 
 @helper
-def _turn(source: int, row: int, height: int, width: int, target: int, target_row: int) -> None:
+def _transpose(source: int, row: int, height: int, width: int, target: int, target_row: int) -> None:
     for y in range(0, height, TILE):
         for x in range(0, width, TILE):
             at = source + y * row + x

@@ -1,16 +1,28 @@
-"""Affine warps that pick, and weigh, the same pixels as Pillow's.
-
-Arguments: the six numbers that map an output's place to its input's, and three fill values.
-"""
+"""Affine warps that pick, and weigh, the same pixels as Pillow's."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker.transforms.kernels.native import bytes_at, helper, int32s_at, memset
+from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 
 #: Pillow steps through an image in 16.16 fixed point, while every place is nearer than this.
 FIXED_LIMIT = 32768
+
+
+class WarpArgs(NamedTuple):
+    """Pixel (x, y) comes from `(xx * x + xy * y + x0, yx * x + yy * y + y0)`."""
+
+    xx: float
+    xy: float
+    x0: float
+    yx: float
+    yy: float
+    y0: float
+    fill: tuple[int, int, int]
+    #: Whether `warp_smooth` is bicubic, not bilinear.
+    cubic: bool
 
 
 @helper
@@ -19,37 +31,38 @@ def _fixed(value: float) -> int:
 
 
 @helper
-def _blank(picture: Any, arguments: Any) -> int:
+def _blank(picture: Any, fill: Any) -> int:
     target = replace(picture, picture.height, picture.width, picture.channels)
     for channel in range(picture.channels):
-        memset(target + channel * picture.plane, int(arguments[6 + channel]), picture.plane)
+        memset(target + channel * picture.plane, fill[channel], picture.plane)
     return target
 
 
 @kernel
-def warp_nearest(picture: Any, m: Any) -> None:
+def warp_nearest(picture: Any, words: Any) -> None:
+    m = unpack(WarpArgs, words)
     source, height, width = bytes_at(picture.address), picture.height, picture.width
-    target, size = bytes_at(_blank(picture, m)), picture.plane
+    target, size = bytes_at(_blank(picture, m.fill)), picture.plane
     places = int32s_at(scratch(picture, WORK, 4 * width))
     x_start, y_start = (
-        _fixed(m[2] + m[0] * 0.5 + m[1] * 0.5),
-        _fixed(m[5] + m[3] * 0.5 + m[4] * 0.5),
+        _fixed(m.x0 + m.xx * 0.5 + m.xy * 0.5),
+        _fixed(m.y0 + m.yx * 0.5 + m.yy * 0.5),
     )
-    x_step, y_step, exact_y = _fixed(m[0]), _fixed(m[3]), m[5] + m[4] * 0.5
+    x_step, y_step, exact_y = _fixed(m.xx), _fixed(m.yx), m.y0 + m.yy * 0.5
     for y in range(height):
-        if m[1] == 0 and m[3] == 0:  # Pillow adds up doubles for a mere scaling.
-            exact_x, row = m[2] + m[0] * 0.5, int(exact_y) if 0 <= exact_y < height else -1
+        if m.xy == 0 and m.yx == 0:  # Pillow adds up doubles for a mere scaling.
+            exact_x, row = m.x0 + m.xx * 0.5, int(exact_y) if 0 <= exact_y < height else -1
             for x in range(width):
                 places[x] = row * width + int(exact_x) if 0 <= exact_x < width else -1
-                exact_x += m[0]
-            exact_y += m[4]
+                exact_x += m.xx
+            exact_y += m.yy
         else:
             for x in range(width):
                 column, row = x_start + x * x_step >> 16, y_start + x * y_step >> 16
                 inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
                 places[x] = row * width + column if inside else -1
-            x_start += _fixed(m[1])
-            y_start += _fixed(m[4])
+            x_start += _fixed(m.xy)
+            y_start += _fixed(m.yy)
         for x in range(width):
             place, at = places[x], y * width + x
             if place >= 0:
@@ -67,7 +80,7 @@ def _cubic(first: float, second: float, third: float, fourth: float, part: float
 
 
 @helper
-def _along(line: Any, width: int, column: int, part: float, cubic: float) -> float:
+def _along(line: Any, width: int, column: int, part: float, cubic: bool) -> float:
     second, third = 1.0 * line[max(column, 0)], 1.0 * line[min(column + 1, width - 1)]
     if not cubic:
         return second + (third - second) * part
@@ -76,14 +89,14 @@ def _along(line: Any, width: int, column: int, part: float, cubic: float) -> flo
 
 
 @kernel
-def warp_smooth(picture: Any, m: Any) -> None:
-    """A tenth argument says whether it is bicubic, not bilinear."""
+def warp_smooth(picture: Any, words: Any) -> None:
+    m = unpack(WarpArgs, words)
     source, height, width = picture.address, picture.height, picture.width
-    target, size, cubic = bytes_at(_blank(picture, m)), picture.plane, m[9]
+    target, size, cubic = bytes_at(_blank(picture, m.fill)), picture.plane, m.cubic
     for y in range(height):
         for x in range(width):
-            across = m[0] * (x + 0.5) + m[1] * (y + 0.5) + m[2]
-            down = m[3] * (x + 0.5) + m[4] * (y + 0.5) + m[5]
+            across = m.xx * (x + 0.5) + m.xy * (y + 0.5) + m.x0
+            down = m.yx * (x + 0.5) + m.yy * (y + 0.5) + m.y0
             if not (0 <= across < width and 0 <= down < height):
                 continue
             column, row = math.floor(across - 0.5), math.floor(down - 0.5)

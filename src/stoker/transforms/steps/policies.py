@@ -1,132 +1,176 @@
-"""RandAugment, TrivialAugmentWide and AutoAugment, on Pillow images.
+"""Steps that pick augmentations from a table.
 
-Their steps share the first arguments: how to warp, then those named below. A table follows, with
-a row for each operation: its code, whether it has a sign and magnitudes; then those.
+Their words are a `_PolicyArgs`, then for each row a `_Row` and its magnitudes, and then for
+AutoAugment a `_PolicyStep` for each step of each policy.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import float32
 
-from stoker.compat import vision
 from stoker.fallback import need
-from stoker.transforms.kernels import colour
+from stoker.transforms import operations as ops
+from stoker.transforms.form import Form
+from stoker.transforms.kernels.arguments import skip, unpack, word_count, write_call
+from stoker.transforms.kernels.colour import BlendArgs, blend
 from stoker.transforms.kernels.draws import rand, randint
 from stoker.transforms.kernels.interpreter import append, step
-from stoker.transforms.kernels.native import helper, put
-from stoker.transforms.program import Step
-from stoker.transforms.steps.arithmetic import pillow_arithmetic
-from stoker.transforms.steps.builder import Builder, is_v2, translates, whole_numbers
-from stoker.transforms.steps.warps import IS_V2, affine, how_to_warp, rotate
+from stoker.transforms.kernels.levels import LookUpArgs, look_up
+from stoker.transforms.kernels.native import Routine, helper
+from stoker.transforms.operations import Arithmetic, Augmentation
+from stoker.transforms.steps.base import Step, check_sizes, lower
+from stoker.transforms.steps.colour import installed
+from stoker.transforms.steps.warps import WarpMethod, add_affine, add_rotation, warp_method
 
-BLEND, LOOK_UP, ARITHMETIC, BY_SIZE, BINS, ROWS, COUNT, BIN, TABLE = range(6, 15)
-#: The first eight are in the order of the colour kernels' own codes.
-CODES = (
-    *("Brightness", "Contrast", "Color", "Sharpness"),
-    *("Posterize", "Solarize", "AutoContrast", "Equalize"),
-    *("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate", "Invert", "Identity"),
-)
-SHEAR_X, SHEAR_Y, TRANSLATE_X, TRANSLATE_Y, ROTATE, INVERT = range(8, 14)
-SOLARIZE = colour.SOLARIZE
+
+class _Table(NamedTuple):
+    warp: WarpMethod
+    blend: Routine
+    look_up: Routine
+    arithmetic: Arithmetic
+    rows: int
+    bins: int
+    #: 0 if translations use their rows' magnitudes.
+    max_translation: float
+    integer_signs: bool
+
+
+class _PolicyArgs(NamedTuple):
+    table: _Table
+    #: How many rows RandAugment applies, or how many policies AutoAugment has.
+    number: int
+    #: RandAugment's. -1 if it is drawn.
+    bin: int = -1
+    #: AutoAugment's.
+    draws_ahead: bool = False
+
+
+class _Row(NamedTuple):
+    augmentation: Augmentation
+    signed: bool
+    has_magnitudes: bool
+
+
+class _PolicyStep(NamedTuple):
+    row: int
+    p: float
+    bin: int
+
+
+_ARGS_WORDS, _ROW_WORDS, _STEP_WORDS = map(word_count, (_PolicyArgs, _Row, _PolicyStep))
 
 
 @helper
-def _row(arguments: Any, number: int) -> int:
-    return TABLE + number * (3 + int(arguments[BINS]))
+def _row_words(words: Any, table: _Table, number: int) -> Any:
+    return skip(words, _ARGS_WORDS + number * (_ROW_WORDS + table.bins))
 
 
 @helper
-def _apply(draft: Any, arguments: Any, row: int, bin: int, negative: bool) -> None:
-    code, amount = int(arguments[row]), arguments[row + 3 + bin]
-    if arguments[BY_SIZE] and TRANSLATE_X <= code <= TRANSLATE_Y:  # As torch.linspace rounds.
-        end = float32(150.0 / 331.0 * (draft.width if code == TRANSLATE_X else draft.height))
-        last = int(arguments[BINS]) - 1
+def _apply(draft: Any, table: _Table, row_words: Any, bin: int, negative: bool) -> None:
+    kind, amount = unpack(_Row, row_words).augmentation, row_words[_ROW_WORDS + bin]
+    along_x = kind == Augmentation.SHEAR_X or kind == Augmentation.TRANSLATE_X
+    translates = kind == Augmentation.TRANSLATE_X or kind == Augmentation.TRANSLATE_Y
+    if translates and table.max_translation:  # Rounded as `torch.linspace` rounds.
+        end = float32(table.max_translation * (draft.width if along_x else draft.height))
+        last = table.bins - 1
         gap = end / float32(last)
         amount = gap * float32(bin) if 2 * bin < last else end - gap * float32(last - bin)
     amount = -amount if negative else amount
     centre = draft.width / 2, draft.height / 2
-    if code < 4:
-        put(append(draft), (arguments[BLEND], code, 1.0 + amount, arguments[ARITHMETIC]))
-    elif code < 8:
-        put(append(draft), (arguments[LOOK_UP], code - 4, amount))
-    elif code <= SHEAR_Y:
-        lean = math.degrees(math.atan(amount))
-        angles = 0.0, lean * (code == SHEAR_X), lean * (code == SHEAR_Y)
-        affine(draft, arguments, angles, 1.0, (0.0, 0.0), (0.0, 0.0))
-    elif code <= TRANSLATE_Y:
-        shift = 1.0 * int(amount) * (code == TRANSLATE_X), 1.0 * int(amount) * (code == TRANSLATE_Y)
-        affine(draft, arguments, (0.0, 0.0, 0.0), 1.0, centre, shift)
-    elif code == ROTATE:
-        rotate(draft, arguments, amount, centre)
-    elif code == INVERT:
-        put(append(draft), (arguments[LOOK_UP], SOLARIZE, 0))
+    if kind <= Augmentation.SHARPNESS:
+        write_call(append(draft), table.blend, BlendArgs(kind, 1.0 + amount, table.arithmetic))
+    elif kind <= Augmentation.EQUALIZE:
+        write_call(append(draft), table.look_up, LookUpArgs(kind, amount))
+    elif kind <= Augmentation.SHEAR_Y:
+        shear = math.degrees(math.atan(amount))
+        angles = 0.0, shear * along_x, shear * (not along_x)
+        add_affine(draft, table.warp, angles, 1.0, (0.0, 0.0), (0.0, 0.0))
+    elif translates:
+        shift = 1.0 * int(amount) * along_x, 1.0 * int(amount) * (not along_x)
+        add_affine(draft, table.warp, (0.0, 0.0, 0.0), 1.0, centre, shift)
+    elif kind == Augmentation.ROTATE:
+        add_rotation(draft, table.warp, amount, centre)
+    elif kind == Augmentation.INVERT:
+        write_call(append(draft), table.look_up, LookUpArgs(Augmentation.SOLARIZE, 0.0))
 
 
 @helper
-def _negative(draft: Any, arguments: Any, row: int) -> bool:
-    if not arguments[row + 1]:
+def _draw_negative(draft: Any, table: _Table, row: _Row) -> bool:
+    if not row.signed:
         return False
-    return rand(draft.state) <= 0.5 if arguments[IS_V2] else randint(draft.state, 2) == 1
+    return randint(draft.state, 2) == 1 if table.integer_signs else rand(draft.state) <= 0.5
 
 
 @step
-def _at_random(draft: Any, arguments: Any) -> None:
-    """COUNT operations, at the magnitude BIN, or at a random one if that is negative."""
-    for _ in range(int(arguments[COUNT])):
-        row, bin = _row(arguments, randint(draft.state, int(arguments[ROWS]))), int(arguments[BIN])
+def _rand_augment(draft: Any, words: Any) -> None:
+    args = unpack(_PolicyArgs, words)
+    for _ in range(args.number):
+        row_words = _row_words(words, args.table, randint(draft.state, args.table.rows))
+        row, bin = unpack(_Row, row_words), args.bin
         if bin < 0:
-            bin = randint(draft.state, int(arguments[BINS])) if arguments[row + 2] else 0
-        _apply(draft, arguments, row, bin, _negative(draft, arguments, row))
+            bin = randint(draft.state, args.table.bins) if row.has_magnitudes else 0
+        _apply(draft, args.table, row_words, bin, _draw_negative(draft, args.table, row))
 
 
 @step
-def _by_policy(draft: Any, arguments: Any) -> None:
-    """COUNT policies follow the table, each twice (row number, probability, magnitude)."""
-    at = _row(arguments, int(arguments[ROWS])) + 6 * randint(draft.state, int(arguments[COUNT]))
+def _auto_augment(draft: Any, words: Any) -> None:
+    args = unpack(_PolicyArgs, words)
+    policies = _row_words(words, args.table, args.table.rows)
+    first = 2 * randint(draft.state, args.number)
     chances, signs = (0.0, 0.0), (0, 0)
-    if not arguments[IS_V2]:
+    if args.draws_ahead:
         chances = rand(draft.state), rand(draft.state)
         signs = randint(draft.state, 2), randint(draft.state, 2)
-    for turn in range(2):
-        row, bin = _row(arguments, int(arguments[at])), int(arguments[at + 2])
-        if (rand(draft.state) if arguments[IS_V2] else chances[turn]) <= float32(arguments[at + 1]):
-            negative = arguments[row + 1] != 0 and signs[turn] == 0
-            if arguments[IS_V2]:
-                negative = _negative(draft, arguments, row)
-            _apply(draft, arguments, row, bin, negative)
-        at += 3
+    for place in range(2):
+        chosen = unpack(_PolicyStep, skip(policies, (first + place) * _STEP_WORDS))
+        if (chances[place] if args.draws_ahead else rand(draft.state)) <= float32(chosen.p):
+            row_words = _row_words(words, args.table, chosen.row)
+            row = unpack(_Row, row_words)
+            if args.draws_ahead:
+                negative = row.signed and signs[place] == 0
+            else:
+                negative = _draw_negative(draft, args.table, row)
+            _apply(draft, args.table, row_words, chosen.bin, negative)
 
 
-def _arguments(transform: Any, builder: Builder, bins: int, count: int, bin: int) -> list[Any]:
-    space = vision.augmentation_space(transform, bins)
-    by_size = type(transform).__name__ != "TrivialAugmentWide"
-    arguments = [*how_to_warp(transform, builder.form), colour.blend, colour.look_up]
-    arguments += [pillow_arithmetic(), by_size, bins, len(space), count, bin]
-    for name, (magnitudes, signed) in space.items():
-        scale = 255.0 if name == "Solarize" and is_v2(transform) else 1
-        arguments += [CODES.index(name), signed, bool(magnitudes)]
-        arguments += [scale * magnitude for magnitude in magnitudes or [0.0] * bins]
-    return arguments
+def _table(table: ops.PolicyTable) -> _Table:
+    check_sizes(len(table.rows), table.bins - 1)
+    return _Table(
+        warp=warp_method(table.warp),
+        blend=blend,
+        look_up=look_up,
+        arithmetic=installed(Arithmetic.PILLOW),
+        rows=len(table.rows),
+        bins=table.bins,
+        max_translation=table.max_translation or 0,
+        integer_signs=table.integer_signs,
+    )
 
 
-@translates("RandAugment", "TrivialAugmentWide")
-def _rand_augment(transform: Any, builder: Builder) -> None:
-    (bins,), count, bin = whole_numbers(transform.num_magnitude_bins, 2), 1, -1
-    if type(transform).__name__ == "RandAugment":
-        count, bin = whole_numbers([transform.num_ops, transform.magnitude], 0)
-        need(bin < bins, "its magnitude is out of range")
-    arguments = tuple(_arguments(transform, builder, bins, count, bin))
-    builder.add(Step(_at_random, arguments, random=True, operations=count))
+def _rows(table: ops.PolicyTable) -> tuple[tuple[_Row, tuple[float, ...]], ...]:
+    lengths = {len(row.magnitudes) for row in table.rows}
+    need(lengths <= {0, table.bins}, "a row has not one magnitude for each bin")
+    zeros = (0.0,) * table.bins
+    return tuple(
+        (_Row(row.augmentation, row.signed, bool(row.magnitudes)), tuple(row.magnitudes or zeros))
+        for row in table.rows
+    )
 
 
-@translates("AutoAugment")
-def _auto_augment(transform: Any, builder: Builder) -> None:
-    policies, space = vision.policies(transform), vision.augmentation_space(transform, 10)
-    need(policies, "it has no policies")
-    arguments = _arguments(transform, builder, 10, len(policies), 0)
-    for first, second in policies:
-        for name, probability, bin in (first, second):
-            need((bin is not None) == bool(space[name][0]), f"its magnitude for {name} is unusual")
-            arguments += [list(space).index(name), float(probability), range(10).index(bin or 0)]
-    builder.add(Step(_by_policy, tuple(arguments), random=True, operations=2))
+@lower.register
+def _lower_rand_augment(op: ops.RandAugment, form: Form) -> Step:
+    check_sizes(op.count, least=0)
+    need(op.bin is None or 0 <= op.bin < op.table.bins, "its magnitude is out of range")
+    args = _PolicyArgs(_table(op.table), op.count, bin=-1 if op.bin is None else op.bin)
+    return Step(_rand_augment, (args, _rows(op.table)), random=True, max_calls=op.count)
+
+
+@lower.register
+def _lower_auto_augment(op: ops.AutoAugment, form: Form) -> Step:
+    need(op.policies, "it has no policies")
+    steps = tuple(_PolicyStep(s.row, s.p, s.bin) for a, b in op.policies for s in (a, b))
+    need(all(0 <= s.row < len(op.table.rows) for s in steps), "a policy names no row")
+    need(all(0 <= s.bin < op.table.bins for s in steps), "a magnitude is out of range")
+    args = _PolicyArgs(_table(op.table), len(op.policies), draws_ahead=op.draws_ahead)
+    return Step(_auto_augment, (args, _rows(op.table), steps), random=True, max_calls=2)
