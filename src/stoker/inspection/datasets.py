@@ -1,9 +1,6 @@
 """Takes a dataset and its transforms apart, without running any of its code."""
 
-import operator
-import os
 import sys
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +8,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from torch.utils.data import ConcatDataset, Dataset, Subset
+from torch.utils.data import Dataset
 
 MAX_DEPTH = 10
 #: A container with more items than this holds data, not structure, and is not entered.
@@ -87,43 +84,6 @@ def runs_as(instance: Any, base: type, *methods: str) -> bool:
         and method not in attributes(instance)
         for method in methods
     )
-
-
-def locate(dataset: Any, key: Any) -> tuple[Any, Any]:
-    """The innermost dataset behind Subset and ConcatDataset, and the sample's key in it."""
-    if runs_as(dataset, Subset, "__getitem__"):
-        inner = dataset.indices[key]
-        return locate(dataset.dataset, inner.item() if hasattr(inner, "item") else inner)
-    if runs_as(dataset, ConcatDataset, "__getitem__"):
-        index = operator.index(key) % len(dataset)
-        which = bisect_right(dataset.cumulative_sizes, index)
-        start = dataset.cumulative_sizes[which - 1] if which else 0
-        return locate(dataset.datasets[which], index - start)
-    return dataset, key
-
-
-def sample_path(dataset: Any, key: Any) -> str | None:
-    """The file behind a sample, if the dataset holds a list of one path for each sample."""
-    try:
-        leaf, index = locate(dataset, key)
-        length, index = len(leaf), operator.index(index)
-        for value in attributes(leaf).values():
-            if isinstance(value, list | tuple) and len(value) == length:
-                entry = value[index]
-                fields = entry if isinstance(entry, list | tuple) else [entry]
-                for field in entry.values() if isinstance(entry, dict) else fields:
-                    if _is_path(field):
-                        return os.fspath(field)
-    except (TypeError, LookupError):
-        pass
-    return None
-
-
-def _is_path(value: Any) -> bool:
-    if not isinstance(value, str):
-        return isinstance(value, os.PathLike)
-    suffix = os.path.splitext(value)[1][1:]
-    return 0 < len(suffix) <= 7 and suffix.isalnum() and not suffix.isdigit() and "\n" not in value
 
 
 def steps_of(transform: Any) -> list[Any] | None:

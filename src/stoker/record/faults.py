@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stoker import machine
-from stoker.inspection.datasets import sample_path
+from stoker.inspection.sample_paths import sample_path
 from stoker.record import worker
 from stoker.record.tape import Tape
 

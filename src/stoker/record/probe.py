@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from stoker import clocks
-from stoker.inspection.datasets import sample_path
+from stoker.inspection.sample_paths import sample_path
 from stoker.record import contents, stacks
 from stoker.record.safety import harmless
 from stoker.record.sampler import sampler

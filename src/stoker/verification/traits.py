@@ -8,7 +8,7 @@ from typing import Any
 
 from stoker import units
 from stoker.cache import keys
-from stoker.inspection.datasets import sample_path
+from stoker.inspection.sample_paths import sample_path
 from stoker.loader import swap
 from stoker.loader.execution.settings import Auto
 from stoker.verification.comparison import Comparison

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch.utils.data import default_collate
 
-from stoker.inspection.datasets import locate
 from stoker.inspection.generators import preserved, seed_globals
+from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline.generators import own_generators
 from stoker.integrity.pipeline.samples import (
     Fields,

@@ -9,7 +9,9 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
 from stoker.findings import Finding, Severity
-from stoker.inspection.datasets import attributes, locate, sample_path
+from stoker.inspection.datasets import attributes
+from stoker.inspection.sample_paths import sample_path
+from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.program import Program, is_users
 from stoker.processes.isolate import heartbeat

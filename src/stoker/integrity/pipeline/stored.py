@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
-from stoker.inspection.datasets import MAX_ITEMS, attributes, locate, runs_as, walk
+from stoker.inspection.datasets import MAX_ITEMS, attributes, runs_as, walk
+from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.samples import digest, fields_of
 

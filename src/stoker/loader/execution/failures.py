@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.inspection.datasets import sample_path
+from stoker.inspection.sample_paths import sample_path
 
 #: Where exceptions keep the text that they show, if not in `args`.
 TEXT_ATTRIBUTES = ("strerror", "reason", "msg", "message")

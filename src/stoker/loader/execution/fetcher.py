@@ -9,8 +9,9 @@ import torch
 from torch.utils.data import Subset, default_collate
 
 from stoker.fallback import Event
-from stoker.inspection.datasets import runs_as, sample_path
+from stoker.inspection.datasets import runs_as
 from stoker.inspection.generators import preserved, reachable_generators
+from stoker.inspection.sample_paths import sample_path
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import Collation
 from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job, Skipped

@@ -144,7 +144,7 @@ def _fork(end: socket.socket, work: Work) -> psutil.Process:
 
 
 def _spawn(end: socket.socket) -> psutil.Process:
-    command = [sys.executable, "-P", "-c", "from stoker.pool.child import main; main()"]
+    command = [sys.executable, "-P", "-c", "from stoker.processes.pool.child import main; main()"]
     environment = {"OMP_NUM_THREADS": "1", **os.environ}
     inherited = [] if sys.platform == "win32" else [end.fileno()]
     process = psutil.Popen(command, stdin=subprocess.PIPE, pass_fds=inherited, env=environment)

@@ -5,7 +5,8 @@ import os
 from typing import Any
 
 from stoker.cache.keys import key_of_file
-from stoker.inspection.datasets import attributes, locate
+from stoker.inspection.datasets import attributes
+from stoker.inspection.wrappers import locate
 from stoker.storage.samples import images
 from stoker.storage.samples.frozen import digest
 from stoker.storage.writing import steps

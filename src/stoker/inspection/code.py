@@ -1,0 +1,41 @@
+"""Tells the user's source files from those of libraries. Imports neither torch nor NumPy."""
+
+import os
+import sysconfig
+from functools import cache
+
+#: The folder of stoker's own source, which an editable install leaves outside `site-packages`.
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_INSTALL_FOLDERS = tuple(os.sep + name + os.sep for name in ("site-packages", "dist-packages"))
+
+
+@cache
+def library_path(file: str) -> str | None:
+    """A library's file as `PIL/Image.py`, or None for the user's own code.
+
+    The standard library and stoker count as libraries.
+    """
+    for folder in _INSTALL_FOLDERS:
+        _, found, rest = file.rpartition(folder)
+        if found:
+            return rest.replace(os.sep, "/")
+    for root, prefix in ((PACKAGE, "stoker/"), (_STDLIB, "")):
+        if file.startswith(root):
+            return prefix + file.removeprefix(root).replace(os.sep, "/")
+    return file if file.startswith(("<frozen", "<loader")) else None
+
+
+def is_user_file(file: str) -> bool:
+    """Whether the file is the user's own: not a package's, the standard library's or stoker's."""
+    return library_path(file) is None
+
+
+def is_installed(file: str) -> bool:
+    """Whether the file is in `site-packages` or `dist-packages`. The standard library is not."""
+    return any(folder in file for folder in _INSTALL_FOLDERS)
+
+
+def short_path(file: str) -> str:
+    """For messages: `PIL/Image.py` for a library's file, `train.py` for the user's."""
+    return library_path(file) or os.path.basename(file)
