@@ -11,6 +11,7 @@ from stoker.findings import Finding
 from stoker.integrity import copy_findings, thumbnails
 from stoker.integrity.copy_findings import Group, Member
 from stoker.integrity.files import decoding, suspects
+from stoker.integrity.files.copies.indexes import require_faiss_for
 from stoker.integrity.files.copies.search import CLOSE_SIDE, components, similar_pairs
 from stoker.integrity.files.decoding import SKETCH, Look
 from stoker.integrity.files.items import Collection, Item
@@ -55,6 +56,7 @@ class Scanned:
 
 class Scanner:
     def __init__(self, collection: Collection, cluster: str | None) -> None:
+        require_faiss_for(len(collection.items))
         self._collection, self._cluster = collection, cluster
         self._items = items = collection.items
         self._sketches = np.zeros((len(items), SKETCH, SKETCH), np.uint8)

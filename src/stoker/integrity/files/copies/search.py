@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from stoker.integrity.files.copies.align import overlay
-from stoker.integrity.files.copies.index import propose
+from stoker.integrity.files.copies.candidates import propose
 from stoker.processes import pool
 from stoker.progress import progress
 
