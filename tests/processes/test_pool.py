@@ -41,7 +41,7 @@ def test_an_error_is_raised_in_the_caller(where):
         list(run(lambda _, task: 1 / task, range(3), **where))
 
 
-def test_an_error_that_pickle_cannot_rebuild_keeps_its_text():
+def test_an_error_that_pickle_cannot_rebuild_keeps_its_type():
     class Awkward(Exception):
         def __init__(self, first, second):
             super().__init__(first + second)
@@ -49,7 +49,7 @@ def test_an_error_that_pickle_cannot_rebuild_keeps_its_text():
     def work(_, task):
         raise Awkward("no ", "luck")
 
-    with pytest.raises(RuntimeError, match="no luck"):
+    with pytest.raises(Awkward, match="no luck"):
         list(run(work, [1]))
 
 

@@ -3,7 +3,7 @@
 import pickle
 import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from hashlib import blake2b
 from types import FunctionType
@@ -26,20 +26,38 @@ def held_generators(root: Any, name: str = "dataset") -> list[Part]:
 
 
 def reachable_generators(root: Any) -> dict[str, Any]:
-    """By name: those that `root` holds, and those of its classes and their modules."""
+    """By name: those that `root` holds, and those of its classes and their modules.
+
+    The names are keys in saved loader states.
+    """
+    return find_generators(walk(root), lambda module: not module.startswith(_LIBRARIES))
+
+
+def find_generators(
+    parts: Iterable[Part],
+    is_searched: Callable[[str], bool],
+    may_hold: Callable[[Any], bool] | None = None,
+) -> dict[str, Any]:
+    """By name: the generators among `parts`, and in their classes and those classes' modules.
+
+    `is_searched` chooses the modules, by name. A variable of a class or a module is entered only
+    if it `may_hold` generators.
+    """
     found: dict[int, tuple[str, Any]] = {}
     homes: dict[Any, None] = {}
-    for part in walk(root):
+    for part in parts:
         if _is_own(part.value):
-            found[id(part.value)] = part.name, part.value
+            found.setdefault(id(part.value), (part.name, part.value))
         homes[part.value if type(part.value) is FunctionType else type(part.value)] = None
     owners = [owner for home in homes for owner in getattr(home, "__mro__", [home])]
-    names = [name for owner in owners if not (name := str(owner.__module__)).startswith(_LIBRARIES)]
-    modules = filter(None, map(sys.modules.get, dict.fromkeys(names)))
-    for owner in dict.fromkeys([*owners, *modules]):
+    names = filter(is_searched, dict.fromkeys(str(owner.__module__) for owner in owners))
+    for owner in dict.fromkeys([*owners, *filter(None, map(sys.modules.get, names))]):
         for key, value in list(vars(owner).items()):
             if _is_own(value):
                 found.setdefault(id(value), (f"{owner.__name__}.{key}", value))
+            elif may_hold and may_hold(value):
+                for part in held_generators(value, f"{owner.__name__}.{key}"):
+                    found.setdefault(id(part.value), (part.name, part.value))
     return dict(found.values())
 
 

@@ -92,7 +92,7 @@ def locate_rows(
             yield from descend(owner.dataset, positions, np.asarray(owner.indices)[rows])
         elif match(owner, ConcatDataset):
             starts = np.array([0, *owner.cumulative_sizes])
-            rows = np.where(rows < 0, rows + starts[-1], rows)
+            rows = rows.astype(np.int64) + starts[-1] * (rows < 0)
             which = np.searchsorted(starts, rows, side="right") - 1
             order = np.argsort(which, kind="stable")
             parts, firsts = np.unique(which[order], return_index=True)

@@ -1,10 +1,12 @@
-"""Carries an exception out of a child process, with its type and its traceback."""
+"""Exceptions from child processes: sending one with its type, and summarising one in a line."""
 
 import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from stoker.redaction import redact
 
 Dumps = Callable[[Any], bytes]
 _UNPICKLABLE = object()
@@ -41,6 +43,14 @@ def portable(
             if type(copy) is kind and has_note and _text(copy) in (text, repr(text)):
                 return candidate
     return RuntimeError(trace)
+
+
+def one_line(error: BaseException) -> str:
+    """An exception in brief. torch puts a worker's own message last."""
+    lines = [line for line in redact(str(error)).splitlines() if line.strip()] or [""]
+    if lines[0].startswith("Caught "):
+        return lines[-1][:200]
+    return f"{type(error).__name__}: {lines[0]}"[:200].rstrip(":. ")
 
 
 class _Rebuilt:

@@ -4,7 +4,6 @@ Whatever it changes, and a crash or a hang, stays in the child. The child is for
 needs no pickling. Where forking is missing or unsafe it is spawned, and the function is pickled.
 """
 
-import ctypes
 import multiprocessing
 import os
 import pickle
@@ -12,8 +11,6 @@ import random
 import signal
 import sys
 import time
-import traceback
-import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,12 +20,12 @@ from typing import Any, NoReturn, TypeVar
 import psutil
 
 from stoker.errors import StokerError
-from stoker.processes import start_methods
-from stoker.processes.pool.child import pickled
+from stoker.processes import children, start_methods
+from stoker.processes.errors import portable
+from stoker.processes.pickling import pickled
 
 T = TypeVar("T")
 POLL_SECONDS = 0.05
-OMP_PAUSE_HARD = 2
 
 #: In a child: its end of the pipe to its parent.
 _to_parent: Connection | None = None
@@ -57,13 +54,14 @@ def isolated(
     `timeout` is in seconds since the last `heartbeat`. A `foreground` child has the terminal.
     """
     here, there = multiprocessing.Pipe()
+    children.keep_in_parent(here)
     start = _fork if start_methods.can_fork() else _spawn
-    child = start(function, here, there, foreground)
+    child = start(function, there, foreground)
     there.close()
     try:
         return _await_reply(child, here, timeout)
     finally:
-        _end(child)
+        _kill_tree(child)
         here.close()
 
 
@@ -80,8 +78,8 @@ def finish(function: Callable[[], Any]) -> NoReturn:
         try:
             reply = pickle.dumps(("returned", function()))
         except BaseException as error:
-            reply = pickle.dumps(("raised", _portable(error)))
-        _flush()
+            reply = pickle.dumps(("raised", portable(error, same_main=False)))
+        children.flush_output()
         # Temporary folders are removed this way. `atexit` is skipped: it may save a checkpoint.
         weakref.finalize._exitfunc()  # type: ignore[attr-defined]
         start_methods.release_named_resources()
@@ -92,30 +90,22 @@ def finish(function: Callable[[], Any]) -> NoReturn:
         os._exit(1)
 
 
-def _fork(
-    function: Callable[[], Any], here: Connection, there: Connection, foreground: bool
-) -> psutil.Process:
-    _flush()
-    _pause_openmp()
+def _fork(function: Callable[[], Any], there: Connection, foreground: bool) -> psutil.Process:
     state = random.getstate()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        pid = os.fork()
-    if pid:
-        return psutil.Process(pid)
-    here.close()
-    start_methods.forget_fork_server()
-    random.setstate(state)  # Python reseeds it after a fork.
-    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-        finalizer.atexit = False  # These clean up the parent's things.
-    if not foreground:
-        os.setpgid(0, 0)
-        _end_group_with_parent(there)
-    _serve(function, there)
+
+    def main() -> NoReturn:
+        random.setstate(state)  # Python reseeds it after a fork.
+        for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+            finalizer.atexit = False  # These clean up the parent's things.
+        if not foreground:
+            os.setpgid(0, 0)
+            _end_group_with_parent(there)
+        _serve(function, there)
+
+    return children.fork(main)
 
 
-def _spawn(
-    function: Callable[[], Any], here: Connection, there: Connection, foreground: bool
-) -> psutil.Process:
+def _spawn(function: Callable[[], Any], there: Connection, foreground: bool) -> psutil.Process:
     pid = start_methods.spawn(_serve_pickled, pickled(function), there, foreground)
     return psutil.Process(pid)
 
@@ -131,12 +121,6 @@ def _serve(function: Callable[[], Any], to_parent: Connection) -> NoReturn:
     _to_parent = to_parent
     multiprocessing.current_process().daemon = False  # A daemon may start no workers.
     finish(function)
-
-
-def _pause_openmp() -> None:
-    """GNU OpenMP hangs in a forked child unless its idle threads were ended first."""
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD).omp_pause_resource_all(OMP_PAUSE_HARD)
 
 
 def _end_group_with_parent(to_parent: Connection) -> None:
@@ -161,7 +145,7 @@ def _await_reply(
             try:
                 kind, value = pipe.recv()
             except (EOFError, OSError):
-                failure = Crashed(_ending(child))
+                failure = Crashed(_describe_exit(child))
                 break
             if kind == "returned":
                 return value
@@ -169,7 +153,7 @@ def _await_reply(
                 raise value
             heard = time.monotonic()
         elif child.status() == psutil.STATUS_ZOMBIE:  # Its workers may hold the pipe open.
-            failure = Crashed(_ending(child))
+            failure = Crashed(_describe_exit(child))
             break
         elif timeout is not None and time.monotonic() - heard > timeout:
             failure = TimedOut(f"the process made no progress for {timeout:g} s")
@@ -177,7 +161,7 @@ def _await_reply(
     raise failure
 
 
-def _ending(child: psutil.Process) -> str:
+def _describe_exit(child: psutil.Process) -> str:
     try:
         status = child.wait(1)
     except psutil.TimeoutExpired:
@@ -187,35 +171,12 @@ def _ending(child: psutil.Process) -> str:
     return f"the process exited with status {status}"
 
 
-def _end(child: psutil.Process) -> None:
+def _kill_tree(child: psutil.Process) -> None:
     """Kill the child and all that it started, orphans included."""
-    family = [child]
+    descendants = []
     with suppress(psutil.Error):
-        family += child.children(recursive=True)
+        descendants = child.children(recursive=True)
     if hasattr(os, "killpg"):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
-    for process in family:
-        with suppress(psutil.Error):
-            process.kill()
-    with suppress(psutil.Error):
-        child.wait(5)
-
-
-def _portable(error: BaseException) -> BaseException:
-    """The exception, or a stand-in if it can't be pickled, with its traceback as a note."""
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    try:
-        error = pickle.loads(pickle.dumps(error))
-        if type(error).__module__ == "__main__":
-            raise TypeError("the parent may have another __main__")
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    error.add_note(f"In a child process:\n{trace}")
-    return error
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError, AttributeError):
-            stream.flush()
+    children.kill(child, descendants)

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 from torch.utils.data import DataLoader
 
-from stoker.integrity.pipeline.split import one_line
+from stoker.processes.errors import one_line
 from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.budget import Budget
 from stoker.verification.comparison import PASSES, Difference

@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 
 from stoker.errors import StokerError
 from stoker.fallback import Approximate
-from stoker.integrity.pipeline.split import one_line
+from stoker.processes.errors import one_line
 from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.fields import Field, fields_of
 from stoker.verification.sides import Run, Side

@@ -18,12 +18,12 @@ from stoker.compat import loading
 from stoker.inspection import generators
 from stoker.inspection.datasets import walk
 from stoker.inspection.loaders import rebuild
-from stoker.integrity.pipeline.sandbox import detach
 from stoker.loader import swap
 from stoker.loader.engine import Engine
 from stoker.loader.execution.index_queue import is_random
 from stoker.loader.execution.seeding import reseed_held
 from stoker.loader.workers import shutdown
+from stoker.processes.detach import detach
 
 SEED = 0
 

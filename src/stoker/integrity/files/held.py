@@ -19,7 +19,7 @@ def add_served(collection: Collection, served: Served) -> bool:
     if split.is_stream or not served.keys or type(served.keys[0]) is not int:
         return False
     keys, role = sorted(set(served.keys)), split.role or split.name
-    leaves = stored.leaves_of(split.dataset, keys)
+    leaves = stored.locate_keys(split.dataset, keys)
     held = [_paths(leaf) or _images(leaf) for leaf, _, _ in leaves]
     if any(images is None for images in held):
         return False

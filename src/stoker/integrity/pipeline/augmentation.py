@@ -2,6 +2,7 @@
 
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.draws import Variation, is_random_transform
+from stoker.integrity.pipeline.generators import holds_generators
 from stoker.integrity.pipeline.program import Step
 from stoker.integrity.pipeline.samples import spelled
 from stoker.integrity.pipeline.split import Notes, Split
@@ -111,12 +112,11 @@ def check_evaluation(split: Split, notes: Notes, variation: Variation, splits: l
 
 def _is_fixed_noise(split: Split, variation: Variation) -> bool:
     """People hold a seeded generator so that fresh workers add the same noise each epoch."""
-    libraries = {type(part.value).__module__.split(".")[0] for part in walk(split.dataset)}
     restarts = split.loader.num_workers > 0 and not split.loader.persistent_workers
     return (
         variation.only_own_generators
         and (restarts or split.is_stokers)
-        and "albumentations" not in libraries
+        and not any(holds_generators(part.value) for part in walk(split.dataset))
     )
 
 

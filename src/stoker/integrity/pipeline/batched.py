@@ -7,7 +7,7 @@ from torch.utils.data import default_collate
 
 from stoker.inspection.generators import preserved, seed_globals
 from stoker.inspection.wrappers import locate
-from stoker.integrity.pipeline.generators import own_generators
+from stoker.integrity.pipeline.generators import user_generators
 from stoker.integrity.pipeline.samples import (
     Fields,
     described,
@@ -15,7 +15,8 @@ from stoker.integrity.pipeline.samples import (
     frozen,
     spelled,
 )
-from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
+from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.processes.errors import one_line
 
 FIX = (
     "Define __getitems__ beside __getitem__, as `return [self[i] for i in indices]`, or set "
@@ -28,7 +29,7 @@ def check_batched_fetch(split: Split, notes: Notes, keys: list[Any]) -> None:
         return
     # Out of order and with a repeat, since a batched read often sorts and merges its keys.
     keys = [*keys[:5], keys[0]] if split.trains else keys[:6]
-    generators = own_generators(split.dataset, None).values()
+    generators = user_generators(split.dataset, None).values()
     singles, batched, clock = [], [], Clock(split.seconds)
     for seed in range(4):
         with preserved(*generators):

@@ -11,7 +11,7 @@ from stoker.inspection.datasets import steps_of, walk
 from stoker.inspection.generators import restore, seed_globals, state_of
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.epochs import start_epoch
-from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
+from stoker.integrity.pipeline.generators import GLOBALS, marks, user_generators
 from stoker.integrity.pipeline.images import picture_field
 from stoker.integrity.pipeline.samples import (
     Fields,
@@ -48,7 +48,7 @@ class Variation:
 
 def check_draws(split: Split, notes: Notes, keys: list[Any]) -> Variation:
     """`keys` are known to load."""
-    generators = own_generators(split.dataset, split.loader.collate_fn)
+    generators = user_generators(split.dataset, split.loader.collate_fn)
     variation = Variation(transforms=_random_transforms(split.dataset))
     if _reuses_buffer(split, notes, keys):
         return Variation()

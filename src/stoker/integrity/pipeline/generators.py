@@ -2,49 +2,37 @@
 
 import random
 import sys
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from stoker.inspection.datasets import walk
-from stoker.inspection.generators import GENERATOR_TYPES, held_generators, state_of
-from stoker.integrity.pipeline.program import is_users
+from stoker.adapters.registry import adapter_for
+from stoker.inspection.code import is_user_file
+from stoker.inspection.datasets import Part, walk
+from stoker.inspection.generators import find_generators, state_of
 from stoker.integrity.pipeline.samples import digest, fields_of
 
+#: By the names that findings give them.
 GLOBALS = {"random": random, "numpy.random": np.random, "torch": torch.default_generator}
 
 
-def own_generators(dataset: Any, collate_fn: Any, *, modules: bool = True) -> dict[str, Any]:
-    """Those that the dataset and `collate_fn` hold, or that their classes and modules do."""
-    parts = held_generators(dataset) + held_generators(collate_fn, "collate_fn")
-    if modules:
-        for name, names in _namespaces(dataset, collate_fn).items():
-            loose = {k: v for k, v in names.items() if _may_draw(v)}
-            parts += held_generators(SimpleNamespace(**loose), name)
-    found: dict[int, Any] = {}
-    for part in parts:
-        found.setdefault(id(part.value), part)
-    return {part.name: part.value for part in found.values()}
+def user_generators(dataset: Any, collate_fn: Any) -> dict[str, Any]:
+    """Those that the dataset and `collate_fn` hold, or that their classes or user's modules do."""
+    roots = Part("dataset", dataset, None, None), Part("collate_fn", collate_fn, None, None)
+    parts = (part for root in roots for part in (root, *walk(root.value, root.name)))
+    return find_generators(parts, _is_user_module, holds_generators)
 
 
-def _may_draw(value: Any) -> bool:
-    kind = type(value)
-    return issubclass(kind, GENERATOR_TYPES) or kind.__module__.startswith("albumentations")
+def holds_generators(value: Any) -> bool:
+    """Whether it is of a library whose objects make generators of their own."""
+    adapter = adapter_for(str(type(value).__module__).partition(".")[0])
+    return adapter is not None and adapter.holds_generators
 
 
-def _namespaces(*roots: Any) -> dict[str, Any]:
-    spaces = {}
-    for value in [*roots, *(part.value for part in walk(roots))]:
-        kind = type(value)
-        is_function = kind.__name__ == "function"
-        module = sys.modules.get(value.__module__ if is_function else kind.__module__)
-        file = getattr(module, "__file__", None)
-        if module and (is_users(file) if file else module.__name__ == "__main__"):
-            spaces[module.__name__] = vars(module)
-            spaces[kind.__name__] = vars(kind)
-    return spaces
+def _is_user_module(name: str) -> bool:
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return is_user_file(file) if file else name == "__main__"
 
 
 def marks(generators: dict[str, Any]) -> dict[str, int]:

@@ -18,7 +18,7 @@ def leaves(split: Split) -> list[Any]:
     if split.is_stream or not hasattr(type(split.dataset), "__len__") or not len(split.dataset):
         return [split.dataset]
     some = np.linspace(0, len(split.dataset) - 1, 256).astype(int).tolist()
-    return [leaf for leaf, _, _ in stored.leaves_of(split.dataset, some)]
+    return [leaf for leaf, _, _ in stored.locate_keys(split.dataset, some)]
 
 
 def class_map(split: Split) -> dict[str, int] | None:
@@ -34,7 +34,7 @@ def class_map(split: Split) -> dict[str, int] | None:
 def labels_in_order(split: Split, keys: list[Any], sweep: Sweep) -> tuple[list[Any], np.ndarray]:
     """Keys and labels, as served. All of them if the dataset stores them, else those fetched."""
     labels = np.zeros(len(keys), np.int64)
-    parts = stored.leaves_of(split.dataset, keys) if sweep.labels and not split.is_stream else []
+    parts = stored.locate_keys(split.dataset, keys) if sweep.labels and not split.is_stream else []
     fetched = np.array([sweep.labels.get(key, np.nan) for key in keys] if parts else [])
     for leaf, places, rows in parts:
         known = ~np.isnan(fetched[places])

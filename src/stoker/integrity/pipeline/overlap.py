@@ -35,11 +35,11 @@ def check_indices(served: list[Served], notes: Notes) -> bool:
         if not _are_apart(first.split, second.split):
             continue
         theirs = {
-            id(leaf): rows for leaf, _, rows in stored.leaves_of(first.split.dataset, first.keys)
+            id(leaf): rows for leaf, _, rows in stored.locate_keys(first.split.dataset, first.keys)
         }
         shared = [
             second.keys[place]
-            for leaf, places, rows in stored.leaves_of(second.split.dataset, second.keys)
+            for leaf, places, rows in stored.locate_keys(second.split.dataset, second.keys)
             for place in places[np.isin(rows, theirs.get(id(leaf), []))]
         ]
         if shared:
@@ -87,7 +87,7 @@ def _stored_digests(served: Served) -> Digests | None:
     keys = list(dict.fromkeys(served.keys)) if served.keys and type(served.keys[0]) is int else []
     found: list[Any] = []
     digests = []
-    for leaf, places, rows in stored.leaves_of(served.split.dataset, keys):
+    for leaf, places, rows in stored.locate_keys(served.split.dataset, keys):
         arrays = [c for c in stored.columns_of(leaf).values() if getattr(c, "ndim", 0) > 1]
         largest = max(arrays, key=lambda array: array.nbytes, default=None)
         if largest is None or largest.nbytes > limits.SEARCHED_ARRAY_BYTES:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from stoker.inspection.datasets import walk
-from stoker.integrity.pipeline.split import one_line
+from stoker.processes.errors import one_line
 
 
 def unpicklable_part(loader: Any) -> str | None:

@@ -8,17 +8,14 @@ import inspect
 import linecache
 import os
 import re
-import site
 import sys
-import sysconfig
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from types import FrameType, ModuleType
 from typing import Any
 
-import stoker
+from stoker.inspection.code import is_user_file
 
 MAX_FILES = 300
 EPOCH = re.compile(r"epoch|\bep\b", re.IGNORECASE)
@@ -77,19 +74,12 @@ def read_program(is_script: bool) -> Program:
     return program
 
 
-@cache
-def is_users(file: str) -> bool:
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), *stoker.__path__]
-    installed = "site-packages" in file or file.startswith(tuple(p + os.sep for p in libraries))
-    return not installed and not file.startswith("<frozen")
-
-
 def methods_of(owner: Any) -> dict[str, ast.FunctionDef]:
     """The syntax of each method that the user wrote for this object's class."""
     methods = {}
     for kind in reversed(type(owner).__mro__):
         for name, function in vars(kind).items():
-            if inspect.isfunction(function) and is_users(function.__code__.co_filename):
+            if inspect.isfunction(function) and is_user_file(function.__code__.co_filename):
                 try:
                     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
                 except (OSError, SyntaxError):
@@ -108,7 +98,7 @@ def _users_files() -> list[str]:
     files: dict[str, None] = {}
     while pending and len(files) < MAX_FILES:
         file, names = pending.pop(0)
-        if file in files or not is_users(file):
+        if file in files or not is_user_file(file):
             continue
         files[file] = None
         for value in list(names.values()):

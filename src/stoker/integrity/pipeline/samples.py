@@ -1,28 +1,28 @@
 """Takes any sample apart into arrays and plain values, to copy, compare and recognise it."""
 
-import dataclasses
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from stoker.inspection.datasets import attributes
+from stoker.inspection.samples import MAX_DEPTH, Members, leaves, members_of
 from stoker.redaction import redact
 
 #: A sample's arrays and plain values, by their spelling in it: `[0]`, `['label']`.
 Fields = dict[str, Any]
-MAX_DEPTH = 6
 MAX_MEMBERS = 256
 _NUMBERS = (bool, int, float, np.number, np.bool_)
+_LEAVES = (torch.Tensor, np.ndarray, *_NUMBERS, str, bytes, type(None), Image.Image, os.PathLike)
 
 
 def fields_of(sample: Any) -> Fields:
     """Arrays are views where they can be, so later edits to the sample show."""
-    return dict(_fields(sample, "", 0))
+    found = leaves(sample, _members, max_depth=MAX_DEPTH, max_members=MAX_MEMBERS)
+    return {path: _plain(leaf) for path, leaf in found}
 
 
 def frozen(sample: Any) -> Fields:
@@ -30,38 +30,28 @@ def frozen(sample: Any) -> Fields:
     return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in fields_of(sample).items()}
 
 
-def _fields(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, torch.Tensor):
-        yield path, _as_array(value)
-    elif isinstance(value, (*_NUMBERS, Image.Image)):
-        yield path, np.asarray(value)
-    elif isinstance(value, np.ndarray):
-        yield path, np.asarray(value) if value.dtype != object else repr(value.tolist())
-    elif value is None or isinstance(value, str | bytes):
-        yield path, value
-    elif isinstance(value, os.PathLike):
-        yield path, os.fspath(value)
-    elif isinstance(value, list) and value and _are_numbers(value):
-        yield path, np.asarray(value)
-    elif depth < MAX_DEPTH:
-        for spelling, member in _members(value)[:MAX_MEMBERS]:
-            yield from _fields(member, path + spelling, depth + 1)
+def _members(value: Any) -> Members | None:
+    if isinstance(value, _LEAVES) or (isinstance(value, list) and value and _are_numbers(value)):
+        return None
+    if hasattr(type(value), "to_numpy") and not isinstance(value, Mapping):
+        return [("", value.to_numpy())]
+    return members_of(value)
+
+
+def _plain(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return _as_array(leaf)
+    if leaf is None or isinstance(leaf, str | bytes):
+        return leaf
+    if isinstance(leaf, os.PathLike):
+        return os.fspath(leaf)
+    if isinstance(leaf, np.ndarray) and leaf.dtype == object:
+        return repr(leaf.tolist())
+    return np.asarray(leaf)
 
 
 def _are_numbers(values: list[Any]) -> bool:
     return all(issubclass(kind, _NUMBERS) for kind in set(map(type, values)))
-
-
-def _members(value: Any) -> list[tuple[str, Any]]:
-    if isinstance(value, Mapping):
-        return [(f"[{key!r}]", item) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [(f"[{n}]", item) for n, item in enumerate(value[:MAX_MEMBERS])]
-    if dataclasses.is_dataclass(value):
-        return [(f".{f.name}", getattr(value, f.name)) for f in dataclasses.fields(value)]
-    if hasattr(type(value), "to_numpy"):
-        return [("", value.to_numpy())]
-    return [(f".{name}", item) for name, item in attributes(value).items()]
 
 
 def _as_array(tensor: torch.Tensor) -> np.ndarray:

@@ -9,14 +9,14 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
 from stoker.findings import Finding, Severity
+from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import attributes
 from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits
-from stoker.integrity.pipeline.program import Program, is_users
+from stoker.integrity.pipeline.program import Program
 from stoker.processes.isolate import heartbeat
 from stoker.processes.start_methods import method_of
-from stoker.redaction import redact
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def place_of(owner: Any, method: str) -> str | None:
     """`data.py:18 Photos.__getitem__`, unless the method is a library's."""
     function = inspect.getattr_static(type(owner), method, None)
     code = getattr(function, "__code__", None)
-    if code is None or not is_users(code.co_filename):
+    if code is None or not is_user_file(code.co_filename):
         return None
     name = code.co_qualname.rpartition("<locals>.")[2]
     return f"{os.path.basename(code.co_filename)}:{code.co_firstlineno} {name}"
@@ -139,11 +139,3 @@ class Clock:
             self._beat = now
             heartbeat()
         return now > self._end
-
-
-def one_line(error: BaseException) -> str:
-    """An exception in brief. torch puts a worker's own message last."""
-    lines = [line for line in redact(str(error)).splitlines() if line.strip()] or [""]
-    if lines[0].startswith("Caught "):
-        return lines[-1][:200]
-    return f"{type(error).__name__}: {lines[0]}"[:200].rstrip(":. ")

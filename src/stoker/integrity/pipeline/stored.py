@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, Subset
 
-from stoker.inspection.datasets import MAX_ITEMS, attributes, runs_as, walk
-from stoker.inspection.wrappers import locate
+from stoker.inspection.datasets import MAX_ITEMS, attributes, walk
+from stoker.inspection.wrappers import LocatedRows, locate, locate_rows
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.samples import digest, fields_of
 
@@ -55,24 +54,9 @@ def _rows(store: Any, rows: list[Any]) -> Iterator[Any]:
         yield from (store[r] for r in rows if isinstance(r, int) and 0 <= r < len(store))
 
 
-def leaves_of(dataset: Any, keys: list[Any]) -> list[tuple[Any, np.ndarray, np.ndarray]]:
-    """Each innermost dataset behind these keys, with their positions in `keys` and rows in it."""
-
-    def descend(owner: Any, places: np.ndarray, rows: np.ndarray) -> Iterator[Any]:
-        if runs_as(owner, Subset, "__getitem__"):
-            yield from descend(owner.dataset, places, np.asarray(owner.indices)[rows])
-        elif runs_as(owner, ConcatDataset, "__getitem__"):
-            starts = [0, *owner.cumulative_sizes]
-            which = np.searchsorted(starts, rows, side="right") - 1
-            for n in np.unique(which):
-                chosen = which == n
-                yield from descend(owner.datasets[n], places[chosen], rows[chosen] - starts[n])
-        else:
-            yield owner, places, rows
-
-    if not keys or not isinstance(keys[0], int):
-        return []
-    return list(descend(dataset, np.arange(len(keys)), np.asarray(keys)))
+def locate_keys(dataset: Any, keys: list[Any]) -> list[LocatedRows]:
+    """Each inner dataset behind these keys. Empty unless the keys are integers."""
+    return list(locate_rows(dataset, np.asarray(keys))) if keys and isinstance(keys[0], int) else []
 
 
 def columns_of(leaf: Any) -> dict[str, Any]:
@@ -99,7 +83,7 @@ def columns_of(leaf: Any) -> dict[str, Any]:
 def keys_with_gaps(dataset: Any, keys: list[Any]) -> list[Any]:
     """Keys whose stored rows hold NaN or infinity: too rare, often, to be met by chance."""
     found: list[Any] = []
-    for leaf, places, rows in leaves_of(dataset, keys):
+    for leaf, places, rows in locate_keys(dataset, keys):
         for column in columns_of(leaf).values():
             if isinstance(column, list | tuple) or getattr(column, "is_sparse", False):
                 continue

@@ -12,7 +12,8 @@ from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.images import as_channels, picture_field
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
-from stoker.integrity.pipeline.split import Clock, Notes, Split, one_line
+from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
 

@@ -14,7 +14,7 @@ from stoker.inspection import handles
 from stoker.inspection.datasets import walk
 from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.epochs import start_epoch
-from stoker.integrity.pipeline.generators import GLOBALS, marks, own_generators
+from stoker.integrity.pipeline.generators import GLOBALS, marks, user_generators
 from stoker.integrity.pipeline.pickling import unpicklable_part
 from stoker.integrity.pipeline.split import Notes, Split
 from stoker.processes.start_methods import can_fork
@@ -44,7 +44,7 @@ def check_randomness(split: Split, notes: Notes, keys: list[Any]) -> None:
     def witness(samples: Any) -> tuple[int, dict[str, int]]:
         collate(samples)
         info: Any = get_worker_info()
-        return info.id, marks(own_generators(info.dataset, collate))
+        return info.id, marks(user_generators(info.dataset, collate))
 
     order: dict[str, Any] = {"sampler": keys[:1] * workers * BATCHES_A_WORKER}
     if split.is_stream:

@@ -6,8 +6,6 @@ refuses to start any from a daemon, which a Dask worker is.
 
 import faulthandler
 import gc
-import io
-import marshal
 import os
 import pickle
 import signal
@@ -15,18 +13,19 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
-from types import CodeType
 from typing import Any, NoReturn
-from weakref import WeakSet
 
 import cloudpickle
 import psutil
 
 from stoker.errors import StokerError
+from stoker.processes import children
+from stoker.processes.errors import portable
+from stoker.processes.pickling import pickled
 from stoker.processes.start_methods import can_fork
 
 CAN_FORK = can_fork()
@@ -35,31 +34,10 @@ GATHER_S = 0.1
 
 Work = Callable[[Any], Any]
 
-# A forked child closes these, or its siblings would not see the parent go.
-_parent_ends: WeakSet[Connection] = WeakSet()
-
 
 def pickled_work(work: Work) -> bytes:
     """The work, with what a fresh interpreter needs to find the caller's modules and files."""
     return pickle.dumps((os.getcwd(), sys.path, pickled(work)))
-
-
-def pickled(work: Callable[..., Any]) -> bytes:
-    try:
-        _Pickler(file := io.BytesIO()).dump(work)
-    except (TypeError, RuntimeError, pickle.PicklingError) as error:
-        raise StokerError(
-            f"the dataset can't be sent to other processes: {error}. "
-            "Open its files and connections on first use, not in __init__."
-        ) from error
-    return file.getvalue()
-
-
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType):  # cloudpickle would drop its file, which findings name.
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
 
 
 class Child:
@@ -110,10 +88,7 @@ class Child:
             status = process.wait(grace_s)
         except psutil.TimeoutExpired:
             status = None
-            # A process that is stuck in the kernel, on a dead mount say, is left behind.
-            with suppress(psutil.Error):
-                process.kill()
-                process.wait(5)
+            children.kill(process)
         if status is not None and status < 0:
             return signal.strsignal(-status) or f"signal {-status}"
         return f"exit status {status}"
@@ -123,28 +98,23 @@ class Child:
         for end in (ours, theirs):
             end.setblocking(True)
         self.connection = Connection(ours.detach())
-        _parent_ends.add(self.connection)
+        children.keep_in_parent(self.connection)
         with theirs:
             if isinstance(self.work, bytes):
                 self.process = _spawn(theirs)
             else:
-                self.process = _fork(theirs, self.work)
+                self.process = children.fork(partial(_serve_forked, theirs, self.work))
         if isinstance(self.work, bytes):
             self.connection.send_bytes(self.work)
 
 
-def _fork(end: socket.socket, work: Work) -> psutil.Process:
-    _flush()
-    if pid := os.fork():
-        return psutil.Process(pid)
-    for connection in list(_parent_ends):
-        connection.close()
+def _serve_forked(end: socket.socket, work: Work) -> NoReturn:
     gc.freeze()  # Collection would write to, and so copy, every page of the parent's objects.
     _serve(Connection(end.detach()), lambda: work)
 
 
 def _spawn(end: socket.socket) -> psutil.Process:
-    command = [sys.executable, "-P", "-c", "from stoker.processes.pool.child import main; main()"]
+    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
     environment = {"OMP_NUM_THREADS": "1", **os.environ}
     inherited = [] if sys.platform == "win32" else [end.fileno()]
     process = psutil.Popen(command, stdin=subprocess.PIPE, pass_fds=inherited, env=environment)
@@ -188,7 +158,8 @@ def _serve(connection: Connection, load: Callable[[], Work]) -> NoReturn:
         while True:
             _answer(connection, work, pickle.loads(connection.recv_bytes()))
     except BaseException as error:
-        connection.send_bytes(_pickled_error(error))
+        where = None if isinstance(error, StokerError) else "a child process"
+        connection.send_bytes(cloudpickle.dumps(portable(error, where, dumps=cloudpickle.dumps)))
     finally:
         os._exit(0)  # Also when the parent has gone. Its exit handlers are not ours to run.
 
@@ -198,29 +169,11 @@ def _answer(connection: Connection, work: Work, tasks: list[Any]) -> None:
     for number, task in enumerate(tasks, 1):
         results.append(work(task))
         if number == len(tasks) or time.monotonic() > sent_at + GATHER_S:
-            _flush()
+            children.flush_output()
             connection.send_bytes(cloudpickle.dumps(results))
             results, sent_at = [], time.monotonic()
-
-
-def _pickled_error(error: BaseException) -> bytes:
-    trace = "".join(traceback.format_exception(error))
-    if not isinstance(error, StokerError):
-        error.add_note(f"In a child process:\n{trace}")
-    try:
-        message = cloudpickle.dumps(error)
-        pickle.loads(message)
-    except Exception:  # Many exceptions can't be rebuilt from their arguments.
-        return pickle.dumps(RuntimeError(trace))
-    return message
 
 
 def _own_memory(process: psutil.Process) -> int:
     memory = process.memory_info()
     return memory.rss - getattr(memory, "shared", 0)
-
-
-def _flush() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):
-            stream.flush()

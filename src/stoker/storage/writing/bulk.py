@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from stoker.inspection.datasets import runs_as
+from stoker.inspection.wrappers import strip_subsets
 from stoker.reading import Rows
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.reading.table import Table, is_fixed
@@ -18,8 +19,7 @@ from stoker.storage.samples.structure import Branch, Node
 
 
 def is_known(dataset: Any) -> bool:
-    if runs_as(dataset, Subset, "__getitem__"):
-        return is_known(dataset.dataset)
+    dataset, _ = strip_subsets(dataset)
     if runs_as(dataset, TensorDataset, "__getitem__"):
         return all(type(t) is torch.Tensor and is_dense(t) and t.numel() for t in dataset.tensors)
     if type(dataset) is PackedDataset:

@@ -14,13 +14,14 @@ from torch.utils.data import IterableDataset
 from stoker.errors import StokerError
 from stoker.inspection import handles
 from stoker.inspection.datasets import attributes
+from stoker.inspection.wrappers import exact_type, inner_datasets
 from stoker.processes import pool
 from stoker.progress import progress
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import FORMATS, huggingface
-from stoker.storage.writing import destination, ownership, steps
+from stoker.storage.writing import destination, ownership
 from stoker.storage.writing.ownership import Entry
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import Source, described
@@ -123,7 +124,7 @@ def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, An
 
 def _attributes(dataset: Any) -> dict[str, Any]:
     """The names of its classes, unless its parts number them differently."""
-    first, *others = map(_names_in, steps.parts_of(dataset))
+    first, *others = map(_names_in, inner_datasets(dataset, exact_type))
     return first if all(names in (first, {}) for names in others) else {}
 
 

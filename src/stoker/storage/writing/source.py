@@ -17,6 +17,7 @@ from stoker.inspection.generators import (
     held_generators,
     seed_globals,
 )
+from stoker.inspection.wrappers import exact_type, inner_datasets, map_datasets
 from stoker.processes.isolate import isolated
 from stoker.storage import sizes
 from stoker.storage.samples import images
@@ -53,7 +54,7 @@ class Source:
 
     def __post_init__(self) -> None:
         #: Gives the same samples, for less work.
-        self.dataset = steps.rebuilt(self.plain, files.undecoded)
+        self.dataset = map_datasets(self.plain, files.undecoded)
         self.is_bulk = bulk.is_known(self.dataset)
 
     @property
@@ -135,7 +136,7 @@ def _of(dataset: Any, shrink: Shrink | None) -> Source:
         return source
     found = steps.named_in(dataset)
     for names in steps.choices(list(found)):
-        plain = steps.rebuilt(dataset, partial(steps.without, names, steps.unchanged))
+        plain = map_datasets(dataset, partial(steps.without, names, steps.unchanged))
         source = Source(plain, shrink, list(names), found[names[0]])
         if steps.come_last(dataset, names) and _probe(source):
             return source
@@ -147,11 +148,11 @@ def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> Sou
     by_row = steps.by_row(dataset, kinds)
 
     def judged(kind: int) -> list[str]:
-        alone = steps.rebuilt(dataset, lambda p: p if kinds[id(p)] == kind else range(len(p)))
+        alone = map_datasets(dataset, lambda p: p if kinds[id(p)] == kind else range(len(p)))
         return _of(Subset(alone, np.flatnonzero(by_row == kind).tolist()), shrink).left_out
 
     lost = {kind: judged(kind) for kind in np.unique(by_row).tolist()}
-    plain = steps.rebuilt(
+    plain = map_datasets(
         dataset, lambda part: steps.without(lost.get(kinds[id(part)], ()), steps.unchanged, part)
     )
     source = Source(plain, shrink, list(dict.fromkeys(chain(*lost.values()))))
@@ -164,7 +165,7 @@ def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> Sou
 
 
 def _random(dataset: Any) -> StokerError:
-    culprit = next(p for p in steps.parts_of(dataset) if type(p) is not range)
+    culprit = next(p for p in inner_datasets(dataset, exact_type) if type(p) is not range)
     return StokerError(
         f"{type(culprit).__name__} gives other samples each time, and a pack would freeze one "
         "draw. Pack a dataset that stops before its first random step, "

@@ -1,7 +1,7 @@
 """The transforms that a dataset holds, and copies of the dataset that skip some of them."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, combinations, islice
 from typing import Any
@@ -10,39 +10,22 @@ import cloudpickle
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import ConcatDataset, IterableDataset, Subset
+from torch.utils.data import IterableDataset
 
 from stoker.inspection import handles
 from stoker.inspection.datasets import attributes
+from stoker.inspection.samples import leaves
+from stoker.inspection.wrappers import exact_type, inner_datasets, locate_rows, map_datasets
 from stoker.processes.isolate import isolated
 
 _STEP_WORDS = ("transform", "aug", "tf", "pipeline", "preprocess")
 MAX_CHOICES = 15
 
 
-def rebuilt(dataset: Any, change: Callable[[Any], Any]) -> Any:
-    """The same Subsets and ConcatDatasets around changed datasets."""
-    if type(dataset) is Subset:
-        return Subset(rebuilt(dataset.dataset, change), dataset.indices)
-    if type(dataset) is ConcatDataset:
-        return ConcatDataset([rebuilt(part, change) for part in dataset.datasets])
-    return change(dataset)
-
-
-def parts_of(dataset: Any) -> Iterator[Any]:
-    """The datasets inside its Subsets and ConcatDatasets."""
-    if type(dataset) is Subset:
-        yield from parts_of(dataset.dataset)
-    elif type(dataset) is ConcatDataset:
-        yield from chain.from_iterable(map(parts_of, dataset.datasets))
-    else:
-        yield dataset
-
-
 def named_in(dataset: Any) -> dict[str, Any]:
     """What may be a transform of the input, by the name of its attribute."""
     found: dict[str, Any] = {}
-    for part in parts_of(dataset):
+    for part in inner_datasets(dataset, exact_type):
         for name, value in attributes(part).items():
             is_step = callable(value) and any(word in name.lower() for word in _STEP_WORDS)
             if is_step and not _is_alias(value) and not name.startswith(("target", "label")):
@@ -64,7 +47,7 @@ def kinds_of(dataset: Any) -> dict[int, int]:
                 marks[id(step)] = id(step)
         return marks[id(step)]
 
-    parts = list(parts_of(dataset))
+    parts = list(inner_datasets(dataset, exact_type))
     for part in parts:
         own = named_in(part).items() if len(parts) > 1 else ()
         key = type(part), *((name, mark(step)) for name, step in own)
@@ -74,11 +57,10 @@ def kinds_of(dataset: Any) -> dict[int, int]:
 
 def by_row(dataset: Any, kinds: dict[int, int]) -> np.ndarray:
     """The kind of the part that each row comes from."""
-    if type(dataset) is Subset:
-        return by_row(dataset.dataset, kinds)[np.asarray(dataset.indices, np.int64)]
-    if type(dataset) is ConcatDataset:
-        return np.concatenate([by_row(part, kinds) for part in dataset.datasets])
-    return np.full(len(dataset), kinds[id(dataset)], np.int32)
+    found = np.empty(len(dataset), np.int32)
+    for part, positions, _ in locate_rows(dataset, np.arange(len(dataset)), exact_type):
+        found[positions] = kinds[id(part)]
+    return found
 
 
 def choices(names: list[str]) -> list[tuple[str, ...]]:
@@ -122,7 +104,7 @@ def come_last(dataset: Any, names: Sequence[str]) -> bool:
         return unchanged(*values, **named)
 
     def work() -> bool:
-        twin = rebuilt(dataset, partial(without, names, record))
+        twin = map_datasets(dataset, partial(without, names, record))
         handles.unshare(twin, inherited)
         is_stream = isinstance(twin, IterableDataset)
         places = () if is_stream else (0, len(twin) // 2, len(twin) - 1)
@@ -137,14 +119,12 @@ def come_last(dataset: Any, names: Sequence[str]) -> bool:
 
 def _contents(value: Any) -> Iterator[Any]:
     """Of each image, array and text in it. An array and a tensor of it are the same."""
-    if isinstance(value, Mapping | tuple | list):
-        for child in value.values() if isinstance(value, Mapping) else value:
-            yield from _contents(child)
-    elif isinstance(value, torch.Tensor):
-        flat = value.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
-        yield tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
-    elif isinstance(value, np.ndarray | Image.Image):
-        array = np.asarray(value)
-        yield array.shape, array.tobytes()
-    elif isinstance(value, str | bytes):
-        yield value
+    for _, leaf in leaves(value):
+        if isinstance(leaf, torch.Tensor):
+            flat = leaf.detach().cpu().flatten().clone(memory_format=torch.contiguous_format)
+            yield tuple(leaf.shape), flat.view(torch.uint8).numpy().tobytes()
+        elif isinstance(leaf, np.ndarray | Image.Image):
+            array = np.asarray(leaf)
+            yield array.shape, array.tobytes()
+        elif isinstance(leaf, str | bytes):
+            yield leaf
