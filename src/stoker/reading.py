@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+_CPU = torch.device("cpu")
 Rows = NDArray[np.int64]
 #: Gives a contiguous tensor to fill, whose storage covers only itself. Safe on any thread.
 Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
@@ -18,7 +19,7 @@ Reader = Callable[[Rows], Any]
 
 
 def fresh(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    return torch.empty(shape, dtype=dtype, device="cpu")
+    return torch.empty(shape, dtype=dtype, device=_CPU)
 
 
 class Pending(NamedTuple):

@@ -88,7 +88,7 @@ def test_stored_values_come_back_whole_and_own_their_memory():
         ],
         "many": [np.full(2, n) for n in range(1500)],
     }
-    values.put(cache, b"key", values.taken_apart(value))
+    values.put(cache, b"key", values.serialized(value))
     back = values.get(cache, b"key")
     assert_same(back, value)
     assert back["twice"][0] is back["twice"][1] and back["twice"][0].flags.owndata

@@ -4,21 +4,29 @@ import hashlib
 import os
 import stat
 import time
+from struct import Struct
 from typing import Any
 
 from PIL import Image, ImageFile
 
 #: A file that was changed more recently could be changed again with no new timestamp.
 SETTLE_SECONDS = 2
+_IDENTITY = Struct("3Q2q")
 
 
 def key_of_file(status: os.stat_result) -> bytes | None:
     """None if the file must not be cached."""
-    settled = time.time() - max(status.st_mtime, status.st_ctime) >= SETTLE_SECONDS
-    if not settled or not stat.S_ISREG(status.st_mode):
-        return None
     times = status.st_mtime_ns, status.st_ctime_ns
-    return b"%d %d %d %d %d " % (status.st_dev, status.st_ino, status.st_size, *times)
+    return key_of_identity(status.st_mode, status.st_dev, status.st_ino, status.st_size, *times)
+
+
+def key_of_identity(
+    mode: int, device: int, inode: int, size: int, modified_ns: int, changed_ns: int
+) -> bytes | None:
+    settled = time.time_ns() - max(modified_ns, changed_ns) >= SETTLE_SECONDS * 10**9
+    if not settled or not stat.S_ISREG(mode):
+        return None
+    return _IDENTITY.pack(device % 2**64, inode % 2**64, size, modified_ns, changed_ns)
 
 
 def key_of_bytes(data: Any) -> bytes:

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.context import get_spawning_popen
 from struct import Struct
@@ -31,7 +31,7 @@ _PARTS_A_CALL = 1024
 #: The file's words: these counters, the buckets, and then the records and the entries' bytes.
 _FLOOR, _END, _GRANTED, _COUNT, _FIRST_BUCKET = range(5)
 #: The key's digest, the record before it in its bucket, and the `Entry`.
-_RECORD = Struct("16s7q")
+_RECORD = Struct("16s4q")
 _RECORDS_AT = 16 * _BUCKETS
 _DATA_AT = _RECORDS_AT + MAX_ENTRIES * _RECORD.size
 
@@ -39,15 +39,8 @@ _DATA_AT = _RECORDS_AT + MAX_ENTRIES * _RECORD.size
 class Entry(NamedTuple):
     offset: int
     size: int
-    height: int = 0
-    width: int = 0
-    channels: int = 0
-    #: Tells apart what may be stored under one key. The latest hides the others.
+    #: Tells apart what may be stored under one key.
     variant: int = 0
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, self.channels
 
 
 def make_cache(option: bool | int | float | str | None) -> "Cache | None":
@@ -78,7 +71,7 @@ class Cache:
     def open(self) -> bool:
         """Call before workers start, so that they share it. False if the system refuses."""
         if not (self.address or self.unavailable):
-            with _Process.lock:
+            with _Patrol.lock:
                 if not self.address:
                     self._create()
         return bool(self.address)
@@ -92,14 +85,15 @@ class Cache:
         """How many were ever stored."""
         return self._words[_COUNT] if self.address else 0
 
-    def find(self, key: bytes) -> Entry | None:
+    def find(self, key: bytes, variants: Container[int] | None = None) -> Entry | None:
+        """The latest entry under this key, of one of these variants or else of any."""
         if not self.address:
             return None
         digest, bucket = _hashed(key)
         at = self._words[bucket]
         while at:
             stored, at, *fields = _RECORD.unpack_from(self._memory, at)
-            if stored == digest:
+            if stored == digest and (variants is None or fields[2] in variants):
                 return Entry(*fields) if self.holds(fields[0]) else None
         return None
 
@@ -145,16 +139,16 @@ class Cache:
         fits = self.limit is None or self.used + size <= self.limit
         return fits and not self.unavailable and time.monotonic() >= self._refused_until
 
-    def put_bytes(self, key: bytes, data: Any, *shape: int) -> Entry | None:
-        return self.put_parts(key, [data], *shape)
+    def put_bytes(self, key: bytes, data: Any) -> Entry | None:
+        return self.put_parts(key, [data])
 
-    def put_parts(self, key: bytes, parts: list[Any], *shape: int) -> Entry | None:
+    def put_parts(self, key: bytes, parts: list[Any], variant: int = 0) -> Entry | None:
         """Store contiguous buffers end to end, if there is room."""
         size = sum(memoryview(part).nbytes for part in parts)
         (offset,) = self.reserve([size])
         if offset is None:
             return None
-        entry = Entry(offset, size, *shape)
+        entry = Entry(offset, size, variant)
         try:
             if self._transfer(os.pwritev, parts, offset) != size:
                 return None
@@ -201,7 +195,7 @@ class Cache:
             words = shared.bytes[:_RECORDS_AT].cast("q")
             words[_FLOOR] = words[_END] = _DATA_AT
             self._map(shared)
-            _Process.watch(self)
+            _Patrol.watch(self)
 
     def _map(self, shared: SharedMemory) -> None:
         self._shared, self._file, self._memory = shared, shared.file, shared.bytes
@@ -211,7 +205,7 @@ class Cache:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """A file lock, because the system frees it if its holder is killed."""
-        with _Process.lock:
+        with _Patrol.lock:
             os.lockf(self._file, os.F_LOCK, 0)
             try:
                 yield
@@ -224,7 +218,7 @@ def _hashed(key: bytes) -> tuple[bytes, int]:
     return digest, _FIRST_BUCKET + int.from_bytes(digest[:4]) % _BUCKETS
 
 
-class _Process:
+class _Patrol:
     """This process's lock, and the thread that gives its caches' memory back under pressure."""
 
     lock: Any
@@ -259,6 +253,6 @@ class _Process:
                 cache.release(n)
 
 
-_Process.reset()
+_Patrol.reset()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_Process.reset)
+    os.register_at_fork(after_in_child=_Patrol.reset)

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from struct import Struct
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,9 +12,11 @@ import torch
 from stoker.cache.store import Cache
 
 MISSING: Any = object()
+#: Of the header, with which an entry starts.
+_LENGTH = Struct("q")
 
 
-def taken_apart(value: Any) -> list[Any]:
+def serialized(value: Any) -> list[Any]:
     """A header that describes the value, and then the bytes of each of its arrays."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(value)
@@ -21,7 +24,7 @@ def taken_apart(value: Any) -> list[Any]:
     return [header, *map(_bytes_of, pickler.arrays)]
 
 
-def put_together(parts: list[Any]) -> Any:
+def deserialized(parts: list[Any]) -> Any:
     arrays, structure = _blank(parts[0])
     for array, part in zip(arrays, parts[1:], strict=True):
         _bytes_of(array)[:] = part
@@ -29,17 +32,18 @@ def put_together(parts: list[Any]) -> Any:
 
 
 def put(cache: Cache, key: bytes, parts: list[Any]) -> None:
-    cache.put_parts(key, parts, len(parts[0]))
+    cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts])
 
 
 def get(cache: Cache, key: bytes) -> Any:
     """A fresh copy, whose arrays own their memory; or MISSING."""
     if (entry := cache.find(key)) is None:
         return MISSING
-    header = bytearray(cache.view(entry)[: entry.height])
+    stored = cache.view(entry)
+    header = bytearray(stored[: _LENGTH.size + _LENGTH.unpack_from(stored)[0]])
     if not cache.holds(entry.offset):
         return MISSING
-    arrays, structure = _blank(header)
+    arrays, structure = _blank(header[_LENGTH.size :])
     whole = cache.copy(entry, [header, *map(_bytes_of, arrays)])
     return _around(arrays, structure) if whole else MISSING
 

@@ -11,7 +11,7 @@ from stoker.transforms.kernels.picture import task
 
 #: sizeof(struct statx), and where its fields are, counted in int64s.
 STATX_WORDS = 32
-INODE, SIZE, CHANGED, MODIFIED, DEVICE = 4, 5, 12, 14, 17
+MODE, INODE, SIZE, CHANGED, MODIFIED, DEVICE = 3, 4, 5, 12, 14, 17
 _AT_FDCWD, _BASIC_STATS = -100, 0x7FF
 #: A network file system then asks its server, as it does when a file is opened.
 _FORCE_SYNC = 0x2000

@@ -6,6 +6,7 @@ has started. Any other file, and any that draws an error or a warning, goes to P
 """
 
 import ctypes
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from PIL import Image, features
 
+from stoker.transforms import team
 from stoker.transforms.kernels.native import (
     I32,
     I64,
@@ -30,7 +32,7 @@ from stoker.transforms.kernels.native import (
     int64s_at,
     memchr,
 )
-from stoker.transforms.kernels.picture import WORK, replace, scratch, task
+from stoker.transforms.kernels.picture import JOB, JPEG, WORK, replace, scratch, task
 
 #: sizeof(jpeg_decompress_struct) for each ABI version. libjpeg refuses a wrong pair.
 _STRUCT_SIZES = {62: 632, 80: 656}
@@ -79,6 +81,22 @@ def decoder() -> NDArray[np.int64] | None:
     for name in _NAMES:
         binding.add_symbol(f"stoker_{name}", ctypes.cast(pillow[name], ctypes.c_void_p).value)
     return np.array([_decode.address, version, _STRUCT_SIZES[version], _ON_ERROR.address])
+
+
+def checked(
+    contents: Sequence[NDArray[np.uint8]], channels: int, converts: bool, threads: int
+) -> NDArray[np.void]:
+    """A job for each file, with its size. It has `failed` if the file is for Pillow."""
+    jobs = np.zeros(len(contents), JOB)
+    jobs["address"], jobs["size"] = [c.ctypes.data for c in contents], list(map(len, contents))
+    jobs["kind"], jobs["channels"], jobs["failed"] = JPEG, channels, True
+    if (library := decoder()) is not None:
+        jobs["decoder"] = team.address_of(library)
+        team.run(int(library[0]), team.address_of(jobs), len(jobs), threads)
+        if not converts:
+            jobs["failed"] |= jobs["components"] != channels
+        jobs["failed"] |= jobs["height"] * jobs["width"] > (Image.MAX_IMAGE_PIXELS or 2**62)
+    return jobs
 
 
 def _on_error(decoder: int) -> None:

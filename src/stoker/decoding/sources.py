@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import overlay
-from stoker.cache.keys import SETTLE_SECONDS, key_of_bytes
+from stoker.cache.keys import key_of_bytes, key_of_identity
 from stoker.decoding import files
+from stoker.decoding.batch import ImageBatch
 from stoker.fallback import Fallback
 from stoker.transforms import team
 from stoker.transforms.kernels.picture import JOB
@@ -22,21 +23,27 @@ SLOW_FILE_SECONDS = 0.0005
 WAITING_THREADS = 32
 #: A batch's files are in memory all at once. Larger ones go the ordinary way, one at a time.
 MAX_BATCH_BYTES = 512 * 2**20
+_TIMES = np.array([files.MODIFIED, files.CHANGED])
 
 
-class Source(Protocol):
+class ImageFiles(Protocol):
     def keys(self) -> Sequence[bytes | None]:
         """For each image, bytes that change when it does. None if it must not be cached."""
 
-    def read(self, which: list[int]) -> list[NDArray[np.uint8]]: ...
+    def load(self, batch: ImageBatch, which: list[int]) -> None:
+        """Give these jobs their images."""
 
 
 @dataclass
 class Blobs:
     blobs: Sequence[Any]
+    suffix: bytes
 
     def keys(self) -> Sequence[bytes | None]:
-        return [key_of_bytes(blob) for blob in self.blobs]
+        return [key_of_bytes(blob) + self.suffix for blob in self.blobs]
+
+    def load(self, batch: ImageBatch, which: list[int]) -> None:
+        batch.set_encoded(which, self.read(which))
 
     def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
         return [np.frombuffer(self.blobs[number], np.uint8) for number in which]
@@ -59,30 +66,35 @@ class Storage:
 
 
 class Files:
-    def __init__(self, paths: Sequence[Any], storage: Storage) -> None:
+    def __init__(self, paths: Sequence[Any], storage: Storage, suffix: bytes) -> None:
         text = b"\0".join(map(os.fsencode, overlay.for_reading(paths))) + b"\0"
         self._text = np.frombuffer(bytearray(text), np.uint8)
         ends = np.flatnonzero(self._text == 0)
         if len(ends) != len(paths):
             raise Fallback("a path holds a null byte")
-        self._storage = storage
+        self._storage, self._suffix = storage, suffix
         self._status = np.empty((len(paths), files.STATX_WORDS), np.int64)
         self._jobs = np.zeros(len(paths), JOB)
         self._jobs["path"] = address_of(self._text) + np.concatenate([[0], ends[:-1] + 1])
         self._jobs["identity"] = (
             address_of(self._status) + np.arange(len(paths)) * 8 * files.STATX_WORDS
         )
-        self._now = time.time()
         storage.run(files.identify.address, self._jobs)
 
     def keys(self) -> Sequence[bytes | None]:
-        times = [files.CHANGED, files.CHANGED + 1, files.MODIFIED, files.MODIFIED + 1]
-        identity = self._status.take([files.DEVICE, files.INODE, files.SIZE, *times], axis=1)
-        seconds = self._status[:, [files.CHANGED, files.MODIFIED]]
-        nanoseconds = self._status[:, [files.CHANGED + 1, files.MODIFIED + 1]]
-        settled = (seconds + nanoseconds / 1e9).max(axis=1) <= self._now - SETTLE_SECONDS
-        keys = identity.view(f"V{identity.strides[0]}").ravel().tolist()
-        return [key if old else None for key, old in zip(keys, settled.tolist(), strict=True)]
+        status, suffix = self._status, self._suffix
+        modes, devices = status[:, files.MODE] >> 32 & 0xFFFF, status[:, files.DEVICE].tolist()
+        identities = zip(
+            modes.tolist(),
+            (os.makedev(device & 0xFFFFFFFF, device >> 32) for device in devices),
+            *status[:, [files.INODE, files.SIZE]].T.tolist(),
+            *(status[:, _TIMES] * 10**9 + status[:, _TIMES + 1]).T.tolist(),
+            strict=True,
+        )
+        return [(key := key_of_identity(*each)) and key + suffix for each in identities]
+
+    def load(self, batch: ImageBatch, which: list[int]) -> None:
+        batch.set_encoded(which, self.read(which))
 
     def read(self, which: list[int]) -> list[NDArray[np.uint8]]:
         jobs, sizes = self._jobs[which], self._status[which, files.SIZE]

@@ -2,7 +2,9 @@
 
 import os
 import sysconfig
-from functools import cache
+from functools import cache, partial
+from types import MethodType
+from typing import Any
 
 #: The folder of stoker's own source, which an editable install leaves outside `site-packages`.
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -39,3 +41,12 @@ def is_installed(file: str) -> bool:
 def short_path(file: str) -> str:
     """For messages: `PIL/Image.py` for a library's file, `train.py` for the user's."""
     return library_path(file) or os.path.basename(file)
+
+
+def package_of(value: Any) -> str:
+    """The top-level package that a function, class or object comes from. "" if it has no one."""
+    if type(value) in (partial, MethodType):
+        return ""
+    if hasattr(type(value), "__globals__"):  # A wrapper copies `__module__`, but not this.
+        return value.__globals__.get("__name__", "").partition(".")[0]
+    return (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]

@@ -1,50 +1,61 @@
-"""What a dataset's code can reach: its names, its modules and its torchvision pipelines."""
+"""What a dataset's code can reach: its names, its modules, and the objects that it calls."""
 
 import sys
+from itertools import count
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from stoker.inspection.datasets import MAX_ITEMS, walk
+from torch.utils.data import ConcatDataset
 
-PIPELINE_HOMES = ("torchvision.transforms", "torchvision.transforms.v2")
+from stoker.inspection.code import is_user_file
+from stoker.inspection.datasets import MAX_ITEMS, walk
+from stoker.inspection.wrappers import exact_type, strip_subsets
+
 MAX_FUNCTIONS = 500
-#: Further ones are fused when they are first called.
-MAX_PIPELINES = 16
+#: Of a ConcatDataset, this many first parts are searched, and one more of each class.
+MAX_PARTS = 8
 _WRAPPERS = (staticmethod, classmethod)
 #: Their code is not searched.
 _LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collections", "pathlib")
 
 
-def pipeline_classes() -> list[type]:
-    return [sys.modules[home].Compose for home in PIPELINE_HOMES if home in sys.modules]
-
-
 class Survey:
+    """It only tells which stand-ins are worth their cost, so what it misses runs as written."""
+
     def __init__(self, dataset: Any) -> None:
         self.names: set[str] = set()
         self.namespaces: list[ModuleType] = []
-        #: By the name that the user would spell.
-        self.pipelines: dict[str, Any] = {}
-        #: Whether it holds a transform of torchvision's outside any pipeline.
-        self.has_transforms = False
-        self._classes = pipeline_classes()
+        #: Objects that are called like functions, by the name that the user would spell.
+        self._callables: dict[str, Any] = {}
         self._seen: set[Any] = set()
-        self._note("dataset", dataset)
-        for part in walk(dataset):
-            self._note(part.name, part.value)
+        for inner in _some_of_each_class(dataset):
+            self._note("dataset", inner)
+            for part in walk(inner):
+                self._note(part.name, part.value)
+
+    def callables_of(self, package: str) -> dict[str, Any]:
+        """Those whose classes are from this package, and that no other such object holds."""
+        found: dict[str, Any] = {}
+        for name, value in self._callables.items():
+            is_its = type(value).__module__.startswith(package)
+            if (
+                is_its
+                and len(found) < MAX_ITEMS
+                and not name.startswith(tuple(f"{n}." for n in found))
+            ):
+                found[name] = value
+        return found
 
     def _note(self, name: str, value: Any) -> None:
         kind = type(value)
-        if kind.__module__.startswith(PIPELINE_HOMES):
-            if any(name.startswith(f"{outer}.") for outer in self.pipelines):
-                return
-            if kind in self._classes and len(self.pipelines) < MAX_PIPELINES:
-                self.pipelines[name] = value
-            else:
-                self.has_transforms |= callable(value)
-        elif kind is FunctionType:
-            self._search(value)
-        elif kind not in self._seen:
+        if kind is FunctionType:
+            return self._search(value)
+        is_step = callable(value) and not isinstance(value, type)
+        if is_step:  # The parts of a ConcatDataset may use one name.
+            is_taken = self._callables.setdefault(name, value) is not value
+            self._callables[f"{name} ({len(self._callables)})" if is_taken else name] = value
+        # A library's step names all that it could do, and not what this dataset has it do.
+        if kind not in self._seen and not kind.__module__.startswith("torchvision.transforms"):
             self._seen.add(kind)
             for base in kind.__mro__:
                 for method, member in vars(base).items():
@@ -65,18 +76,23 @@ class Survey:
             members: Any = [value]
             if type(value) in (dict, list, tuple) and len(value) <= MAX_ITEMS:
                 members = value.values() if type(value) is dict else value
-            for member in members:
-                if _is_users(member, function) or type(member).__module__.startswith(
-                    PIPELINE_HOMES
+            for number, member in enumerate(members):
+                if type(member) is not FunctionType:
+                    if callable(member) and not isinstance(member, type):
+                        self._callables[name if member is value else f"{name}[{number}]"] = member
+                elif member.__globals__ is function.__globals__ or is_user_file(
+                    member.__code__.co_filename
                 ):
-                    self._note(name, member)
+                    self._search(member)
 
 
-def _is_users(value: Any, caller: FunctionType) -> bool:
-    if type(value) is not FunctionType:
-        return False
-    is_installed = "site-packages" in value.__code__.co_filename
-    return value.__globals__ is caller.__globals__ or not is_installed
+def _some_of_each_class(dataset: Any) -> list[Any]:
+    outer, _ = strip_subsets(dataset, exact_type)
+    if type(outer) is not ConcatDataset:
+        return [outer]
+    some = {*range(MAX_PARTS), *dict(zip(map(type, outer.datasets), count())).values()}
+    parts = [outer.datasets[number] for number in sorted(some) if number < len(outer.datasets)]
+    return [inner for part in parts for inner in _some_of_each_class(part)]
 
 
 def _names(code: CodeType) -> list[str]:

@@ -14,6 +14,7 @@ from stoker.cache.store import Cache, make_cache
 from stoker.errors import StokerError
 from stoker.fallback import NotKnown
 from stoker.inspection import generators
+from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.transforming import transformed
 from stoker.reading import Reader
 from stoker.resources import Resources
@@ -43,7 +44,7 @@ def cached(
     return Cached(dataset, transform, size)
 
 
-class Cached(Dataset):
+class Cached(Dataset, ReadsBatches):
     def __init__(self, dataset: Any, transform: Any, size: int | str | None) -> None:
         self.dataset, self.transform = dataset, transform
         self._watched = 0
@@ -73,12 +74,12 @@ class Cached(Dataset):
             return found
         made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)
         values.put(cache, name, made)
-        return values.put_together(made)
+        return values.deserialized(made)
 
     def _made(self, key: Any) -> list[bytearray]:
         sample = self.dataset[key]
         try:
-            return list(map(bytearray, values.taken_apart(sample)))
+            return list(map(bytearray, values.serialized(sample)))
         except (pickle.PicklingError, TypeError, AttributeError) as error:
             raise StokerError(
                 f"The sample at index {key!r} can't be pickled ({error}), so it can't be cached. "
@@ -104,4 +105,4 @@ class Cached(Dataset):
 
 def _name_of(key: Any) -> bytes:
     is_scalar = isinstance(key, int | np.integer) or (torch.is_tensor(key) and key.ndim == 0)
-    return b"%d" % operator.index(key) if is_scalar else b"".join(values.taken_apart(key))
+    return b"%d" % operator.index(key) if is_scalar else b"".join(values.serialized(key))

@@ -1,8 +1,8 @@
 """Pillow images whose pixels are not made until someone looks.
 
-Note [Pixels on demand]. Pillow reaches an image's pixels through its attribute `_im` alone. A
-promised image has no such attribute, so the first look falls through to `_OnDemand`, which makes
-them. Until then, edits only add to the promise, and a fused pipeline does them all in one go.
+Note [Pixels on demand]. Pillow reaches an image's pixels through one attribute. A lazy image lacks
+it, so the first look falls through to `_OnDemand`, which makes them. Until then, edits are only
+noted, and a fused pipeline does them all in one go. No lazy image outlives the fetch that made it.
 """
 
 import weakref
@@ -10,17 +10,23 @@ from typing import Any
 
 from PIL import Image
 
-from stoker.patching.patches import here
+from stoker.compat import pillow
+from stoker.compat.pillow import PIXELS
+from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import Pixels
 
-#: A small image's promise may hold large pixels, so a thread has no more open than this.
-MAX_OPEN = 8
+#: A small lazy image may hold large pixels, so a thread has no more than this.
+MAX_PENDING = 8
+#: The modes that kernels work on.
+PLAIN_MODES = ("RGB", "L")
+_KEPT_AS = "_stoker_lazy"
 
-#: A name that `single.py` has a step for, and that step's arguments.
 Edit = tuple[Any, ...]
 
 
-class Promise:
+class LazyImage:
+    """Pixels, and the edits that are still to be made to them."""
+
     def __init__(self, pixels: Pixels, edits: tuple[Edit, ...] = ()) -> None:
         self._parts, self.uses = (pixels, edits), 0
 
@@ -31,64 +37,67 @@ class Promise:
         self.uses += 1
         return self._parts
 
-    def then(self, *more: Edit) -> "Promise":
+    def then(self, *more: Edit) -> "LazyImage":
         pixels, edits = self.use()
-        return Promise(pixels, edits + more)
+        return LazyImage(pixels, edits + more)
 
     def result(self) -> Pixels:
         pixels, edits = self._parts
         if edits:
             # Imported late, so that images without edits never load the compiler.
-            from stoker.patching import single
+            from stoker.patching.rendering import edited
 
-            self._parts = (pixels := single.edited(pixels, edits)), ()
+            self._parts = (pixels := edited(pixels, edits)), ()
         return pixels
 
 
 class _OnDemand:
     def __get__(self, image: Any, kind: type) -> Any:
         own = {} if image is None else vars(image)
-        if (promise := own.get("_promise")) is not None:
-            own.setdefault("_im", promise.result().image().im)
-            own.pop("_promise", None)
-        if "_im" not in own:
-            raise AttributeError("_im")
-        return own["_im"]
+        if (lazy := own.get(_KEPT_AS)) is not None:
+            own.setdefault(PIXELS, lazy.result().image().im)
+            own.pop(_KEPT_AS, None)
+        if PIXELS not in own:
+            raise AttributeError(PIXELS)
+        return own[PIXELS]
 
 
-def allow() -> bool:
-    """False if this Pillow keeps its pixels in another way."""
-    if "_im" not in vars(Image.Image()):
-        return False
-    Image.Image._im = _OnDemand()  # type: ignore[assignment]
-    return True
+#: It must be in place for as long as there is a lazy image.
+ON_DEMAND = Patch(Image.Image, PIXELS, _OnDemand())
 
 
-def made_to(image: Any) -> Promise | None:
-    """The image's promise, if nobody has looked at its pixels or replaced them."""
+def is_plain(image: Any) -> bool:
+    """Whether the image is Pillow's own, and no more than grey or RGB pixels."""
+    is_pillows = type(image).__module__.startswith("PIL.") and "transparency" not in image.info
+    return is_pillows and image.mode in PLAIN_MODES
+
+
+def lazy_part(image: Any) -> LazyImage | None:
+    """None once someone has looked at the image's pixels, or replaced them."""
     own = vars(image)
-    return None if "_im" in own else own.get("_promise")
+    return None if PIXELS in own else own.get(_KEPT_AS)
 
 
-def give(image: Any, promise: Promise) -> None:
-    del image._im
-    image._promise = promise
-    debts = here.debts
-    debts.append(weakref.ref(image))
-    if len(debts) > 2 * MAX_OPEN:
-        debts[:] = [debt for debt in debts if debt() is not None]
-        while len(debts) > MAX_OPEN:
-            getattr(debts.pop(0)(), "_im", None)
+def make_lazy(image: Any, lazy: LazyImage) -> None:
+    own = vars(image)
+    del own[PIXELS]
+    own[_KEPT_AS] = lazy
+    pending = fetch.pending
+    pending.append(weakref.ref(image))
+    if len(pending) > 2 * MAX_PENDING:
+        pending[:] = [each for each in pending if each() is not None]
+        while len(pending) > MAX_PENDING:
+            getattr(pending.pop(0)(), PIXELS, None)
 
 
-def new_image(promise: Promise, mode: str, size: tuple[int, int], info: dict[Any, Any]) -> Any:
-    image = Image.Image()
-    image._mode, image._size, image.info = mode, size, info.copy()
-    give(image, promise)
+def new_image(lazy: LazyImage, mode: str, size: tuple[int, int], info: dict[Any, Any]) -> Any:
+    image = pillow.without_pixels(mode, size)
+    image.info = info.copy()
+    make_lazy(image, lazy)
     return image
 
 
-def keep_all() -> None:
-    """At the end of a fetch, so that no promise outlives it."""
-    while here.debts:
-        getattr(here.debts.pop()(), "_im", None)
+def load_pending() -> None:
+    """At the end of a fetch."""
+    while fetch.pending:
+        getattr(fetch.pending.pop()(), PIXELS, None)

@@ -12,33 +12,34 @@ from functools import wraps
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from stoker.cache.store import Cache
-from stoker.fallback import Tally
-from stoker.patching.replaced import is_genuine
+from stoker.inspection.code import package_of
 from stoker.resources import Resources
+
+_ABSENT = object()
 
 
 class Patch(NamedTuple):
     #: A class or a module.
     owner: Any
     name: str
-    #: Is given the original, and then the call's own arguments.
-    shortcut: Callable[..., Any]
-    #: The library's function. None where replaced.py looks after it.
+    #: Is given the original, and then the call's own arguments. If the owner has no such name, it
+    #: is put there as it is.
+    replacement: Any
+    #: The library's function. The patch is left out while the program has another in its place.
     genuine: Any = None
 
 
 def by_name(
-    shortcuts: dict[str, Callable[..., Any]], namespaces: Iterable[ModuleType]
+    replacements: dict[str, Callable[..., Any]], namespaces: Iterable[ModuleType]
 ) -> list[Patch]:
     """For functions at home, and wherever the user's modules have imported them by name."""
     found: dict[int, Callable[..., Any]] = {}
     modules = dict.fromkeys(namespaces)
-    for path, shortcut in shortcuts.items():
+    for path, replacement in replacements.items():
         home, _, name = path.rpartition(".")
         function = getattr(sys.modules.get(home), name, None)
-        if function and is_genuine(function, path.partition(".")[0]):
-            found[id(function)] = shortcut
+        if function and package_of(_original(function)) in (path.partition(".")[0], "builtins"):
+            found[id(function)] = replacement
             # A package that imports lazily asks the function's own module each time.
             homes = (sys.modules.get(n) for n in (home, getattr(function, "__module__", "")))
             modules |= dict.fromkeys(filter(None, homes))
@@ -50,79 +51,99 @@ def by_name(
     ]
 
 
+def on_method(owner: type, name: str, replacement: Callable[..., Any]) -> list[Patch]:
+    """None if the program has replaced the method."""
+    method = _original(vars(owner)[name])
+    is_genuine = package_of(method) == package_of(owner)
+    return [Patch(owner, name, replacement, method)] if is_genuine else []
+
+
 def _original(function: Any) -> Any:
     """Another thread's fetch may have a stand-in in place."""
     is_stand_in = getattr(function, "__globals__", None) is globals()
     return function.__wrapped__ if is_stand_in else function
 
 
-class _Here(threading.local):
-    fetching = called = False
-    cache: Cache | None = None
-    #: Whether the kernels that edit promised images are loaded.
-    edits = False
-    tally = Tally()
+class _Fetch(threading.local):
+    """What the stand-ins know of this thread's fetch."""
+
+    active = called = False
+    resources = Resources()
+    #: Whether the kernels that work on lazy images are loaded.
+    fuses = False
     #: How many pipelines are running, one inside another.
     pipelines = 0
 
     def __init__(self) -> None:
-        #: Weak references to the images that this thread has promised.
-        self.debts: list[Callable[[], Any]] = []
+        #: Weak references to this thread's lazy images.
+        self.pending: list[Callable[[], Any]] = []
 
 
-here = _Here()
+fetch = _Fetch()
 _lock = threading.Lock()
 _users: Counter[Patch] = Counter()
 _swapped: dict[Patch, tuple[Any, Any]] = {}
 
 
 @contextmanager
-def standing_in(patches: Sequence[Patch], resources: Resources, edits: bool) -> Iterator[None]:
-    before = here.fetching, here.cache, here.tally, here.edits
+def standing_in(patches: Sequence[Patch], resources: Resources, fuses: bool) -> Iterator[None]:
+    before = fetch.active, fetch.resources, fetch.fuses
     with _lock:
         for patch in patches:
             if not _users[patch]:
                 _install(patch)
             _users[patch] += 1
-    here.fetching, here.cache, here.edits = True, resources.cache, edits
-    here.tally = resources.tally
+    fetch.active, fetch.resources, fetch.fuses = True, resources, fuses
     try:
         yield
     finally:
-        here.fetching, here.cache, here.tally, here.edits = before
+        fetch.active, fetch.resources, fetch.fuses = before
         with _lock:
             for patch in patches:
                 _users[patch] -= 1
-                original, stand_in = _swapped[patch]
-                if not _users[patch] and vars(patch.owner).get(patch.name) is stand_in:
-                    setattr(patch.owner, patch.name, original)
+                if not _users[patch]:
+                    _remove(patch)
 
 
 @contextmanager
 def suspended() -> Iterator[None]:
     """Let this thread call the originals."""
-    before, here.fetching = here.fetching, False
+    before, fetch.active = fetch.active, False
     try:
         yield
     finally:
-        here.fetching = before
+        fetch.active = before
 
 
 def _install(patch: Patch) -> None:
-    original, shortcut = vars(patch.owner)[patch.name], patch.shortcut
+    original, replacement = vars(patch.owner).get(patch.name, _ABSENT), patch.replacement
     if patch.genuine is not None and original is not patch.genuine:
-        _swapped[patch] = original, original  # The program has replaced it since the plan was made.
-    elif _swapped.get(patch, (None,))[0] is not original:
+        _swapped[patch] = original, _ABSENT
+        return
+    known, stand_in = _swapped.get(patch, (None, _ABSENT))
+    if original is _ABSENT:
+        stand_in = replacement
+    elif known is not original or stand_in is _ABSENT:
 
         @wraps(original)
         def stand_in(*args: Any, **kwargs: Any) -> Any:
-            if here.fetching:
-                here.called = True
-                return shortcut(original, *args, **kwargs)
+            if fetch.active:
+                fetch.called = True
+                return replacement(original, *args, **kwargs)
             return original(*args, **kwargs)
 
-        _swapped[patch] = original, stand_in
-    setattr(patch.owner, patch.name, _swapped[patch][1])
+    _swapped[patch] = original, stand_in
+    setattr(patch.owner, patch.name, stand_in)
+
+
+def _remove(patch: Patch) -> None:
+    original, stand_in = _swapped[patch]
+    if vars(patch.owner).get(patch.name) is not stand_in:  # The program has replaced it.
+        return
+    if original is _ABSENT:
+        delattr(patch.owner, patch.name)
+    else:
+        setattr(patch.owner, patch.name, original)
 
 
 def _new_lock() -> None:

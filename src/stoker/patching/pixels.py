@@ -1,13 +1,20 @@
-"""The pixels that a promised image starts from: a copy in memory, or what a file decodes to."""
+"""The pixels that a lazy image starts from: a copy in memory, or what a file decodes to."""
 
 import io
 import os
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PIL import Image
 
-from stoker.cache.store import Cache, Entry
-from stoker.patching.patches import suspended
+from stoker.compat import pillow
+from stoker.decoding import entries
+from stoker.fallback import Event
+from stoker.patching.patches import fetch, suspended
+
+if TYPE_CHECKING:  # It loads the compiler.
+    from stoker.decoding.batch import ImageBatch
 
 BANDS = {"RGB": 3, "L": 1, "RGBA": 4, "P": 1}
 
@@ -32,71 +39,92 @@ class Pixels:
 
 
 class FilePixels(Pixels):
-    """The cache gets them when they are first used, as only then is it known at what size."""
+    """The cache gets them when they are first used, as only then is it known at what size.
 
-    #: The file, for when the cache has its pixels at another size, or no more.
+    To the kernels it is `ImageFiles` of one image.
+    """
+
+    #: The file's bytes or a descriptor of its own, unless Pillow has decoded it already.
     _origin: int | bytes = b""
+    _decoded: Image.Image | None = None
 
-    def __init__(self, opened: Any, cache: Cache, key: bytes, origin: int | bytes) -> None:
-        """`origin` is the file's descriptor, or its bytes."""
+    def __init__(self, opened: Any, key: bytes | None) -> None:
         super().__init__(opened.mode, opened.size, None)
-        self.cache, self._key = cache, key
-        #: Only a file that has been decoded with no error has an entry.
-        self.entry = cache.find(key)
-        self._decoded: Image.Image | None = None
-        if self.entry:
-            self._origin = origin if isinstance(origin, bytes) else os.dup(origin)
+        self._resources = fetch.resources
+        self._cache = self._resources.cache
+        self._key = key if self._cache else None
 
     def __del__(self, close: Any = os.close) -> None:
         if isinstance(self._origin, int):
             close(self._origin)
 
+    def is_cached(self) -> bool:
+        """At any size. Only a file that has been decoded with no error has an entry."""
+        return bool(self._cache and self._key and self._cache.find(self._key))
+
+    def keep_file(self, origin: int | bytes) -> None:
+        self._origin = origin if isinstance(origin, bytes) else os.dup(origin)
+
     def adopt(self, loaded: Any) -> None:
-        self._decoded = loaded._new(loaded.im)
+        self._decoded = pillow.sharing_pixels(loaded)
+        self._resources.tally[Event.PILLOW_DECODE] += 1
 
-    def cached(self, variant: int = 0) -> Entry | None:
-        entry = self.entry
-        is_there = entry and entry.variant == variant and self.cache.holds(entry.offset)
-        return entry if is_there else None
+    def keys(self) -> Sequence[bytes | None]:
+        return [self._key]
 
-    def store(self, data: Any, shape: tuple[int, ...], variant: int = 0) -> None:
-        self.entry = self.cache.put_bytes(self._key, data, *shape, variant) or self.entry
-
-    def uncached(self) -> bytes:
-        if self._data is None:
-            self._data = self._decode().tobytes()
-        return self._data
+    def load(self, batch: "ImageBatch", which: list[int]) -> None:
+        if self._decoded is None:
+            batch.set_encoded(which, [np.frombuffer(self._content(), np.uint8)])
+        else:
+            batch.set_pixels(0, self._uncached(), self.shape)
 
     def data(self) -> Any:
-        if entry := self.cached():
-            copy = bytes(self.cache.view(entry))
-            if self.cached():
-                return copy
+        if self._cache and self._key and self._decoded is None:
+            if (data := entries.whole_bytes(self._cache, self._key)) is not None:
+                self._resources.tally[Event.CACHE_HIT] += 1
+                return data
+            if (image := self._cached_image()) is not None:
+                return image.tobytes()
         self.keep_whole()
-        return self.uncached()
+        return self._uncached()
 
     def image(self) -> Image.Image:
-        if self._decoded is None and (entry := self.cached()):
-            image = Image.frombytes(self.mode, self.size, self.cache.view(entry))
-            if self.cached():
-                return image
+        if self._decoded is None and (image := self._cached_image()) is not None:
+            return image
         self.keep_whole()
         return self._decode().copy()
 
     def keep_whole(self) -> None:
-        height, width, bands = self.shape
-        if not self.cached() and height * width and self.cache.has_room(height * width * bands):
-            self.store(self.uncached(), self.shape)
+        cache, key, (height, width, bands) = self._cache, self._key, self.shape
+        fits = cache and height * width and cache.has_room(height * width * bands)
+        if cache and key and fits and not cache.find(key, entries.WHOLE):
+            entries.put_whole(cache, key, self._uncached(), self.shape)
+
+    def _cached_image(self) -> Image.Image | None:
+        if not (self._cache and self._key):
+            return None
+        image = entries.whole_image(self._cache, self._key, self.mode, self.size)
+        self._resources.tally[Event.CACHE_HIT] += image is not None
+        return image
+
+    def _uncached(self) -> bytes:
+        if self._data is None:
+            self._data = self._decode().tobytes()
+        return self._data
+
+    def _content(self) -> bytes:
+        return content_of(self._origin)
 
     def _decode(self) -> Image.Image:
         if self._decoded is None:
-            data = self._origin
-            if isinstance(data, int):
-                data = os.pread(data, os.fstat(data).st_size, 0)
-            with suspended(), Image.open(io.BytesIO(data)) as again:
+            with suspended(), Image.open(io.BytesIO(self._content())) as again:
                 again.load()
                 if (again.mode, again.size) != (self.mode, self.size):
                     raise OSError("an image's file was rewritten while the image was in use")
                 self.adopt(again)
         assert self._decoded is not None
         return self._decoded
+
+
+def content_of(origin: int | bytes) -> bytes:
+    return origin if isinstance(origin, bytes) else os.pread(origin, os.fstat(origin).st_size, 0)

@@ -11,6 +11,7 @@ from torch.utils.data import Dataset
 
 from stoker.cache.store import make_cache
 from stoker.errors import StokerError
+from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.transforming import transformed
 from stoker.reading import Reader, Rows
 from stoker.resources import Resources
@@ -21,7 +22,7 @@ from stoker.storage.samples import arrays, containers, structure
 from stoker.storage.samples.structure import Branch, Node
 
 
-class PackedDataset(Dataset[Any]):
+class PackedDataset(Dataset[Any], ReadsBatches):
     """Reads a pack, a data file, or a folder of Parquet or WebDataset parts, in any loader.
 
     Args:

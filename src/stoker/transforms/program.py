@@ -165,6 +165,7 @@ class Program:
     def load(self) -> None:
         """Compile the kernels, or load them from disk, so that forked workers inherit them."""
         self.draw(0, 0, None)
+        interpreter.place(0, 0, 0, 0)
         team.run(interpreter.render.address, 0, 0, 1)
 
     def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> NDArray[np.uint8]:

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.processes.threads import together
+from stoker.processes.threads import parallel_for
 from stoker.transforms.kernels.interpreter import for_each
 from stoker.transforms.kernels.picture import BUFFERS, PICTURE
 
@@ -41,13 +41,16 @@ class _Local(threading.local):
 _local = _Local()
 
 
-def run(task: int, jobs: int, count: int, threads: int) -> None:
-    """Do the task at an address for each of the jobs at an address."""
+def run(task: int, jobs: int, count: int, threads: int) -> int:
+    """Do the task at an address for each of the jobs at an address. Returns how many failed."""
     counter = ctypes.c_int64()
     if threads <= 1:
         return for_each(task, jobs, count, ctypes.addressof(counter), _local.workspace.picture)
+    failures: list[int] = []
 
     def work() -> None:
-        for_each(task, jobs, count, ctypes.addressof(counter), _local.workspace.picture)
+        picture = _local.workspace.picture
+        failures.append(for_each(task, jobs, count, ctypes.addressof(counter), picture))
 
-    together(work, min(threads, count))
+    parallel_for(work, min(threads, count))
+    return sum(failures)

@@ -145,11 +145,12 @@ def test_own_code_sees_what_it_would_have(image_folder, name):
 
 def test_no_swap_is_visible_between_fetches(image_folder):
     def swappable():
-        return v1.Compose.__call__, Image.Image.convert, ImageFile.ImageFile.load, cv2.imread
+        classes = v1.Compose, Image.Image, ImageFile.ImageFile
+        return [dict(vars(kind)) for kind in classes], cv2.imread, "_im" in vars(Image.Image)
 
     before, path = swappable(), image_folder / "class0" / "00000.jpg"
     for _ in stoker.DataLoader(Calls(lambda _: looks_and_edits(path), 2)):
-        assert swappable() == before
+        assert swappable() == before and not before[2]
 
 
 def test_an_image_outlives_the_caches_memory(image_folder):
@@ -286,7 +287,7 @@ def test_files_that_are_not_converted_keep_their_modes(image_folder):
 
 
 def test_images_in_tables_lists_and_tensors(monkeypatch):
-    monkeypatch.setattr("stoker.loader.planning.rows.frames.WORTH_ROWS", 1)
+    monkeypatch.setattr("stoker.adapters.pandas.tables.WORTH_ROWS", 1)
     pixels = torch.randint(256, (12, 3, 6, 8), generator=torch.Generator().manual_seed(0)).byte()
     on_arrays = v1.Compose([v1.ToPILImage(), v1.RandomRotation(40), v1.ToTensor()])
     on_tensors = v2.Compose([v2.RandomCrop(5), v2.ToDtype(torch.float32, scale=True)])

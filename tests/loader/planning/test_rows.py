@@ -15,6 +15,7 @@ from torch.utils import data
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from stoker.fallback import NotKnown
+from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.planning.rows.known import whole_batches
 from stoker.resources import Resources
 
@@ -313,7 +314,7 @@ def test_collation_rules_count_only_for_types_that_are_met(monkeypatch):
 
 
 def test_the_batch_read_protocol():
-    class Squares(data.Dataset):
+    class Squares(data.Dataset, ReadsBatches):
         def __len__(self):
             return 9
 
@@ -334,7 +335,7 @@ def test_the_batch_read_protocol():
 
 @pytest.fixture(autouse=True)
 def any_batch_of_a_table_is_worth_reading(monkeypatch):
-    monkeypatch.setattr("stoker.loader.planning.rows.frames.WORTH_ROWS", 1)
+    monkeypatch.setattr("stoker.adapters.pandas.tables.WORTH_ROWS", 1)
 
 
 def test_a_wide_table_with_text_in_it(written):

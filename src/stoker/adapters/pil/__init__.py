@@ -1,10 +1,44 @@
 """Pillow."""
 
-from stoker.adapters.base import Adapter
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stoker.adapters.base import Adapter, Fusing
+
+if TYPE_CHECKING:
+    from stoker.inspection.survey import Survey
+    from stoker.patching.patches import Patch
+
+#: Names in the user's code that show that it opens images, and that it resizes them.
+OPENING = {"Image", "loader", "pil_loader"}
+_RESIZING = {"resize"}
 
 
 class Pillow(Adapter):
     roles = {"decode": r"(ImageFile|\w+ImagePlugin)\.py"}
+    bypassed = {
+        "builtins": "open",
+        "PIL.Image": "fromarray blend Image.convert Image.resize Image.crop Image.transpose "
+        "Image.rotate Image.transform Image.point Image.filter Image.tobytes Image.load",
+        "PIL.ImageFile": "ImageFile.load",
+        "PIL.ImageOps": "expand invert solarize posterize equalize autocontrast",
+        "PIL.ImageEnhance": "Brightness Contrast Color Sharpness _Enhance.enhance",
+        "PIL.JpegImagePlugin": "JpegImageFile.load JpegImageFile._open JpegImageFile.convert",
+        "PIL.PngImagePlugin": "PngImageFile.load PngImageFile._open PngImageFile.convert",
+    }
+
+    def caching(self, survey: "Survey") -> Sequence["Patch"]:
+        from stoker.adapters.pil import loading
+        from stoker.compat.pillow import allows_lazy_images
+
+        return loading.patches() if allows_lazy_images() else ()
+
+    def fusing(self, survey: "Survey") -> Fusing:
+        if not (survey.names & OPENING and survey.names & _RESIZING):
+            return Fusing()
+        from stoker.adapters.pil import edits  # Imported late, as it loads the compiler.
+
+        return Fusing(edits.patches(), [edits.NOTE])
 
 
 ADAPTER = Pillow

@@ -1,9 +1,7 @@
 """Puts batches on a device. On CUDA, the copies overlap the training step."""
 
-import copy
-import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from functools import cache, partial
 from typing import Any
 
@@ -11,9 +9,10 @@ import torch
 
 from stoker.compat import loading
 from stoker.errors import StokerError
-from stoker.inspection.datasets import attributes
+from stoker.inspection.samples import map_leaves
 from stoker.loader.execution.jobs import BatchInfo, Delivery, Source
 from stoker.loader.planning.plan import Unscaled
+from stoker.processes.threads import ThreadPool
 
 #: A batch this large is pinned on another thread. For less, the hand-over would cost more.
 BACKGROUND_FROM_BYTES = 1 << 20
@@ -111,7 +110,7 @@ class OnDevice:
         self._link = _CudaLink(device) if device.type == "cuda" else _Link(device)
         self._next: Future[tuple[int, Arrival, BatchInfo | None]] | None = None
         adopt = loading.device_adopter(self._link.device) if device.type == "cuda" else None
-        self._helper = ThreadPoolExecutor(1, "stoker-device", adopt)
+        self._helper = ThreadPool(1, "stoker-device", adopt)
 
     def __next__(self) -> Delivery:
         current, self._next = self._next or self._start(), None
@@ -125,7 +124,7 @@ class OnDevice:
 
     def close(self) -> None:
         self._next = None
-        self._helper.shutdown(wait=False)
+        self._helper.close()
         self._source.close()
 
     def _start(self) -> Future[tuple[int, Arrival, BatchInfo | None]]:
@@ -162,36 +161,10 @@ def _unpinned_bytes(batch: Any) -> int:
 
 def _mapped(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy of the structure, with `change` applied to whatever can go to a device."""
-    kind = type(value)
-    if kind in (list, tuple):
-        return kind([_mapped(part, change) for part in value])
-    if isinstance(value, Mapping):
-        fields = {key: _mapped(part, change) for key, part in value.items()}
-        if not isinstance(value, MutableMapping):
-            return kind(fields)
-        clone = copy.copy(value)
-        for key, part in fields.items():  # Some mappings forbid `update`.
-            clone[key] = part
-        return clone
-    if kind is Unscaled or callable(getattr(kind, "to", None)):
-        return change(value)
-    if isinstance(value, list | tuple):
-        parts = [_mapped(part, change) for part in value]
-        return kind(*parts) if hasattr(value, "_fields") else kind(parts)
-    return _mapped_object(value, change)
+    return map_leaves(value, change, _is_movable)
 
 
-def _mapped_object(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A dataclass, or a batch class of the user's that holds tensors."""
-    if isinstance(value, type):
-        return value
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    else:
-        fields = attributes(value)
-        if not any(isinstance(part, torch.Tensor) for part in fields.values()):
-            return value
-    clone = copy.copy(value)
-    for name, part in fields.items():
-        object.__setattr__(clone, name, _mapped(part, change))
-    return clone
+def _is_movable(value: Any) -> bool:
+    """A mapping that has `to`, as a tokenizer's output does, is entered, so its copies overlap."""
+    has_to = callable(getattr(type(value), "to", None)) and not isinstance(value, Mapping)
+    return has_to or type(value) is Unscaled

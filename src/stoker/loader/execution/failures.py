@@ -1,8 +1,6 @@
-"""Makes an error say which sample it is about, and carries it out of a worker with its type."""
+"""Makes an error say which sample it is about."""
 
-import pickle
 import reprlib
-import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -67,52 +65,3 @@ def located(error: BaseException, where: str) -> BaseException:
             setattr(error, name, before)
     error.add_note(f"Raised at {where}.")
     return error
-
-
-def portable(error: BaseException, worker_id: int) -> Any:
-    """Something that unpickles as this error, with the worker's traceback as a note."""
-    trace = "".join(traceback.format_exception(error)).rstrip()
-    error.add_note(f"In DataLoader worker process {worker_id}:\n{trace}")
-    fields = {name: value for name, value in vars(error).items() if _copy(value) is not _LOST}
-    for kind in type(error).__mro__:
-        for candidate in (
-            error,
-            _Rebuilt(kind, error.args, fields),
-            _Rebuilt(kind, (str(error),), fields),
-        ):
-            copy = _copy(candidate)
-            if type(copy) is kind and hasattr(copy, "__notes__") and _says(copy, str(error)):
-                return candidate
-    return RuntimeError(trace)
-
-
-class _Rebuilt:
-    """Unpickles as an exception without calling its `__init__`, whose arguments may be its own."""
-
-    def __init__(self, *parts: Any) -> None:
-        self.parts = parts
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, self.parts
-
-
-def _rebuild(kind: type[BaseException], args: tuple[Any, ...], fields: dict[str, Any]) -> Any:
-    error = kind.__new__(kind)
-    error.args = args
-    vars(error).update(fields)
-    return error
-
-
-_LOST = object()
-
-
-def _copy(value: Any) -> Any:
-    with suppress(Exception):  # Pickling runs the user's code.
-        return pickle.loads(pickle.dumps(value))
-    return _LOST
-
-
-def _says(error: object, text: str) -> bool:
-    with suppress(Exception):  # Its __str__ may need a field that was lost.
-        return str(error) in (text, repr(text))
-    return False

@@ -6,18 +6,18 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.data import Subset, default_collate
+from torch.utils.data import default_collate
 
 from stoker.fallback import Event
-from stoker.inspection.datasets import runs_as
 from stoker.inspection.generators import preserved, reachable_generators
 from stoker.inspection.sample_paths import sample_path
+from stoker.inspection.wrappers import same_fetching, strip_subsets
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import Collation
 from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
-from stoker.loader.execution.threads import Threads
+from stoker.loader.execution.threads import FetchThreads
 
 #: The fetches of one job that threads have begun, by position.
 Begun = dict[int, Future[Any]]
@@ -25,9 +25,7 @@ Begun = dict[int, Future[Any]]
 
 def fetches_batches(dataset: Any) -> bool:
     """Whether `__getitems__` is more than a loop over `__getitem__`, which Subset's is."""
-    if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
-        return fetches_batches(dataset.dataset)
-    return bool(getattr(dataset, "__getitems__", None))
+    return bool(getattr(strip_subsets(dataset, same_fetching)[0], "__getitems__", None))
 
 
 class Stopped(BaseException):
@@ -98,7 +96,7 @@ class Fetcher(BaseFetcher):
         self._whole = spec.batched and fetches_batches(dataset)
         self._threads = None
         if spec.most_threads > 1 and known.plan.read is None:
-            self._threads = Threads(spec.most_threads, measured=spec.threads == "auto")
+            self._threads = FetchThreads(spec.most_threads, measured=spec.threads == "auto")
 
     def close(self, wait: bool = False) -> None:
         if self._threads:
@@ -143,7 +141,7 @@ class Fetcher(BaseFetcher):
     def _by_sample(self, job: Job, begun: Begun | None, info: BatchInfo) -> Any:
         keys = keys_of(self.spec, job)
         collation = self._collation(len(keys))
-        with self.known.plan.shortcuts():
+        with self.known.plan.patched():
             if self._whole and not (job.careful and self.spec.skip):
                 samples = self._all_at_once(job, begun, info)
             else:
@@ -207,14 +205,14 @@ class Fetcher(BaseFetcher):
                         return failures.name_sample(self.spec.dataset, key)
         return self.name(job)
 
-    def _on_thread(
-        self, fetch: Callable[[Any], Any], key: Any, job: Job, position: int, thread: int
-    ) -> Any:
+    def _on_thread(self, fetch: Callable[[Any], Any], key: Any, job: Job, position: int) -> Any:
+        assert self._threads
+        thread = self._threads.number()
         self._cells[status.FIRST_THREAD + thread] = (
             (job.serial << status.POSITION_BITS) + position + 1
         )
         try:
-            with self.known.plan.shortcuts():
+            with self.known.plan.patched():
                 return fetch(key)
         finally:
             self._cells[status.FIRST_THREAD + thread] = 0

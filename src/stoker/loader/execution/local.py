@@ -1,7 +1,6 @@
 """Epochs that start no process."""
 
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +16,7 @@ from stoker.loader.execution.observers import Wrap
 from stoker.loader.execution.seeding import BatchSeeder
 from stoker.loader.execution.settings import Settings
 from stoker.loader.execution.stream import StreamFetcher
+from stoker.processes.threads import ThreadPool
 from stoker.resources import Resources
 
 
@@ -87,9 +87,9 @@ def depth_for_threads(spec: FetchSpec) -> int:
     return 1 + -(-2 * spec.most_threads // size)
 
 
-def background(threads: int, settings: Settings) -> ThreadPoolExecutor:
+def background(threads: int, settings: Settings) -> ThreadPool:
     adopt = loading.device_adopter(settings.device) if settings.pin else None
-    return ThreadPoolExecutor(threads, "stoker-batch", adopt)
+    return ThreadPool(threads, "stoker-batch", adopt)
 
 
 class OneStream:

@@ -101,7 +101,7 @@ class StreamFetcher(BaseFetcher):
             self.open(job.stream_state)
         size = self.spec.batch_size or 1
         collation = self._collation(size)
-        with self.known.plan.shortcuts():
+        with self.known.plan.patched():
             samples = self._take(size, info, collation)
         info.samples = len(samples)
         if not samples or (self.spec.drop_last and len(samples) < size):

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from stoker.loader.execution.jobs import Delivery, Job, Source
 from stoker.loader.execution.known_code import Missed
 from stoker.loader.execution.local import LocalExecutor, background
 from stoker.loader.execution.seeding import batch_seed
+from stoker.processes.threads import ThreadPool
 
 _WHOLE = Event.WHOLE_BATCH
 
@@ -64,7 +65,7 @@ class ReadAhead:
         self._epoch_seed = job(0, None).epoch_seed
         self._successor: Source | None = None
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
-        self._threads: ThreadPoolExecutor | None = None
+        self._threads: ThreadPool | None = None
         self._generator = torch.Generator()
         self._slow_reads, self._look_at = 0, 0.0
         self._adopt_plan()
@@ -113,7 +114,7 @@ class ReadAhead:
 
     def close(self) -> None:
         if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
+            self._threads.close()
         if self._successor:
             self._successor.close()
         self._executor.close()
@@ -127,7 +128,7 @@ class ReadAhead:
     def _hand_over(self) -> Source:
         self._recall()
         if self._threads:
-            self._threads.shutdown()  # Workers may be forked next.
+            self._threads.close(wait=True)  # Workers may be forked next.
         self._queue.unpack_arrays()
         self._successor = self._on_workers()
         return self._successor
@@ -137,11 +138,7 @@ class ReadAhead:
             if (item := self._queue.take()) is None:
                 return
             self._threads = self._threads or background(self._ahead, self._executor.settings)
-            try:
-                future = self._threads.submit(self._read_one, *item, torch.Generator())
-            except RuntimeError:  # The system allows no more threads.
-                self._ahead = 0
-                return self._queue.give_back([item])
+            future = self._threads.submit(self._read_one, *item, torch.Generator())
             self._flight.append((*item, future))
 
     def _read_bundle(self, rows: Any, batches: int) -> Any:

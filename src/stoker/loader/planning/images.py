@@ -11,20 +11,19 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from stoker.decoding import files, jpeg
-from stoker.decoding.batch import Batch
-from stoker.decoding.decoded import Decoded
-from stoker.decoding.sources import Blobs, Files, Source, Storage
-from stoker.fallback import Fallback, need
+from stoker.adapters.replaced import replaced_in
+from stoker.decoding import caching, files, jpeg
+from stoker.decoding.batch import ImageBatch
+from stoker.decoding.entries import key_suffix
+from stoker.decoding.sources import Blobs, Files, Storage
+from stoker.fallback import need
 from stoker.loader.planning.plan import Unscaled
-from stoker.patching.replaced import replaced_in
 from stoker.reading import Pending, Rows
 from stoker.resources import Resources
 from stoker.transforms import spot_check
 from stoker.transforms.draws import completed
 from stoker.transforms.fusion import fuse_whole
 from stoker.transforms.kernels import native
-from stoker.transforms.kernels.picture import INTERLEAVED, PLANAR
 from stoker.transforms.program import Form
 from stoker.transforms.watch import Watch
 
@@ -42,7 +41,11 @@ def file_reader(
     need(sys.platform == "linux", "whole batches of files are read on Linux only")
     storage = Storage()
     reader = _EncodedReader(
-        lambda rows: Files(paths_of(rows), storage), mode, transform, resources, converts
+        lambda rows, suffix: Files(paths_of(rows), storage, suffix),
+        mode,
+        transform,
+        resources,
+        converts,
     )
     _ = files.identify.address, files.read.address
     return reader
@@ -52,7 +55,9 @@ def encoded_reader(
     blobs_of: Callable[[Rows], Sequence[Any]], mode: str, transform: Any, resources: Resources
 ) -> "ImageReader":
     """For `transform(Image.open(BytesIO(blob)).convert(mode))`."""
-    return _EncodedReader(lambda rows: Blobs(blobs_of(rows)), mode, transform, resources)
+    return _EncodedReader(
+        lambda rows, suffix: Blobs(blobs_of(rows), suffix), mode, transform, resources
+    )
 
 
 def array_reader(
@@ -79,7 +84,7 @@ class ImageReader:
 
     def __init__(self, form: Form, transform: Any, resources: Resources) -> None:
         need(not native.OBSTACLE, native.OBSTACLE)
-        need(not (name := replaced_in("PIL", "torchvision")), f"the program has replaced {name}")
+        need(not (name := replaced_in("torchvision")), f"the program has replaced {name}")
         self._whole = program = fuse_whole(transform, form)
         on_device = resources.finish_on_device and not program.retouches
         self._finish = program.form.scaling if on_device else None
@@ -91,7 +96,7 @@ class ImageReader:
         self._watch = Watch(self._transforms)
 
     def is_current(self) -> bool:
-        return self._watch.is_current() and not replaced_in("PIL", "torchvision")
+        return self._watch.is_current() and not replaced_in("torchvision")
 
     def __call__(self, rows: Rows) -> Any:
         if spot_check.is_due(self._whole, len(rows)):
@@ -104,13 +109,12 @@ class ImageReader:
         return (made.finish(made.pixels) if type(made) is Unscaled else made)[0]
 
     def _read(self, rows: Rows, resources: Resources) -> Any:
-        program, batch = self._program, Batch(len(rows), self._channels, resources, self._converts)
-        still_valid = self._fill(batch, rows, resources.cache is not None)
+        program = self._program
+        batch = ImageBatch(len(rows), self._channels, resources, self._converts)
+        self._fill(batch, rows)
 
         def finish() -> Any:
             images = batch.produce(program)
-            if not still_valid():
-                raise Fallback("the cache gave its memory back during a read")
             return Unscaled(images, self._finish) if self._finish else images
 
         if self.draws:
@@ -130,44 +134,39 @@ class ImageReader:
             return pixels
         return torch.from_numpy(np.atleast_3d(pixels)).permute(2, 0, 1).contiguous()
 
-    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
-        """Give each job its image. What is returned tells whether they were there to the end."""
+    def _fill(self, batch: ImageBatch, rows: Rows) -> None:
+        """Give each job its image."""
         raise NotImplementedError
 
 
 class _EncodedReader(ImageReader):
     def __init__(
         self,
-        source_of: Callable[[Rows], Source],
+        files_of: Callable[[Rows, bytes], Files | Blobs],
         mode: str,
         transform: Any,
         resources: Resources,
         converts: bool = True,
     ) -> None:
+        """`files_of` also takes what to end their keys with."""
         need(mode in CHANNELS, f"its images have mode {mode}")
         super().__init__(Form("pil", CHANNELS[mode]), transform, resources)
-        self._source_of, self._cache, self._converts = source_of, resources.cache, converts
-        self._decoded = Decoded(self._cache, self._program, self._channels) if self._cache else None
-        if self._decoded:
-            self._decoded.load()
-        self._mode, self.notes = mode, ["Decoded images are cached."] if self._cache else []
+        self._files_of, self._mode, self._converts = files_of, mode, converts
+        self.notes = ["Decoded images are cached."] if resources.cache else []
+        if resources.cache:
+            caching.load_kernels(self._program, self._channels)
         if jpeg.decoder() is None:
             self.notes.append("Pillow decodes the JPEGs, as its libjpeg can't be called directly.")
-        elif not self._cache:
+        elif not resources.cache:
             self.notes.append("JPEGs are decoded only where cropped.")
 
     def _image(self, row: Rows) -> Any:
-        (content,) = self._source_of(row).read([0])
+        (content,) = self._files_of(row, b"").read([0])
         return Image.open(io.BytesIO(content.data)).convert(self._mode)
 
-    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
-        source, cache = self._source_of(rows), self._cache
-        if not cached or cache is None or self._decoded is None:
-            everything = list(range(len(rows)))
-            batch.set_encoded(everything, source.read(everything))
-            return lambda: True
-        oldest = self._decoded.fill(batch, source)
-        return lambda: oldest is None or cache.holds(oldest)
+    def _fill(self, batch: ImageBatch, rows: Rows) -> None:
+        suffix = key_suffix(self._mode, self._converts)
+        caching.fill(batch, self._files_of(rows, suffix), self._program)
 
 
 class _GatheredReader(ImageReader):
@@ -178,12 +177,8 @@ class _GatheredReader(ImageReader):
     def _image(self, row: Rows) -> Any:
         return self._contained(self._images_of(row)[0])
 
-    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
-        images, jobs = self._images_of(rows), batch.jobs
-        jobs["address"] = np.arange(len(rows)) * images.strides[0] + batch.keep(images)
-        jobs["kind"] = INTERLEAVED
-        jobs["height"], jobs["width"] = images.shape[1:3]
-        return lambda: True
+    def _fill(self, batch: ImageBatch, rows: Rows) -> None:
+        batch.set_rows(self._images_of(rows), np.arange(len(rows)))
 
 
 class _ArrayReader(ImageReader):
@@ -193,22 +188,16 @@ class _ArrayReader(ImageReader):
         need(images.dtype == np.uint8 and images.size, "its images are not bytes")
         need(images.ndim >= 3 and images.shape[3:] in ((), (3,)), "its images are not grey or RGB")
         super().__init__(Form(container, 3 if images.ndim == 4 else 1), transform, resources)
-        self._images, self._address = images, images.ctypes.data
+        self._images, self.notes = images, []
         # CIFAR keeps planes, and shows them as interleaved pixels.
-        planes = images.ndim == 4 and images[0].transpose(2, 0, 1).flags.c_contiguous
-        self._kind = PLANAR if planes else INTERLEAVED
-        self._in_place = planes or images[0].flags.c_contiguous
-        self.notes = []
+        self._planar = images.ndim == 4 and images[0].transpose(2, 0, 1).flags.c_contiguous
+        self._in_place = self._planar or images[0].flags.c_contiguous
 
     def _image(self, row: Rows) -> Any:
         return self._contained(self._images[row[0]])
 
-    def _fill(self, batch: Batch, rows: Rows, cached: bool) -> Callable[[], bool]:
-        images, address, jobs = self._images, self._address, batch.jobs
-        if not self._in_place or rows.view(np.uint64).max() >= len(images):
-            images, rows = np.ascontiguousarray(images[rows]), np.arange(len(rows))
-            address = batch.keep(images)
-        jobs["address"] = rows * images.strides[0] + address
-        jobs["kind"] = self._kind if images is self._images else INTERLEAVED
-        jobs["height"], jobs["width"] = images.shape[1:3]
-        return lambda: True
+    def _fill(self, batch: ImageBatch, rows: Rows) -> None:
+        if self._in_place and rows.view(np.uint64).max() < len(self._images):
+            batch.set_rows(self._images, rows, self._planar)
+        else:
+            batch.set_rows(np.ascontiguousarray(self._images[rows]), np.arange(len(rows)))

@@ -18,7 +18,7 @@ class Plan:
     #: Level 1: reads whole batches. None if user code has to run.
     read: Reader | None = None
     #: Level 2: entered around each batch's `dataset[key]` calls, on the thread that makes them.
-    shortcuts: Callable[[], AbstractContextManager[object]] = nullcontext
+    patched: Callable[[], AbstractContextManager[object]] = nullcontext
     #: What is fast, and why the rest is not: one sentence each.
     notes: tuple[str, ...] = ()
     #: Whether all that `read` rests on is as it was. Ask just before each read.

@@ -27,8 +27,8 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
     except Exception as error:
         return by_sample(dataset, resources, resources.tally.failed("planning", error).text)
     # Few batches need the user's code after all, so it is surveyed only when one does.
-    later = cache(lambda: by_sample(dataset, resources, "").shortcuts)
-    return replace(fast, shortcuts=lambda: later()())
+    later = cache(lambda: by_sample(dataset, resources, "").patched)
+    return replace(fast, patched=lambda: later()())
 
 
 def by_sample(dataset: Any, resources: Resources, reason: str) -> Plan:

@@ -1,6 +1,6 @@
-"""The batch-read protocol: how a dataset offers to make whole batches itself."""
+"""How a dataset of stoker's own offers to make whole batches itself."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from stoker.inspection.datasets import attributes
 from stoker.reading import Reader
@@ -9,13 +9,16 @@ from stoker.resources import Resources
 _FETCHING = ("__getitem__", "__getitems__")
 
 
-class ReadsBatches(Protocol):
+class ReadsBatches:
+    """A base class. A method that only has the same name is not taken for this one."""
+
     def batch_reader(self, resources: Resources) -> Reader:
         """A reader that gives `default_collate([self[row] for row in rows])`, or raise NotKnown.
 
         It is asked for at each `iter()`, in the process that fetches, so it should be cheap. A
         reader may have the attributes `draws`, `light`, `notes` and `is_current`, as a `Plan` has.
         """
+        raise NotImplementedError
 
 
 def reads_batches(dataset: Any) -> bool:
@@ -23,17 +26,9 @@ def reads_batches(dataset: Any) -> bool:
 
     A subclass that changes how samples are fetched inherits a reader of the wrong samples.
     """
-    if any(name in attributes(dataset) for name in (*_FETCHING, "batch_reader")):
+    if not issubclass(type(dataset), ReadsBatches) or attributes(dataset).keys() & {*_FETCHING}:
         return False
-    for kind in type(dataset).__mro__:
-        if "batch_reader" in vars(kind):
-            return _takes_resources(vars(kind)["batch_reader"])
-        if any(name in vars(kind) for name in _FETCHING):
-            return False
-    return False
-
-
-def _takes_resources(method: Any) -> bool:
-    """The parameter's name tells the protocol from a user's method that shares its name."""
-    code = getattr(method, "__code__", None)
-    return code is not None and code.co_varnames[1 : code.co_argcount] == ("resources",)
+    defining = (vars(kind) for kind in type(dataset).__mro__)
+    return "batch_reader" in next(
+        own for own in defining if own.keys() & {*_FETCHING, "batch_reader"}
+    )

@@ -1,62 +1,73 @@
 """Makes the known pieces of the user's own code fast, during the loader's fetches only."""
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
 
-from stoker.fallback import NotKnown
+from stoker import adapters
+from stoker.adapters import Adapter, PureCall
+from stoker.adapters.replaced import replaced_in
+from stoker.fallback import NotKnown, need
 from stoker.inspection.survey import Survey
 from stoker.loader.planning.plan import Plan
-from stoker.patching import hdf5, lazy_images, pillow, pure_calls
-from stoker.patching.patches import Patch, here, standing_in
-from stoker.patching.replaced import replaced_in
+from stoker.patching import lazy_images, pure_calls
+from stoker.patching.patches import Patch, by_name, fetch, standing_in
+from stoker.reading import fresh
 from stoker.resources import Resources
 
-#: Names in the user's code that tell what it does.
-_OPENING = {"Image", "loader", "pil_loader"}
-_EDITING = {"resize", "resized_crop", "to_tensor", "Resize", "ToTensor"}
 #: After this many fetches that call no stand-in, only one in so many gets them.
 IDLE_FETCHES, RESTING_FETCHES = 8, 32
 
 
+class _Group(NamedTuple):
+    """Stand-ins that are left out once the program replaces a function that they bypass."""
+
+    patches: Sequence[Patch]
+    library: str | None = None
+    fuses: bool = False
+
+
 def plan(dataset: Any, resources: Resources) -> Plan:
-    survey = Survey(dataset)
-    caching: list[Patch] = []
+    survey, groups = Survey(dataset), list[_Group]()
     notes: list[str] = []
-    if resources.cache:
-        caching += pure_calls.patches(survey.namespaces, survey.names) + hdf5.patches()
-        if survey.names & (_OPENING | pure_calls.TELLING_NAMES):
-            notes.append("The files that it decodes are cached.")
-    lazy: list[Patch] = []
-    fused: list[Patch] = []
-    if lazy_images.allow():
+    for adapter in adapters.loaded():
+        library = adapter.library if adapter.bypassed else None
+        if resources.cache:
+            groups.append(_Group(_for_pure_calls(adapter, survey)))
+            groups.append(_Group(adapter.caching(survey), library))
         try:
-            fused, fused_notes = _fusing(survey)
+            fusing = adapter.fusing(survey)
+            name = fusing.patches and replaced_in(adapter.library)
+            need(not name, f"the program has replaced {name}")
         except NotKnown as reason:
-            fused_notes = [f"No image step is fused: {reason}."]
-        notes += fused_notes
-        lazy = pillow.patches() if fused or resources.cache else []
-    if not (caching or lazy):
-        return Plan()
-    return Plan(shortcuts=_Fetches(caching, lazy, fused, resources), notes=tuple(notes))
+            notes.append(f"Nothing of {adapter.library}'s is fused: {reason}.")
+        else:
+            groups.append(_Group(fusing.patches, library, fuses=True))
+            notes += fusing.notes
+    groups = [group for group in groups if group.patches]
+    if not groups:
+        return Plan(notes=tuple(notes))
+    alone = replace(resources, allocate=fresh, threads=1, ahead=0)
+    return Plan(patched=_Fetches(groups, alone), notes=tuple(dict.fromkeys(notes)))
 
 
-def _fusing(survey: Survey) -> tuple[list[Patch], list[str]]:
-    composes = bool(survey.pipelines) or "Compose" in survey.names
-    resizes = survey.has_transforms or bool(survey.names & _EDITING and survey.names & _OPENING)
-    if not (composes or resizes):
-        return [], []
-    if name := replaced_in("PIL", "torchvision"):
-        raise NotKnown(f"the program has replaced {name}")
-    # Imported late, so that other datasets never load the compiler.
-    from stoker.patching import edits, pipelines
+def _for_pure_calls(adapter: Adapter, survey: Survey) -> list[Patch]:
+    """Some packages import a function when it is first named, so only those in use are named."""
+    replacements = {}
+    for call in adapter.pure_calls:
+        home, _, name = call.path.rpartition(".")
+        if name in survey.names or name in getattr(sys.modules.get(home), "__dict__", ()):
+            replacements[call.path] = _serving(call)
+    return by_name(replacements, survey.namespaces)
 
-    patches = edits.patches(survey.namespaces)
-    notes = ["Its resizes, crops and flips of Pillow images are fused."] if resizes else []
-    if composes:
-        patches += pipelines.patches()
-        notes += pipelines.prepare(survey.pipelines)
-    return patches, notes
+
+@cache
+def _serving(call: PureCall) -> Any:
+    """One object for each, so that the patches of two loaders are equal."""
+    return partial(pure_calls.serve, call)
 
 
 class _Fetches:
@@ -66,29 +77,33 @@ class _Fetches:
     value, so they are left out for a while if nothing calls them.
     """
 
-    def __init__(
-        self, caching: list[Patch], lazy: list[Patch], fused: list[Patch], resources: Resources
-    ) -> None:
-        """The stand-ins for decoders, for Pillow's loading, and for work on images."""
-        self._caching, self._lazy, self._fused, self._resources = caching, lazy, fused, resources
+    def __init__(self, groups: list[_Group], resources: Resources) -> None:
+        self._groups, self._resources = groups, resources
+        self._libraries = {group.library for group in groups if group.library}
+        self._fuses = any(group.fuses for group in groups)
+        self._all = _patches_of(groups)
         self._idle = 0
 
     def __call__(self) -> AbstractContextManager[None]:
         self._idle += 1
-        rests = not self._fused and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
+        rests = not self._fuses and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
         return nullcontext() if rests else self._swapped()
 
     @contextmanager
     def _swapped(self) -> Iterator[None]:
-        here.called = False
-        lazy = [] if (name := replaced_in("PIL")) else self._lazy
-        fused = self._fused
-        if fused and (name := name or replaced_in("torchvision")):
-            self._resources.tally.fell_back(f"the program has replaced {name}")
-            fused = []
-        with standing_in(self._caching + lazy + fused, self._resources, bool(fused)):
+        fetch.called = False
+        patches, fuses = self._all, self._fuses
+        if changed := {each: name for each in self._libraries if (name := replaced_in(each))}:
+            groups = [group for group in self._groups if group.library not in changed]
+            patches, fuses = _patches_of(groups), any(group.fuses for group in groups)
+            self._resources.tally.fell_back(f"the program has replaced {min(changed.values())}")
+        with standing_in(patches, self._resources, fuses):
             try:
                 yield
             finally:
-                lazy_images.keep_all()
-                self._idle = 0 if here.called else self._idle
+                lazy_images.load_pending()
+                self._idle = 0 if fetch.called else self._idle
+
+
+def _patches_of(groups: list[_Group]) -> list[Patch]:
+    return list(dict.fromkeys(patch for group in groups for patch in group.patches))

@@ -8,12 +8,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from stoker.adapters import Consumer
 from stoker.inspection.generators import GLOBALS, reachable_generators, state_of
 from stoker.loader.execution.index_queue import IndexQueue
 from stoker.loader.execution.jobs import FetchSpec
 from stoker.loader.execution.seeding import States
 from stoker.loader.execution.settings import Settings
-from stoker.loader.state.consumers import Consumer
 from stoker.loader.state.order import checksum
 from stoker.loader.state.position import Position
 from stoker.loader.state.snapshot import Sources

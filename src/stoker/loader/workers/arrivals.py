@@ -41,7 +41,7 @@ class Arrivals:
     def close(self) -> None:
         self.ready.clear()
         if self._pinner:
-            self._pinner.shutdown(wait=False, cancel_futures=True)
+            self._pinner.close()
 
 
 def _pinned(message: Message) -> tuple[Any, BaseException | None]:

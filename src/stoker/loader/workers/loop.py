@@ -30,6 +30,7 @@ from stoker.loader.execution.seeding import LAZY, BatchSeeder, States, WorkerGen
 from stoker.loader.execution.stream import StreamFetcher
 from stoker.loader.workers import transport
 from stoker.loader.workers.arena import Arena, ArenaAllocator, Block
+from stoker.processes.errors import portable
 from stoker.resources import Resources
 
 #: Makes a worker write its stack. Programs don't use it.
@@ -220,7 +221,7 @@ class WorkerLoop:
 
     def _pack_and_send(self, batch: Any, job: Job, info: BatchInfo) -> None:
         if info.error:
-            info.error = failures.portable(info.error, self._args.id)
+            info.error = portable(info.error, f"DataLoader worker process {self._args.id}")
         try:
             message = transport.pack(job.serial, batch, info, self._allocator)
         except Exception as error:  # Pickling runs the user's code.

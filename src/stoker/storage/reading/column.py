@@ -16,7 +16,7 @@ import numpy as np
 
 from stoker.cache.store import Cache
 from stoker.errors import StokerError
-from stoker.processes.threads import together
+from stoker.processes.threads import parallel_for
 from stoker.reading import Rows
 from stoker.storage.blocks import Blobs, Block, Segment, Spec, checksum, raw, row_of
 from stoker.storage.formats.base import Piece, unreadable
@@ -125,7 +125,7 @@ class Column:
             for at, number in later:
                 take(at, number)
 
-        together(work, 1 if self.is_mapped else min(threads, len(wanted) // BLOCKS_A_THREAD))
+        parallel_for(work, 1 if self.is_mapped else min(threads, len(wanted) // BLOCKS_A_THREAD))
         origins[missing] += found[inverse]
         return kept
 

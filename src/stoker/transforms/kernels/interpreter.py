@@ -91,13 +91,29 @@ def only_writes(operations: Any) -> bool:
     return bool(operations.view(float)[2 * OPERATION_BYTES // 8] == END)
 
 
+@entry(nogil=False)
+def place(jobs: int, count: int, out: int, size: int) -> int:
+    """Lay the outputs end to end, and count the sources' pixels. 0 if the outputs' sizes differ."""
+    first, pixels = job_at(jobs), 0
+    for number in range(count):
+        job = job_at(jobs + number * _JOB_BYTES)
+        if job.out_height != first.out_height or job.out_width != first.out_width:
+            return 0
+        job.out = out + number * size
+        pixels += job.height * job.width
+    return pixels
+
+
 @entry(nogil=True)
-def for_each(routine: int, jobs: int, count: int, counter: int, picture: int) -> None:
-    """Do a task for jobs that no other thread has claimed, until none is left."""
-    number = claim(counter)
+def for_each(routine: int, jobs: int, count: int, counter: int, picture: int) -> int:
+    """Do a task for jobs that no other thread has claimed, and count those that fail."""
+    number, failures = claim(counter), 0
     while number < count:
-        call(routine, picture_at(picture), job_at(jobs + number * _JOB_BYTES))
+        job = job_at(jobs + number * _JOB_BYTES)
+        call(routine, picture_at(picture), job)
+        failures += job.failed != 0
         number = claim(counter)
+    return failures
 
 
 @helper

@@ -4,10 +4,8 @@ Kernels take addresses and records, not arrays: that compiles several times fast
 """
 
 import hashlib
-import pickle
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,15 +15,15 @@ import PIL
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
 from stoker.compat.generator import uniform_rounds_once
+from stoker.compat.numba import by_address, kept_on_disk, obstacle
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 ARGUMENTS = types.CPointer(types.float64)
 #: Why no kernel can run, if none can.
-OBSTACLE = "NUMBA_DISABLE_JIT is set" if numba.config.DISABLE_JIT else ""
+OBSTACLE = obstacle()
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 # Numba notices a change to a function's own file only, and not to the helpers that it calls.
 _SOURCES = b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].glob("*/*.py")))
@@ -54,7 +52,7 @@ def helper(function: Callable[..., Any]) -> Any:
 def entry(*, nogil: bool) -> Callable[[Callable[..., Any]], Any]:
     """A function that Python calls. A short one keeps the GIL, as getting it back is slow."""
     compiler = numba.njit(nogil=nogil, no_cfunc_wrapper=True, **_OPTIONS)
-    return lambda function: _kept_on_disk(compiler(_versioned(function)), function)
+    return lambda function: kept_on_disk(compiler(_versioned(function)), function)
 
 
 class Routine:
@@ -69,48 +67,14 @@ class Routine:
     @cached_property
     def address(self) -> int:
         function = _versioned(self._function)
-        self._compiled = CFunc(function, (self._parameters, types.void), {}, dict(_OPTIONS))
-        _kept_on_disk(self._compiled, function).compile()
+        self._compiled = by_address(function, self._parameters, _OPTIONS)
+        kept_on_disk(self._compiled, function).compile()
         return self._compiled.address
 
 
 def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__qualname__ = f"{function.__name__}_{_VERSION}"
     return function
-
-
-def _kept_on_disk(compiled: Any, function: Callable[..., Any]) -> Any:
-    with suppress(Exception):  # There is no folder to write to, or Numba's cache has changed.
-        compiled._cache = _quick_cache()(function)
-    return compiled
-
-
-@cache
-def _quick_cache() -> Any:
-    from numba.core.caching import FunctionCache
-    from numba.core.runtime import rtsys
-
-    class QuickCache(FunctionCache):
-        """Numba's own first sets up all of its compiler, which takes half a second.
-
-        To load these kernels, the symbols of its runtime are enough. A kernel that can't be loaded
-        is compiled, and one that can't be saved is compiled again in the next run.
-        """
-
-        def load_overload(self, signature: Any, context: Any) -> Any:
-            with suppress(Exception):
-                rtsys.initialize(context)
-                return self._load_overload(signature, context)
-
-        def save_overload(self, signature: Any, data: Any) -> None:
-            with suppress(Exception):
-                try:
-                    super().save_overload(signature, data)
-                except (EOFError, pickle.UnpicklingError):  # Its index is damaged.
-                    self.flush()
-                    super().save_overload(signature, data)
-
-    return QuickCache
 
 
 def record(*fields: str) -> np.dtype[np.void]:

@@ -1,4 +1,7 @@
-"""Follows a function's syntax with a symbolic index. Whatever is not listed here is not known."""
+"""Follows a function's syntax with a symbolic index. Whatever is not listed here is not known.
+
+This list is closed: a new library gets an adapter, and no more of Python is followed.
+"""
 
 import ast
 import inspect
@@ -17,6 +20,7 @@ from stoker.columns.guards import Guards
 from stoker.columns.operations import binary, is_plain
 from stoker.columns.values import CONTAINERS, SCALARS, Items, Varying, example_of, varies
 from stoker.fallback import Fallback, NotKnown
+from stoker.inspection.code import is_installed
 from stoker.loader.planning.rows.pictures import Opened, ReaderFailed
 from stoker.loader.planning.rows.semantics import Semantics
 from stoker.loader.planning.rows.source import syntax_of
@@ -83,7 +87,7 @@ class Proof:
             return (frame.block(definition.body) or Returned(None)).value
         except Located:
             # The user's own line says more than a line inside a library that it calls.
-            if "site-packages" in function.__code__.co_filename and self._depth > 1:
+            if is_installed(function.__code__.co_filename) and self._depth > 1:
                 raise NotKnown("it calls code that stoker doesn't know") from None
             raise
         finally:

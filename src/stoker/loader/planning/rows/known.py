@@ -27,7 +27,8 @@ from stoker.columns.values import (
 from stoker.compat.collation_rules import changed_rule
 from stoker.compat.loading import collate_rules
 from stoker.fallback import NotKnown
-from stoker.inspection.datasets import attributes, runs_as
+from stoker.inspection.datasets import attributes
+from stoker.inspection.wrappers import same_fetching
 from stoker.loader.planning.plan import Plan, always
 from stoker.loader.planning.protocol import reads_batches
 from stoker.loader.planning.rows.collation import Collation
@@ -86,9 +87,9 @@ def _known(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Know
         guards.of_class(guards.class_of(dataset), name)
     if reads_batches(dataset):
         return _own(dataset, guards, resources)
-    if runs_as(dataset, Subset, "__getitem__", "__getitems__"):
+    if same_fetching(dataset, Subset):
         return _subset(dataset, key, guards, resources)
-    if runs_as(dataset, ConcatDataset, "__getitem__", "__getitems__"):
+    if same_fetching(dataset, ConcatDataset):
         return _concat(dataset, key, guards, resources)
     _require_single_fetches(dataset)
     return _proved(dataset, key, guards, resources)

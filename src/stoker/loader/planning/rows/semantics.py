@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker import adapters
+from stoker.adapters.base import Tables
 from stoker.columns.guards import MISSING, Guards, bound
 from stoker.columns.operations import MAX_FIELDS, is_plain, subscript, unpacked
 from stoker.columns.values import ARRAYS, CONTAINERS, Column, Index, example_of, varies
 from stoker.fallback import NotKnown
 from stoker.inspection.datasets import runs_as
-from stoker.loader.planning.rows import calls, frames, pictures
+from stoker.loader.planning.rows import calls, pictures
 from stoker.loader.planning.rows.source import origin
 from stoker.resources import Resources
 
@@ -28,8 +30,12 @@ class Super:
 class Semantics:
     def __init__(self, guards: Guards, resources: Resources, run: Callable[..., Any]) -> None:
         self.guards, self._resources, self._run = guards, resources, run
+        self._tables = [tables for each in adapters.loaded() if (tables := each.tables())]
         #: Containers that the function made itself, by id: the only things that it may change.
         self._made: dict[int, Any] = {}
+
+    def _tables_of(self, value: Any) -> Tables | None:
+        return next((tables for tables in self._tables if tables.owns(value)), None)
 
     def made(self, container: Any) -> Any:
         self._made[id(container)] = container
@@ -47,8 +53,8 @@ class Semantics:
         owner = self._unwrapped(owner)
         if type(owner) is Super:
             value = bound(self.guards.of_class(type(owner.owner), name, owner.after), owner.owner)
-        elif frames.is_pandas(owner):
-            value = frames.attribute(owner, name, self.guards)
+        elif tables := self._tables_of(owner):
+            value = tables.attribute(owner, name, self.guards)
         elif isinstance(owner, pictures.Opened | pictures.Picture) and name == "convert":
             value = MethodType(pictures.convert, owner)
         elif varies(owner) or type(owner) in CONTAINERS | ARRAYS or is_plain(owner):
@@ -61,8 +67,8 @@ class Semantics:
 
     def subscript(self, owner: Any, key: Any) -> Any:
         owner = self._unwrapped(owner)
-        if frames.is_pandas(owner):
-            return frames.subscript(owner, key, self.guards)
+        if tables := self._tables_of(owner):
+            return tables.subscript(owner, key, self.guards)
         if type(owner) in (list, dict) and type(key) in (str, int):
             return owner[key] if id(owner) in self._made else self.guards.entry(owner, key)
         if varies(owner) or type(owner) in CONTAINERS | ARRAYS or is_plain(owner):
@@ -100,15 +106,15 @@ class Semantics:
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         if type(function) is calls.Method:
             return self._call_method(function, arguments, keywords)
-        if type(function) is frames.RowMethod:
-            return function(*arguments, **keywords)
+        if tables := self._tables_of(function):
+            return tables.call(function, arguments, keywords)
         if type(function) is MethodType:
             return self.call(function.__func__, [function.__self__, *arguments], keywords)
         if rule := self._rule_for(function):
             return rule(*arguments, **keywords)
         if calls.is_known(function):
-            if function in (np.array, np.asarray) and type(arguments[0]) is frames.Row:
-                arguments = [arguments[0].values(), *arguments[1:]]
+            if function in (np.array, np.asarray) and (tables := self._tables_of(arguments[0])):
+                arguments = [tables.as_array(arguments[0]), *arguments[1:]]
             return calls.call_function(function, arguments, keywords)
         if type(function) is FunctionType:
             return self._run(function, arguments, keywords)
@@ -160,8 +166,8 @@ class Semantics:
             return calls.call_function(len, [value], {})
         if type(value) in (list, dict) and id(value) not in self._made:
             return self.guards.length(value)
-        if frames.is_pandas(value):
-            return frames.attribute(value, "shape", self.guards)[0]
+        if tables := self._tables_of(value):
+            return tables.attribute(value, "shape", self.guards)[0]
         if runs_as(value, torch.nn.Sequential, "__len__"):
             return self.guards.length(value)
         if type(value) in CONTAINERS | ARRAYS or is_plain(value):

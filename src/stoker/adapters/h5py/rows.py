@@ -15,8 +15,7 @@ import numpy as np
 from stoker.cache.keys import key_of_file
 from stoker.cache.store import Entry
 from stoker.fallback import Event
-from stoker.patching.patches import Patch, here
-from stoker.patching.replaced import is_genuine
+from stoker.patching.patches import Patch, fetch, on_method
 
 #: Rows that share chunks are read in one piece, if that is no larger than this.
 MAX_BLOCK_BYTES = 256 * 2**20
@@ -30,9 +29,7 @@ class _Layout(NamedTuple):
 
 
 def patches() -> list[Patch]:
-    h5py = sys.modules.get("h5py")
-    is_own = h5py and is_genuine(h5py.Dataset.__getitem__, "h5py")
-    return [Patch(h5py.Dataset, "__getitem__", _read)] if h5py and is_own else []
+    return on_method(sys.modules["h5py"].Dataset, "__getitem__", _read)
 
 
 def _read(read: Callable[..., Any], dataset: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,14 +45,14 @@ def _read(read: Callable[..., Any], dataset: Any, key: Any, *args: Any, **kwargs
 
 
 def _row(read: Callable[..., Any], dataset: Any, layout: _Layout, row: int) -> Any:
-    cache, out = here.cache, np.empty(layout.shape[1:], layout.dtype)
+    cache, out = fetch.resources.cache, np.empty(layout.shape[1:], layout.dtype)
     start = row - row % layout.block_rows
     key = layout.key + b" %d" % start
     if cache is None:
         return None
     if entry := cache.find(key):
         part = Entry(entry.offset + (row - start) * out.nbytes, out.nbytes)
-        here.tally[Event.CACHE_HIT] += 1
+        fetch.resources.tally[Event.CACHE_HIT] += 1
         return out if cache.copy(part, [out]) else None
     if not cache.has_room(out.nbytes * layout.block_rows):
         return None

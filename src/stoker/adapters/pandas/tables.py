@@ -11,7 +11,7 @@ from stoker.columns import arrays
 from stoker.columns.guards import MISSING, Guards, of_class
 from stoker.columns.operations import is_plain
 from stoker.columns.values import SCALARS, Column, Dense, Index, as_index, objects, varies, within
-from stoker.fallback import Fallback, NotKnown
+from stoker.fallback import Fallback, NotKnown, need
 from stoker.reading import Rows
 
 #: More columns than this are cut out together, not one by one.
@@ -116,17 +116,27 @@ class RowMethod:
         return replace(row, example=made) if name == "astype" else row._dense(made)
 
 
-_OWN = (Indexer, Selected, Row)
+_OWN = (Indexer, Selected, Row, RowMethod)
 
 
-def is_pandas(value: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and type(value) in (pandas.DataFrame, pandas.Series, *_OWN)
+def owns(value: Any) -> bool:
+    pandas = sys.modules["pandas"]
+    return type(value) in (pandas.DataFrame, pandas.Series, *_OWN)
+
+
+def call(function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    need(type(function) is RowMethod, "it calls a pandas table")
+    return function(*arguments, **keywords)
+
+
+def as_array(value: Any) -> Any:
+    need(type(value) is Row, "it makes an array of more than one row of a pandas table")
+    return value.values()
 
 
 def attribute(owner: Any, name: str, guards: Guards) -> Any:
-    if type(owner) is Indexer:
-        raise NotKnown(f"it uses .{name} of a pandas indexer")
+    if type(owner) in (Indexer, RowMethod):
+        raise NotKnown(f"it uses .{name} of a pandas indexer or method")
     if name in ("iloc", "iat", "loc", "at"):
         return Indexer(owner, by_label=name in ("loc", "at"))
     is_row = type(owner) is Row

@@ -1,6 +1,6 @@
 """pandas."""
 
-from stoker.adapters.base import Adapter, PureCall
+from stoker.adapters.base import Adapter, PureCall, Tables
 
 
 class Pandas(Adapter):
@@ -8,6 +8,11 @@ class Pandas(Adapter):
     advice = {
         "slow-getitem": "Take the columns out of the DataFrame once, in __init__, as NumPy arrays."
     }
+
+    def tables(self) -> Tables:
+        from stoker.adapters.pandas import tables
+
+        return tables
 
 
 ADAPTER = Pandas

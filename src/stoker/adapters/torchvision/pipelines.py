@@ -10,10 +10,9 @@ import torch
 
 from stoker.compat import vision
 from stoker.fallback import Fallback
-from stoker.inspection.survey import pipeline_classes
 from stoker.patching import single
-from stoker.patching.patches import Patch, here, suspended
-from stoker.patching.pillow import decodes
+from stoker.patching.opened import decodes
+from stoker.patching.patches import Patch, fetch, suspended
 from stoker.transforms import spot_check
 from stoker.transforms.fusion import fuse
 from stoker.transforms.program import Form, Program
@@ -62,7 +61,7 @@ class _Fused:
             if spot_check.is_due(program, 1):
                 self._check(program, self.steps[start : start + count], image)
         except Fallback as reason:
-            here.tally.fell_back(reason)
+            fetch.resources.tally.fell_back(reason)
             return None, 0
         made = single.run(program, image)
         return made, 0 if made is None else count
@@ -70,14 +69,14 @@ class _Fused:
     def _check(self, program: Program, steps: list[Any], image: Any) -> None:
         run = partial(single.run, program, image)
         with suspended():
-            spot_check.check(program, steps, lambda: image, run, here.tally)
+            spot_check.check(program, steps, lambda: image, run, fetch.resources.tally)
 
     def segment(
         self, start: int, form: Form, end: int | None = None
     ) -> tuple[Program | None, int, str]:
         """A program for the known steps from `start` on, their count, and why there are no more."""
         # Approximate steps are fused only into floats that no other pipeline goes on with.
-        final = (end or len(self.steps)) == len(self.steps) and here.pipelines <= 1
+        final = (end or len(self.steps)) == len(self.steps) and fetch.pipelines <= 1
         key = start, end or len(self.steps), form, final
         if (found := self._programs.get(key)) is None:
             program, count, reason = fuse(self.steps[start:end], form, final)
@@ -106,19 +105,24 @@ def _fused_for(pipeline: Any) -> _Fused:
     return fused
 
 
+def classes() -> list[type]:
+    homes = ("torchvision.transforms", "torchvision.transforms.v2")
+    return [sys.modules[home].Compose for home in homes if home in sys.modules]
+
+
 def patches() -> list[Patch]:
     return [
         Patch(kind, "forward" if "forward" in vars(kind) else "__call__", _run)
-        for kind in pipeline_classes()
+        for kind in classes()
     ]
 
 
 def _run(original: Callable[..., Any], pipeline: Any, *inputs: Any, **named: Any) -> Any:
-    here.pipelines += 1
+    fetch.pipelines += 1
     try:
         return _dispatch(original, pipeline, inputs, named)
     finally:
-        here.pipelines -= 1
+        fetch.pipelines -= 1
 
 
 def _dispatch(original: Callable[..., Any], pipeline: Any, inputs: Any, named: Any) -> Any:

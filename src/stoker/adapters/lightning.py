@@ -1,0 +1,46 @@
+"""Lightning."""
+
+import weakref
+from types import FrameType
+from typing import Any
+
+from stoker.adapters.base import Adapter, Consumer
+
+
+class _FitLoop(Consumer):
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = weakref.ref(trainer)
+        self._fetcher = weakref.ref(trainer.fit_loop._data_fetcher)
+
+    @property
+    def reach(self) -> int:
+        """It reads ahead to find the last batch, and so only where it has no length."""
+        fetcher = self._fetcher()
+        return (
+            getattr(fetcher, "prefetch_batches", 0) if getattr(fetcher, "length", 0) is None else 0
+        )
+
+    def unused(self, taken: int, ended: bool) -> int:
+        return 0 if ended else min(taken, self.reach)
+
+    def is_done(self) -> bool:
+        if (trainer := self._trainer()) is None:
+            return False
+        progress = trainer.fit_loop.epoch_loop.batch_progress
+        return progress.is_last_batch or progress.current.ready >= trainer.num_training_batches
+
+    def next_epoch(self) -> int | None:
+        trainer = self._trainer()
+        return None if trainer is None else trainer.fit_loop.epoch_progress.current.started
+
+
+class Lightning(Adapter):
+    def consumer(self, frame: FrameType) -> Consumer | None:
+        module = frame.f_globals["__name__"]
+        if ".loops." not in module or not module.endswith("_loop"):
+            return None
+        is_training = module.endswith(("fit_loop", "training_epoch_loop"))
+        return _FitLoop(frame.f_locals["self"].trainer) if is_training else Consumer()
+
+
+ADAPTER = Lightning

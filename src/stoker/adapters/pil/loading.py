@@ -1,0 +1,55 @@
+"""Pillow's decoding, served from the cache, and its copies, put off."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from stoker.patching import opened
+from stoker.patching.lazy_images import ON_DEMAND, PLAIN_MODES, LazyImage, is_plain, new_image
+from stoker.patching.opened import lazy_of
+from stoker.patching.patches import Patch, fetch
+from stoker.patching.pixels import BANDS, Pixels
+
+
+def patches() -> list[Patch]:
+    return [
+        ON_DEMAND,
+        Patch(ImageFile.ImageFile, "load", _load),
+        Patch(Image.Image, "convert", _convert),
+        Patch(Image.Image, "tobytes", _tobytes),
+        Patch(Image, "fromarray", _fromarray),
+    ]
+
+
+def _load(load: Callable[[Any], Any], image: Any) -> Any:
+    return Image.Image.load(image) if opened.load(image) else load(image)
+
+
+def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:
+    given = [*args, *kwargs.values()]
+    mode = given[0] if len(given) == 1 and kwargs.keys() <= {"mode"} else None
+    known = mode in PLAIN_MODES and (mode == image.mode or fetch.fuses) and is_plain(image)
+    if not known or (lazy := lazy_of(image)) is None:
+        return convert(image, *args, **kwargs)
+    assert mode is not None
+    lazy = lazy.then() if mode == image.mode else lazy.then(("channels", BANDS[mode]))
+    return new_image(lazy, mode, image.size, image.info)
+
+
+def _tobytes(tobytes: Callable[..., bytes], image: Any, *args: Any, **kwargs: Any) -> bytes:
+    """NumPy and torchvision get their arrays through this."""
+    lazy = None if args or kwargs else lazy_of(image)
+    return bytes(lazy.result().data()) if lazy else tobytes(image, *args, **kwargs)
+
+
+def _fromarray(fromarray: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Not for grey images, which Pillow builds on the array's own memory."""
+    array = args[0] if len(args) == 1 and not kwargs else None
+    if type(array) is np.ndarray and array.shape[2:] == (3,) and array.dtype == np.uint8:
+        size = array.shape[1], array.shape[0]
+        if array.size:
+            pixels = Pixels("RGB", size, array.tobytes())
+            return new_image(LazyImage(pixels), "RGB", size, {})
+    return fromarray(*args, **kwargs)
