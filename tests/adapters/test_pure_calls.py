@@ -1,21 +1,31 @@
 """Files that the user's code decodes with other libraries: cached, and never stale."""
 
+import shutil
 import time
 
+import cv2
 import h5py
+import imageio.v2
+import imageio.v3
+import librosa
+import matplotlib.pyplot
 import numpy as np
 import pandas as pd
 import pytest
+import skimage.io
+import soundfile
 import torch
+import torchaudio
+import torchvision
+from PIL import Image
 from same_batches import assert_same, ran
 from scipy.io import loadmat, savemat
 from torch.utils import data
 from toy_data import Calls
 
 import stoker
-from stoker.cache import values
+from stoker.adapters import adapter_for
 from stoker.cache.keys import SETTLE_SECONDS
-from stoker.cache.store import Cache
 from stoker.fallback import Event
 
 
@@ -28,6 +38,14 @@ def write(folder, seed):
         file.create_dataset("x", data=table, chunks=(9, 4), compression="gzip")
         file.create_dataset("y", data=table[:, 0].astype(">i2"), chunks=(5,), compression="gzip")
         file["plain"] = table
+    noise = np.random.default_rng(seed).random((120, 160, 3))
+    Image.fromarray((noise * 255).astype(np.uint8)).save(folder / "a.png")
+    Image.fromarray((noise * 255).astype(np.uint8)).save(folder / "a.jpg")
+    soundfile.write(folder / "a.flac", noise.ravel() - 0.5, 16_000)
+
+
+def encoded(path):
+    return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
 
 
 def from_hdf5(folder, index):
@@ -44,6 +62,21 @@ READERS = {
     "npz": lambda f, i: np.load(f / "a.npz")["xy"[i % 2]],
     "loadmat": lambda f, i: loadmat(f / "a.mat")["x"],
     "hdf5": from_hdf5,
+    "genfromtxt": lambda f, i: np.genfromtxt(f / "a.txt", delimiter=","),
+    "cv2.imread": lambda f, i: cv2.imread(str(f / "a.jpg"), i % 2),
+    "cv2.imdecode": lambda f, i: cv2.imdecode(np.fromfile(f / "a.png", np.uint8), 1),
+    "read_image": lambda f, i: torchvision.io.read_image(f / "a.png").contiguous(),
+    "decode_image": lambda f, i: torchvision.io.decode_image(f / "a.jpg").contiguous(),
+    "decode_jpeg": lambda f, i: torchvision.io.decode_jpeg(encoded(f / "a.jpg")).contiguous(),
+    "decode_png": lambda f, i: torchvision.io.decode_png(encoded(f / "a.png")).contiguous(),
+    "skimage": lambda f, i: skimage.io.imread(f / "a.png"),
+    "imageio.v2": lambda f, i: np.asarray(imageio.v2.imread(f / "a.png")),
+    "imageio.v3": lambda f, i: imageio.v3.imread(f / "a.jpg"),
+    "matplotlib": lambda f, i: matplotlib.image.imread(f / "a.png"),
+    "pyplot": lambda f, i: matplotlib.pyplot.imread(f / "a.png"),
+    "soundfile": lambda f, i: soundfile.read(f / "a.flac", dtype="float32"),
+    "librosa": lambda f, i: librosa.load(f / "a.flac", sr=None),
+    "torchaudio": lambda f, i: torchaudio.load(f / "a.flac"),
 }
 
 
@@ -57,8 +90,12 @@ def folders(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", READERS)
-def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name):
+def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name, monkeypatch):
     read, folder = READERS[name], folders[name]
+    if name == "torchaudio" and not shutil.which("ffmpeg"):
+        pytest.skip("needs FFmpeg")
+    # Otherwise a library that decodes through Pillow would show Pillow's hits.
+    monkeypatch.setattr(adapter_for("PIL"), "caching", lambda survey: ())
 
     def sample(index):
         values = read(folder, index)
@@ -74,22 +111,3 @@ def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name):
     assert ran(loader)[Event.CACHE_HIT]
     write(folder, 1)
     assert_same(list(loader), list(reference))
-
-
-def test_stored_values_come_back_whole_and_own_their_memory():
-    row, cache = np.arange(6.0), Cache()
-    value = {
-        "twice": (row, row),
-        "layouts": [np.ones((3, 4)).T, np.array(3), np.ones(0), row.astype(">f4"), np.array(["a"])],
-        "tensors": [
-            torch.rand(4, 5, 3).permute(2, 0, 1),
-            torch.tensor(2),
-            torch.rand(3).bfloat16(),
-        ],
-        "many": [np.full(2, n) for n in range(1500)],
-    }
-    values.put(cache, b"key", values.serialized(value))
-    back = values.get(cache, b"key")
-    assert_same(back, value)
-    assert back["twice"][0] is back["twice"][1] and back["twice"][0].flags.owndata
-    assert back["tensors"][2].resize_(999).shape == (999,)

@@ -272,6 +272,6 @@ def test_fast_changes_no_loss_and_names_the_loaders_that_it_leaves(tmp_path, ima
     }
     assert "batches read whole: 18" in plans[18]
     left = " ".join(
-        line for each in result["loaders"] if each["engine"] == "torch" for line in each["plan"]
+        line for each in result["loaders"] if each["engine"] != "stoker" for line in each["plan"]
     )
     assert "its iterator is torchdata.stateful_dataloader" in left and "not be processes" in left

@@ -166,9 +166,11 @@ def test_a_ctrl_c_during_clean_up_is_delivered():
             signal.raise_signal(signal.SIGINT)
 
     iter(stoker.DataLoader(data.TensorDataset(torch.ones(2))))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
     with pytest.raises(KeyboardInterrupt):
         Interrupted()
         time.sleep(30)
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.filterwarnings("ignore:DataLoader worker")

@@ -4,6 +4,8 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import cache
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,10 +17,34 @@ from torch.utils.data._utils import collate as _collate
 T_co = TypeVar("T_co", covariant=True)
 
 use_torchs_iterator: ContextVar[bool] = ContextVar("use_torchs_iterator", default=False)
+#: The private names in this module, under `torch`. If one is missing, loaders run on torch's code.
+PRIVATE_NAMES = (
+    "utils.data.DataLoader._get_iterator",
+    "utils.data.DataLoader._index_sampler",
+    "utils.data.DataLoader._auto_collation",
+    "utils.data._utils.collate.collate_tensor_fn",
+    "utils.data._utils.collate.collate_numpy_array_fn",
+    "utils.data._utils.pin_memory.pin_memory",
+    "utils.data._utils.worker._generate_state",
+    "utils.data._utils.worker._worker_info",
+    "multiprocessing._set_thread_name",
+)
+# torch documents these two, though they are in a private module.
 collate = _collate.collate
 collate_rules = _collate.default_collate_fn_map
-stock_tensor_rule = _collate.collate_tensor_fn
-stock_array_rule = _collate.collate_numpy_array_fn
+stock_tensor_rule: Any = getattr(_collate, "collate_tensor_fn", None)
+stock_array_rule: Any = getattr(_collate, "collate_numpy_array_fn", None)
+
+
+@cache
+def missing_name() -> str | None:
+    """The self-check for this module."""
+    for name in PRIVATE_NAMES:
+        try:
+            attrgetter(name)(torch)
+        except AttributeError:
+            return f"torch.{name}"
+    return None
 
 
 class LoaderBase(data.DataLoader[T_co]):
@@ -69,6 +95,8 @@ def needs_torchs_iterator(loader: data.DataLoader[Any]) -> str | None:
     """Why stoker's engine can't run this loader, if it can't."""
     if use_torchs_iterator.get():
         return "it is being compared with torch"
+    if name := missing_name():
+        return f"this version of torch has no {name}"
     if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
         return "its dataset is a DataPipe"
     context = loader.multiprocessing_context
