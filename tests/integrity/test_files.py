@@ -13,7 +13,7 @@ from torchvision import datasets, transforms
 
 import stoker
 from stoker.api.demo_images import write_images
-from stoker.integrity.copy_findings import Member, doubted, of_groups
+from stoker.integrity.copy_findings import CopyMember, of_groups, softened_if_few
 from stoker.integrity.files import classifier
 
 
@@ -93,10 +93,10 @@ def test_copies_leaks_and_conflicts(splits):
 
 
 def test_loose_matches_among_few_images_are_no_error():
-    members = [Member("a.png", "train", 3), Member("b.png", "val", 3)]
+    members = [CopyMember("a.png", "train", 3), CopyMember("b.png", "val", 3)]
     (loose,), (close,) = (of_groups([(members, score)], "image") for score in (0.88, 0.97))
     cases = (loose, 20), (loose, 2000), (close, 20)
-    assert [doubted(*case).severity for case in cases] == ["warning", "error", "error"]
+    assert [softened_if_few(*case).severity for case in cases] == ["warning", "error", "error"]
 
 
 def test_class_folders_that_shift_the_numbers(splits):

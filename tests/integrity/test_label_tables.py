@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import stoker
-from stoker.integrity.files.labels.labelled import Reading, from_table
+from stoker.integrity.files.labels.labelled import LabelOptions, from_table
 
 IDS = [3, 0, 5, 1, 2, 4]
 LABELS = ["cat", "cat", "sea lion", "cat", "sea lion", "dog"]
@@ -26,7 +26,7 @@ def table(tmp_path):
 def read(table, text=None, **answers):
     if text is not None:
         table.write_text(text)
-    items = from_table(table, table.parent, Reading(**answers)).items
+    items = from_table(table, table.parent, LabelOptions(**answers)).items
     return {int(item.name[-5]): item.label for item in items}
 
 
@@ -70,7 +70,7 @@ def test_the_index_does_not_stand_in_for_missing_files(table):
     for number in IDS[:4]:
         (table.parent / f"{number}.png").unlink()
     table.write_text(FRAME.to_csv())
-    items = from_table(table, table.parent, Reading()).items
+    items = from_table(table, table.parent, LabelOptions()).items
     assert (items[-1].name[-5:], items[-1].label) == ("4.png", "dog")
     with pytest.raises(stoker.StokerError, match=r"column id .* names no image.*--path-column 1"):
         read(table, FRAME.assign(id=[f"img_{n}" for n in IDS]).to_csv())

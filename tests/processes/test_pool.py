@@ -13,7 +13,7 @@ import stoker.pool
 from dask_cluster import cluster  # noqa: F401
 
 from stoker.errors import StokerError
-from stoker.processes.pool import Lost, run
+from stoker.processes.pool import LostTask, run
 
 
 @pytest.fixture(params=["fork", "fresh", "cluster"])
@@ -32,7 +32,7 @@ def test_a_crash_costs_one_task(where):
         return scale(task)
 
     results = dict(run(work, range(40), shared=lambda x: 2 * x, batch=8, **where))
-    assert results.pop(13) == Lost("crash", f"the process crashed ({signal.strsignal(9)})")
+    assert results.pop(13) == LostTask("crash", f"the process crashed ({signal.strsignal(9)})")
     assert results == {task: 2 * task for task in range(40) if task != 13}
 
 

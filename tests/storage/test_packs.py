@@ -24,7 +24,7 @@ from toy_data import Calls, Pair, Stream
 
 import stoker
 from stoker.processes.isolate import isolated
-from stoker.storage.samples.images import Encoded
+from stoker.storage.samples.images import EncodedImage
 
 KINDS = [("npy", None), ("files", None)]
 KINDS += [(f, c) for f in ("hdf5", "parquet", "tar") for c in (None, "gzip", "zstd")]
@@ -348,7 +348,7 @@ def test_an_image_that_does_not_decode_is_named(image_folder, tmp_path, name):
 
 
 def test_a_bad_image_in_an_earlier_pack_is_named_by_its_row(tmp_path):
-    stoker.pack([Encoded(b"<html>", "RGB", converted=True)], tmp_path)
+    stoker.pack([EncodedImage(b"<html>", "RGB", converted=True)], tmp_path)
     with pytest.raises(stoker.StokerError, match="image in row 0"):
         stoker.PackedDataset(tmp_path)[0]
 

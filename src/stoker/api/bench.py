@@ -11,7 +11,7 @@ from stoker.api.result import Result
 from stoker.api.subject import Subject
 from stoker.errors import StokerError
 from stoker.progress import progress
-from stoker.tuning.trial import Effort
+from stoker.tuning.trial import TrialLimits
 
 MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
 #: With no `n_batches`, a trial ends at whichever of these comes first.
@@ -45,9 +45,9 @@ def bench(
     if not 0 < (count := math.prod(map(len, axes.values()))) <= MAX_TRIALS:
         raise StokerError(f"the grid has {count:,} settings; give 1 to {MAX_TRIALS:,}")
     if n_batches is None:
-        effort = Effort(USUAL_BATCHES, USUAL_SECONDS)
+        effort = TrialLimits(USUAL_BATCHES, USUAL_SECONDS)
     elif isinstance(n_batches, Integral) and 1 <= n_batches <= MAX_BATCHES:
-        effort = Effort(n_batches)
+        effort = TrialLimits(n_batches)
     else:
         raise StokerError(
             f"n_batches={n_batches!r} is not a whole number from 1 to {MAX_BATCHES:,}"

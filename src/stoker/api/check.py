@@ -14,8 +14,8 @@ from stoker.findings import Finding, ranked
 from stoker.integrity import classes
 from stoker.integrity.files import items, suspects
 from stoker.integrity.files.items import Collection
-from stoker.integrity.files.labels.labelled import Reading, from_table
-from stoker.integrity.files.scan import Scanned, Scanner
+from stoker.integrity.files.labels.labelled import LabelOptions, from_table
+from stoker.integrity.files.scan import Scanner, ScanResult
 from stoker.splits import ROLES
 from stoker.storage.folders import stored_splits
 
@@ -86,7 +86,7 @@ def check(
             raise StokerError("a table of labels goes with one folder of images, and nothing else")
         root = next(iter(folders.values()), Path(labels).parent)
         words = missing_labels.split(",") if isinstance(missing_labels, str) else missing_labels
-        reading = Reading(label_column, path_column, words, multi_label)
+        reading = LabelOptions(label_column, path_column, words, multi_label)
         collection = from_table(Path(labels), root, reading)
     elif not given:
         raise StokerError("nothing to check: give a loader, a dataset or a data path")
@@ -111,7 +111,9 @@ def check(
             False,
         )
     model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
-    scanned = Scanner(collection, cluster).scan(model, ignored) if collection.items else Scanned()
+    scanned = (
+        Scanner(collection, cluster).scan(model, ignored) if collection.items else ScanResult()
+    )
     data["skipped"] += scanned.skipped
     return CheckResult(
         data

@@ -9,9 +9,9 @@ from stoker.api.target import Source
 from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.inspection.datasets import attributes
-from stoker.integrity.files.held import add_served
+from stoker.integrity.files.file_findings import oddity
+from stoker.integrity.files.from_dataset import add_served
 from stoker.integrity.files.items import Collection, image_files
-from stoker.integrity.files.scan import oddity
 from stoker.integrity.pipeline import labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
@@ -55,14 +55,14 @@ def check_loaders(
     distinct = distinct[::-1] or checked.served[:1]
     scanned = [each for each in distinct if add_served(collection, each)]
     for each in distinct:
-        if each.sweep.has_pictures and not any(each is other for other in scanned):
+        if each.fetched.has_pictures and not any(each is other for other in scanned):
             checked.notes.skip(each.split, "near copies, as it lists no image files or arrays")
     check_overlap(distinct, checked.notes, scanned)
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]
     data |= {"class_counts": checked.class_counts, "preview": checked.preview}
     data["splits"] = [
-        {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.sweep.keys)}
+        {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.fetched.keys)}
         for each in checked.served
     ]
     data["skipped"] += checked.notes.skipped

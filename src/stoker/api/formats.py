@@ -24,7 +24,7 @@ from stoker.progress import progress
 from stoker.resources import Resources
 from stoker.splits import with_usual_recipe
 from stoker.storage import comparing
-from stoker.storage.comparing import Measured
+from stoker.storage.comparing import FormatResult
 from stoker.storage.writing.source import source_of
 
 #: Formats within this share of the fastest are as good, and win if they are clearly smaller.
@@ -55,7 +55,7 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
             f"{name} is a stream, which can't be sampled. Pack it, and compare on the pack."
         )
     source = source_of(given, None)
-    sample = comparing.Sample.of(source)
+    sample = comparing.DatasetSample.of(source)
     with preserved():
         timed = with_usual_recipe(given)
         # This loads the kernels once for all trials.
@@ -76,10 +76,10 @@ def compare_formats(dataset: Any, folder: str | os.PathLike[str] = ".") -> Forma
     ):
         overlay.exempt(scratch)
 
-        def measured(format: str | None, compression: str | None = None) -> Measured:
+        def measured(format: str | None, compression: str | None = None) -> FormatResult:
             advance(1)
             if format is None:
-                return comparing.measure(Measured(None), lambda: present, [])
+                return comparing.measure(FormatResult(None), lambda: present, [])
             out = Path(scratch, "pack")
             return comparing.measure_format(sample, out, transform, format, compression)
 
@@ -115,7 +115,7 @@ def _as_typed(target: Target) -> str:
     return target.text if is_script else columns + shlex.quote(target.text)
 
 
-def _gain(present: Measured, other: Measured) -> float | None:
+def _gain(present: FormatResult, other: FormatResult) -> float | None:
     now, then = (result.speeds.get("shuffled_warm") for result in (present, other))
     return then / now if now and then else None
 
@@ -128,7 +128,7 @@ def _applies(transform: Any, dataset: Any) -> bool:
     return True
 
 
-def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:
+def _best(results: list[FormatResult], scale: float) -> tuple[FormatResult, str]:
     written = [result for result in results[1:] if result.error is None]
     if not written:
         raise StokerError(f"no format could be measured: {results[1].error}")
@@ -147,7 +147,7 @@ def _best(results: list[Measured], scale: float) -> tuple[Measured, str]:
     return min(smaller, key=lambda result: result.bytes or 0, default=fastest), speed
 
 
-def _command(best: Measured, target: str | None) -> str:
+def _command(best: FormatResult, target: str | None) -> str:
     if target is None:
         return (
             f'stoker.pack(dataset, "packed", format="{best.format}", '

@@ -17,8 +17,8 @@ from stoker.loader.dataloader import DataLoader as StokersLoader
 from stoker.processes.isolate import isolated
 from stoker.processes.start_methods import can_fork
 from stoker.splits import with_usual_recipe
-from stoker.tuning.starting import Start, start_of
-from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
+from stoker.tuning.starting import WorkerStart, start_of
+from stoker.tuning.trial import STUCK_SECONDS, Trial, TrialLimits, run_trial
 
 DEFAULT_BATCH_SIZE = 32
 #: What workers get to start in, if each must import torch and the script.
@@ -31,7 +31,7 @@ class Subject:
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
     keywords: dict[str, Any] = field(default_factory=dict)
-    _starts: dict[Any, Start] = field(default_factory=dict)
+    _starts: dict[Any, WorkerStart] = field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Any, keywords: dict[str, Any]) -> "Subject":
@@ -55,32 +55,32 @@ class Subject:
         with preserved():
             return self.make({"num_workers": 0})
 
-    def start(self, settings: dict[str, Any]) -> Start:
+    def start(self, settings: dict[str, Any]) -> WorkerStart:
         """How workers would start under these settings."""
         if not settings["num_workers"]:
-            return Start()
+            return WorkerStart()
         context = settings.get("multiprocessing_context")
         if context not in self._starts:
             self._starts[context] = self._find_start(settings | {"num_workers": 1})
         return self._starts[context]
 
-    def _find_start(self, settings: dict[str, Any]) -> Start:
-        def find() -> Start:
+    def _find_start(self, settings: dict[str, Any]) -> WorkerStart:
+        def find() -> WorkerStart:
             loader = self.make(settings)
-            return start_of(loader) if isinstance(loader, DataLoader) else Start()
+            return start_of(loader) if isinstance(loader, DataLoader) else WorkerStart()
 
         with suppress(Exception):  # The trial will report it.
             if can_fork():
                 return isolated(find, STUCK_SECONDS)
             with preserved():  # A spawned child has a copy, which says nothing of the original.
                 return find()
-        return Start()
+        return WorkerStart()
 
-    def trial(self, settings: dict[str, Any], effort: Effort) -> Trial:
+    def trial(self, settings: dict[str, Any], effort: TrialLimits) -> Trial:
         if not (start := self.start(settings)).is_possible:
             return Trial(settings, error=start.obstacle)
         if start.imports:
-            effort = replace(effort, patience=max(effort.patience, IMPORT_SECONDS))
+            effort = replace(effort, timeout=max(effort.timeout, IMPORT_SECONDS))
 
         def make() -> Any:
             if settings["num_workers"] == "auto" and self.loader is not None:

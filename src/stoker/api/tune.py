@@ -16,8 +16,8 @@ from stoker.errors import StokerError
 from stoker.integrity.pipeline.program import read_program
 from stoker.progress import progress
 from stoker.tuning.safety import allowed_for
-from stoker.tuning.search import Search, Settings
-from stoker.tuning.trial import Effort, Trial
+from stoker.tuning.search import Search
+from stoker.tuning.trial import Settings, Trial, TrialLimits
 
 USUAL_TRIALS, MAX_BATCH_SIZES = 7, 100
 #: "auto" adds workers as its first batches come in.
@@ -57,7 +57,7 @@ def tune(
         raise StokerError(f"{given.name} can't be tuned. {start.obstacle}")
     allowed = allowed_for(own, program)
 
-    def measure(settings: Settings, effort: Effort) -> Trial:
+    def measure(settings: Settings, effort: TrialLimits) -> Trial:
         scale = settings.get("batch_size", 0) / (own.batch_size or 1) or 1
         return subject.trial(settings, replace(effort, step=effort.step * scale))
 

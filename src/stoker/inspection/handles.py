@@ -22,7 +22,7 @@ _READING = ("seek", "read", "readall", "readinto")
 
 
 @dataclass(frozen=True)
-class Handle:
+class OpenFile:
     #: As the user would spell it: `dataset.archive.fp`.
     name: str
     descriptor: int
@@ -30,9 +30,9 @@ class Handle:
     file: Any = field(default=None, compare=False)
 
 
-def held_handles(root: Any, name: str = "dataset") -> list[Handle]:
+def held_handles(root: Any, name: str = "dataset") -> list[OpenFile]:
     """The regular files that `root` holds open for reading."""
-    found: dict[int, Handle] = {}
+    found: dict[int, OpenFile] = {}
     for part in walk(root, name):
         if not issubclass(type(part.value), FILE_TYPES):
             continue
@@ -41,7 +41,7 @@ def held_handles(root: Any, name: str = "dataset") -> list[Handle]:
             if file.readable() and stat.S_ISREG(os.fstat(descriptor).st_mode):
                 path = getattr(file, "name", None)
                 path = None if path is None or isinstance(path, int) else os.fsdecode(path)
-                found.setdefault(descriptor, Handle(part.name, descriptor, path, file))
+                found.setdefault(descriptor, OpenFile(part.name, descriptor, path, file))
     return list(found.values())
 
 
@@ -55,7 +55,7 @@ def offsets() -> dict[int, int]:
     return found
 
 
-def unshare(root: Any, inherited: dict[int, int]) -> list[Handle]:
+def unshare(root: Any, inherited: dict[int, int]) -> list[OpenFile]:
     """After a fork, give this process its own offset in each file that it may read.
 
     That is every read-only file, whoever holds it, and a writable one that `root` holds once it is

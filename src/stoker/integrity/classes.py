@@ -21,7 +21,7 @@ def imbalance(where: str, counts: Mapping[str, int]) -> Finding | None:
         where,
         f"Class {large} has {count(counts[large], 'sample')} and class {small} has "
         f"{counts[small]:,}, "
-        "and no sampler evens them.",
+        "and no sampler balances them.",
         "Use WeightedRandomSampler or class weights in the loss, "
         "and report a metric for each class.",
     )

@@ -8,7 +8,7 @@ from stoker.findings import Finding, Severity
 from stoker.units import count
 
 
-class Member(NamedTuple):
+class CopyMember(NamedTuple):
     #: A path, or an index.
     name: Any
     split: str
@@ -16,14 +16,14 @@ class Member(NamedTuple):
 
 
 #: Its members, and the lowest similarity that joins them: 1 for exact copies.
-Group = tuple[Sequence[Member], float]
+CopyGroup = tuple[Sequence[CopyMember], float]
 
 
 #: Fewer images than this can't show how alike unrelated ones are, and those match up to this well.
 FEW_IMAGES, LOOK_ALIKE = 100, 0.9
 
 
-def doubted(finding: Finding, n_images: int) -> Finding:
+def softened_if_few(finding: Finding, n_images: int) -> Finding:
     """Loose matches among few images are no proof, so they don't fail the check."""
     if n_images >= FEW_IMAGES or max(finding.details["similarity"]) >= LOOK_ALIKE:
         return finding
@@ -31,7 +31,7 @@ def doubted(finding: Finding, n_images: int) -> Finding:
     return replace(finding, severity="warning", evidence=finding.evidence + doubt)
 
 
-def of_groups(groups: Sequence[Group], noun: str) -> list[Finding]:
+def of_groups(groups: Sequence[CopyGroup], noun: str) -> list[Finding]:
     groups = sorted(groups, key=lambda group: -group[1])
     leaks = [group for group in groups if len({member.split for member in group[0]}) > 1]
     within = [
@@ -68,7 +68,7 @@ def of_groups(groups: Sequence[Group], noun: str) -> list[Finding]:
 
 
 def _finding(
-    kind: str, severity: Severity, groups: Sequence[Group], proof: str, fix: str
+    kind: str, severity: Severity, groups: Sequence[CopyGroup], proof: str, fix: str
 ) -> list[Finding]:
     if not groups:
         return []

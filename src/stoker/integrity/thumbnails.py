@@ -1,4 +1,4 @@
-"""Small pictures for the report, as data addresses."""
+"""Thumbnails for the report, as data URLs."""
 
 import base64
 import io

@@ -15,14 +15,14 @@ from typing import Any
 
 from stoker.overlay import libraries, stand_ins
 from stoker.overlay.cleanup import remove_additions
-from stoker.overlay.files import Files
+from stoker.overlay.files import OverlayFiles
 from stoker.overlay.journal import Journal
 from stoker.script import startup_path
 
 VARIABLE = "STOKER_OVERLAY"
 
 _joined: Journal | None = None
-_files: Files | None = None
+_files: OverlayFiles | None = None
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def join(folder: str) -> None:
         return
     _joined = Journal(folder)
     os.environ.update({VARIABLE: folder, "PYTHONPATH": startup_path()})
-    _files = Files(_joined)
+    _files = OverlayFiles(_joined)
     stand_ins.install(_files)
     libraries.install(_files)
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from stoker.overlay import real
 from stoker.overlay.journal import Journal
-from stoker.overlay.paths import Actual, Paths, Place
+from stoker.overlay.paths import PathResolver, ResolvedPath, TranslatedPath
 
 
-class Files:
+class OverlayFiles:
     """The `for_` methods return the path to give to the system in place of `path`."""
 
     def __init__(self, journal: Journal) -> None:
-        self.journal, self.paths = journal, Paths(journal)
+        self.journal, self.paths = journal, PathResolver(journal)
 
     def is_changed(self) -> bool:
         """Until it is, every read goes straight through."""
@@ -42,7 +42,7 @@ class Files:
         status = real.stat(place.actual)
         real.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
         self.journal.record("redirect", place.slot, copy)
-        return Actual(copy)
+        return TranslatedPath(copy)
 
     def for_updating(self, path: Any, dir_fd: int | None = None) -> Any:
         """For a call that fails unless the path exists."""
@@ -50,7 +50,7 @@ class Files:
             return _given(path, place)
         return self.for_writing(path, dir_fd, truncates=False)
 
-    def is_protected(self, place: Place) -> bool:
+    def is_protected(self, place: ResolvedPath) -> bool:
         """Whether it is old, or may be an old file under a new name."""
         if place.actual is None or not real.exists(place.actual):
             return False
@@ -77,7 +77,9 @@ class Files:
         else:
             self.journal.record("redirect", place.slot, None)
 
-    def rename(self, source: Place, target: Place, really: Callable[[str, str], None]) -> None:
+    def rename(
+        self, source: ResolvedPath, target: ResolvedPath, really: Callable[[str, str], None]
+    ) -> None:
         if source.actual is None or not real.exists(source.actual):
             raise real.error(source.slot)
         if source.slot == target.slot:
@@ -101,7 +103,7 @@ class Files:
             self.journal.record("redirect", target.slot, source.actual)
             self.journal.record("redirect", source.slot, None)
 
-    def _removable(self, path: Any, place: Place, is_folder: bool) -> str:
+    def _removable(self, path: Any, place: ResolvedPath, is_folder: bool) -> str:
         """Its real path. Raises what the system would."""
         if place.actual is None or not real.exists(place.actual):
             raise real.error(path)
@@ -111,21 +113,21 @@ class Files:
             raise real.error(path, errno.ENOTEMPTY)
         return place.actual
 
-    def _is_own(self, place: Place) -> bool:
+    def _is_own(self, place: ResolvedPath) -> bool:
         return place.actual == place.slot and not self.journal.is_old(place.slot)
 
-    def _created(self, path: Any, place: Place) -> Any:
+    def _created(self, path: Any, place: ResolvedPath) -> Any:
         if real.exists(place.actual):
             return _given(path, place)
         if real.exists(place.slot):  # What is there was removed or renamed, as the script sees it.
             self.journal.record("redirect", place.slot, spare := self._spare_path(place.slot))
-            return Actual(spare)
+            return TranslatedPath(spare)
         if not real.is_folder(os.path.dirname(place.slot)):  # The system will refuse.
             return _given(path, place)
         self._add(place)
-        return path if place.is_direct else Actual(place.slot)
+        return path if place.is_direct else TranslatedPath(place.slot)
 
-    def _add(self, place: Place) -> None:
+    def _add(self, place: ResolvedPath) -> None:
         if place.actual != place.slot:
             self.journal.record("redirect", place.slot, place.slot)
         if not self.journal.is_exempt(place.slot):
@@ -137,7 +139,7 @@ class Files:
         return os.path.join(folder, os.path.basename(slot))
 
 
-def _given(path: Any, place: Place) -> Any:
+def _given(path: Any, place: ResolvedPath) -> Any:
     if place.actual is None:
         raise real.error(os.fspath(path))
-    return path if place.is_direct else Actual(place.actual)
+    return path if place.is_direct else TranslatedPath(place.actual)

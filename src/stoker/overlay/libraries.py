@@ -8,7 +8,7 @@ from typing import Any
 
 from stoker.after_import import after_import
 from stoker.overlay import real
-from stoker.overlay.files import Files
+from stoker.overlay.files import OverlayFiles
 from stoker.overlay.replacing import (
     Function,
     argument,
@@ -24,7 +24,7 @@ from stoker.overlay.stand_ins import for_mode
 MAX_COPIED_BYTES = 10**9
 
 
-def install(files: Files) -> None:
+def install(files: OverlayFiles) -> None:
     def reads(position: int, keyword: str) -> Function:
         return translating(position, keyword, files.for_reading)
 
@@ -86,18 +86,24 @@ def _stand_in(handlers: dict[str, Function], module: ModuleType) -> None:
         replace(functions)
 
 
-def _is_too_large(files: Files, path: Any) -> bool:
+def _is_too_large(files: OverlayFiles, path: Any) -> bool:
     place = files.paths.find(path)
     return files.is_protected(place) and real.stat(place.actual or path).st_size > MAX_COPIED_BYTES
 
 
 def _by_mode(
-    files: Files, original: Function, /, path: Any, mode: str = "r", *args: Any, **kwargs: Any
+    files: OverlayFiles,
+    original: Function,
+    /,
+    path: Any,
+    mode: str = "r",
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     return original(for_mode(files, path, mode) if is_path(path) else path, mode, *args, **kwargs)
 
 
-def _memmap(files: Files, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _memmap(files: OverlayFiles, original: Function, /, *args: Any, **kwargs: Any) -> Any:
     path, mode = argument(args, kwargs, 1, "filename"), argument(args, kwargs, 3, "mode")
     if is_path(path) and mode in (None, "r+", "readwrite") and _is_too_large(files, path):
         import psutil
@@ -109,7 +115,13 @@ def _memmap(files: Files, original: Function, /, *args: Any, **kwargs: Any) -> A
 
 
 def _hdf5(
-    files: Files, position: int, keyword: str, original: Function, /, *args: Any, **kwargs: Any
+    files: OverlayFiles,
+    position: int,
+    keyword: str,
+    original: Function,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     if is_path(path := argument(args, kwargs, position, keyword)):
         mode = argument(args, kwargs, position + 1, "mode") or "r"
@@ -120,7 +132,9 @@ def _hdf5(
     return original(*args, **kwargs)
 
 
-def _sqlite(files: Files, original: Function, /, database: Any, *args: Any, **kwargs: Any) -> Any:
+def _sqlite(
+    files: OverlayFiles, original: Function, /, database: Any, *args: Any, **kwargs: Any
+) -> Any:
     from urllib.parse import urlsplit
     from urllib.request import url2pathname
 

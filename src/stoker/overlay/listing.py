@@ -5,21 +5,25 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from stoker.overlay import real
-from stoker.overlay.files import Files
+from stoker.overlay.files import OverlayFiles
 from stoker.overlay.replacing import Function
 
 
-def listdir(files: Files, original: Function, path: Any = None) -> list[Any]:
+def listdir(files: OverlayFiles, original: Function, path: Any = None) -> list[Any]:
     names = _names(files, path)
     return original(path) if names is None else names
 
 
-def scandir(files: Files, original: Function, path: Any = None) -> Any:
+def scandir(files: OverlayFiles, original: Function, path: Any = None) -> Any:
     names = _names(files, path)
-    return original(path) if names is None else _Entries([_Entry(path, name) for name in names])
+    return (
+        original(path)
+        if names is None
+        else _ScandirIterator([_DirEntry(path, name) for name in names])
+    )
 
 
-def _names(files: Files, path: Any) -> list[Any] | None:
+def _names(files: OverlayFiles, path: Any) -> list[Any] | None:
     """None if the system's own answer is right."""
     if not files.is_changed() or path == "":
         return None
@@ -32,7 +36,7 @@ def _names(files: Files, path: Any) -> list[Any] | None:
     return list(map(os.fsencode, names)) if isinstance(path, bytes) else list(names)
 
 
-class _Entry:
+class _DirEntry:
     """As `os.DirEntry`, which can't be made from Python."""
 
     def __init__(self, folder: Any, name: Any) -> None:
@@ -67,11 +71,11 @@ class _Entry:
             return 0
 
 
-class _Entries(Iterator[_Entry]):
-    def __init__(self, entries: list[_Entry]) -> None:
+class _ScandirIterator(Iterator[_DirEntry]):
+    def __init__(self, entries: list[_DirEntry]) -> None:
         self._entries = iter(entries)
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _DirEntry:
         return next(self._entries)
 
     def __enter__(self) -> Self:

@@ -13,11 +13,11 @@ MAX_LINKS = 40
 FOLDERS_KEPT = 100_000
 
 
-class Actual(str):
+class TranslatedPath(str):
     """A path that was translated already, which a library may hand on to `open`."""
 
 
-class Place(NamedTuple):
+class ResolvedPath(NamedTuple):
     #: The last name, in the real folder that the rest of the path leads to.
     slot: str
     #: The file that the script sees there. It may not exist, and is None if the script removed it.
@@ -26,21 +26,21 @@ class Place(NamedTuple):
     is_direct: bool
 
 
-class Paths:
+class PathResolver:
     def __init__(self, journal: Journal) -> None:
         self._journal, self._version = journal, 0
         self._folder = lru_cache(FOLDERS_KEPT)(self._find)
 
-    def find(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> Place:
+    def find(self, path: Any, dir_fd: int | None = None, follow: bool = True) -> ResolvedPath:
         """Raises FileNotFoundError if the script has removed a folder on the way."""
         self._journal.catch_up()
         if self._version != self._journal.version:
             self._version = self._journal.version
             self._folder.cache_clear()
         if isinstance(path, int):
-            return Place(actual := _path_of(path), actual, True)
-        if isinstance(path, Actual):
-            return Place(path, path, True)
+            return ResolvedPath(actual := _path_of(path), actual, True)
+        if isinstance(path, TranslatedPath):
+            return ResolvedPath(path, path, True)
         text = os.fsdecode(path)
         if not os.path.isabs(text):
             start = real.getcwd() if dir_fd is None else _path_of(dir_fd)
@@ -62,10 +62,10 @@ class Paths:
             names.update({name: actual} if actual and real.exists(actual) else {})
         return names
 
-    def _find(self, path: str, follow: bool = True, links: int = 0) -> Place:
+    def _find(self, path: str, follow: bool = True, links: int = 0) -> ResolvedPath:
         parent, name = os.path.split(path)
         if parent == path or self._journal.is_exempt(path):
-            return Place(path, path, True)
+            return ResolvedPath(path, path, True)
         if links > MAX_LINKS:
             raise real.error(path, errno.ELOOP)
         above = self._folder(parent, True, links)
@@ -81,7 +81,7 @@ class Paths:
         elif follow and actual and real.is_link(actual) and not self._journal.is_exempt(actual):
             onward = os.path.join(self.as_seen(above.actual), real.readlink(actual))
         else:
-            return Place(slot, actual, is_direct)
+            return ResolvedPath(slot, actual, is_direct)
         place = self._find(onward, True, links + (name != os.pardir))
         return place._replace(is_direct=is_direct and place.is_direct)
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from stoker.overlay import listing
-from stoker.overlay.files import Files
+from stoker.overlay.files import OverlayFiles
 from stoker.overlay.replacing import Function, is_path, replace, stand_in_for, translating
 
 _READERS = ("stat", "chdir", "statvfs", "getxattr", "listxattr")
@@ -18,7 +18,7 @@ _METADATA = ("chmod", "chown", "chflags", "utime", "setxattr", "removexattr")
 _LINK_METADATA = ("lchmod", "lchown", "lchflags")
 
 
-def install(files: Files) -> None:
+def install(files: OverlayFiles) -> None:
     on_link = translating(0, "path", partial(files.for_reading, follow=False))
     by_name: dict[str, Function] = {
         **dict.fromkeys(_READERS, partial(_read, files)),
@@ -48,7 +48,7 @@ def install(files: Files) -> None:
         globber.lstat, globber.scandir = os.lstat, os.scandir  # type: ignore[union-attr]
 
 
-def for_mode(files: Files, path: Any, mode: str) -> Any:
+def for_mode(files: OverlayFiles, path: Any, mode: str) -> Any:
     """`mode` is as for `open`."""
     if "x" in mode:
         return files.for_creating(path)
@@ -58,7 +58,13 @@ def for_mode(files: Files, path: Any, mode: str) -> Any:
 
 
 def _open(
-    files: Files, original: Function, /, file: Any, mode: str = "r", *args: Any, **kwargs: Any
+    files: OverlayFiles,
+    original: Function,
+    /,
+    file: Any,
+    mode: str = "r",
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     if is_path(file) and not kwargs.get("opener"):  # An opener calls `os.open` itself.
         file = for_mode(files, file, mode)
@@ -66,7 +72,7 @@ def _open(
 
 
 def _open_descriptor(
-    files: Files, original: Function, path: Any, flags: int, *args: Any, **kwargs: Any
+    files: OverlayFiles, original: Function, path: Any, flags: int, *args: Any, **kwargs: Any
 ) -> int:
     dir_fd = kwargs.get("dir_fd")
     if flags & os.O_CREAT and flags & os.O_EXCL:
@@ -80,13 +86,15 @@ def _open_descriptor(
     return original(path, flags, *args, **kwargs)
 
 
-def _read(files: Files, original: Function, path: Any = None, *args: Any, **kwargs: Any) -> Any:
+def _read(
+    files: OverlayFiles, original: Function, path: Any = None, *args: Any, **kwargs: Any
+) -> Any:
     if is_path(path):
         path = files.for_reading(path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", True))
     return original(path, *args, **kwargs)
 
 
-def _access(files: Files, *args: Any, **kwargs: Any) -> bool:
+def _access(files: OverlayFiles, *args: Any, **kwargs: Any) -> bool:
     try:
         return _read(files, *args, **kwargs)
     except OSError:
@@ -94,7 +102,7 @@ def _access(files: Files, *args: Any, **kwargs: Any) -> bool:
 
 
 def _set_metadata(
-    files: Files, follow: bool, original: Function, path: Any, *args: Any, **kwargs: Any
+    files: OverlayFiles, follow: bool, original: Function, path: Any, *args: Any, **kwargs: Any
 ) -> None:
     if is_path(path):
         where = path, kwargs.get("dir_fd"), kwargs.get("follow_symlinks", follow)
@@ -104,22 +112,27 @@ def _set_metadata(
     original(path, *args, **kwargs)
 
 
-def _mkdir(files: Files, original: Function, path: Any, *args: Any, **kwargs: Any) -> None:
+def _mkdir(files: OverlayFiles, original: Function, path: Any, *args: Any, **kwargs: Any) -> None:
     if not files.restore_folder(path, kwargs.get("dir_fd")):
         original(files.for_creating(path, kwargs.get("dir_fd")), *args, **kwargs)
 
 
 def _remove(
-    files: Files, is_folder: bool, original: Function, path: Any, *, dir_fd: int | None = None
+    files: OverlayFiles,
+    is_folder: bool,
+    original: Function,
+    path: Any,
+    *,
+    dir_fd: int | None = None,
 ) -> None:
     files.remove(path, dir_fd, is_folder)
 
 
-def _rename(files: Files, original: Function, src: Any, dst: Any, **kwargs: Any) -> None:
+def _rename(files: OverlayFiles, original: Function, src: Any, dst: Any, **kwargs: Any) -> None:
     source = files.paths.find(src, kwargs.get("src_dir_fd"), follow=False)
     files.rename(source, files.paths.find(dst, kwargs.get("dst_dir_fd"), follow=False), original)
 
 
-def _link(files: Files, original: Function, src: Any, dst: Any, **kwargs: Any) -> None:
+def _link(files: OverlayFiles, original: Function, src: Any, dst: Any, **kwargs: Any) -> None:
     src = files.for_reading(src, kwargs.get("src_dir_fd"), kwargs.get("follow_symlinks", True))
     original(src, files.for_creating(dst, kwargs.get("dst_dir_fd")), **kwargs)

@@ -10,7 +10,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Spec:
+class ColumnSpec:
     """A column, as it is stored."""
 
     name: str
@@ -26,23 +26,23 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class Blobs:
+class RaggedRows:
     """Rows that differ in size. Row `i` is the bytes `data[offsets[i] : offsets[i + 1]]`."""
 
     offsets: np.ndarray
     data: np.ndarray
 
     @classmethod
-    def of(cls, rows: Sequence[Any]) -> "Blobs":
+    def of(cls, rows: Sequence[Any]) -> "RaggedRows":
         offsets = np.cumsum([0, *map(len, rows)], dtype=np.int64)
         return cls(offsets, np.frombuffer(b"".join(rows), np.uint8))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def __getitem__(self, rows: slice) -> "Blobs":
+    def __getitem__(self, rows: slice) -> "RaggedRows":
         start, stop, _ = rows.indices(len(self))
-        return Blobs(self.offsets[start : stop + 1], self.data)
+        return RaggedRows(self.offsets[start : stop + 1], self.data)
 
     @property
     def nbytes(self) -> int:
@@ -53,7 +53,7 @@ class Blobs:
         return self.data[self.offsets[0] : self.offsets[-1]]
 
 
-Block = np.ndarray | Blobs
+Block = np.ndarray | RaggedRows
 #: One column of one file: gives the rows from a start to a stop.
 Segment = Callable[[int, int], Block]
 
@@ -65,13 +65,13 @@ def raw(array: np.ndarray) -> np.ndarray:
 
 def row_of(block: Block, row: int) -> np.ndarray:
     """The bytes of one row."""
-    if isinstance(block, Blobs):
+    if isinstance(block, RaggedRows):
         return block.data[block.offsets.item(row) : block.offsets.item(row + 1)]
     return raw(block[row : row + 1])
 
 
 def checksum(block: Block) -> int:
-    if isinstance(block, Blobs):
+    if isinstance(block, RaggedRows):
         return deflate.crc32(block.used, deflate.crc32(block.offsets - block.offsets[0]))
     return deflate.crc32(raw(block))
 

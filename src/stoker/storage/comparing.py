@@ -26,7 +26,7 @@ from stoker.storage.formats import FORMATS, codec_for
 from stoker.storage.formats.compression import LEVELS
 from stoker.storage.writing.packer import finish
 from stoker.storage.writing.shard import Shards
-from stoker.storage.writing.source import Source
+from stoker.storage.writing.source import PackSource
 
 SAMPLE_BYTES, SAMPLE_ROWS, SAMPLE_SECONDS = 48 * 2**20, 8192, 5.0
 #: Fields in all. Formats that make a file of each are given fewer, and their figures are scaled.
@@ -35,7 +35,7 @@ READ_SECONDS, STUCK_SECONDS, BATCH_SIZE, PARTS = 0.4, 120.0, 32, 4
 
 
 @dataclass
-class Measured:
+class FormatResult:
     #: None for the dataset as it is now.
     format: str | None
     compression: str | None = None
@@ -55,15 +55,15 @@ def candidates() -> Iterator[tuple[str, str | None]]:
 
 
 @dataclass(frozen=True)
-class Sample:
-    source: Source
+class DatasetSample:
+    source: PackSource
     #: From all over the dataset, in order.
     indices: list[int]
     frozen: list[Any]
     shard_rows: int
 
     @classmethod
-    def of(cls, source: Source) -> "Sample":
+    def of(cls, source: PackSource) -> "DatasetSample":
         return cls(source, *isolated(partial(_take, source)))
 
     def write(self, folder: Path, format: str, compression: str | None) -> float:
@@ -79,7 +79,7 @@ class Sample:
         return len(samples) / len(self.frozen)
 
 
-def _take(source: Source) -> tuple[list[int], list[Any], int]:
+def _take(source: PackSource) -> tuple[list[int], list[Any], int]:
     length, deadline = len(source.dataset), time.perf_counter() + SAMPLE_SECONDS
     count = min(length, SAMPLE_ROWS, SAMPLE_FIELDS // source.n_columns)
     taken, held = {}, 0
@@ -93,9 +93,9 @@ def _take(source: Source) -> tuple[list[int], list[Any], int]:
 
 
 def measure_format(
-    sample: Sample, folder: Path, transform: Any, format: str, compression: str | None
-) -> Measured:
-    result = Measured(format, compression)
+    sample: DatasetSample, folder: Path, transform: Any, format: str, compression: str | None
+) -> FormatResult:
+    result = FormatResult(format, compression)
     try:
         start = time.perf_counter()
         share = sample.write(folder, format, compression)
@@ -106,20 +106,20 @@ def measure_format(
         opener = partial(PackedDataset, folder, transform, cache=False)
         return measure(result, opener, files)
     except StokerError as error:
-        return Measured(format, compression, str(error))
+        return FormatResult(format, compression, str(error))
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def measure(
-    result: Measured,
+    result: FormatResult,
     open_dataset: Callable[[], Any],
     own_files: list[Path],
-) -> Measured:
+) -> FormatResult:
     """Caches are off, as they would hide the format. Only stoker's own files are evicted."""
     inherited = handles.offsets()
 
-    def work() -> Measured:
+    def work() -> FormatResult:
         handles.unshare(None, inherited)
         batching, before = _batching_for(open_dataset()), _memory()
         for order in ("shuffled", "ordered"):
@@ -145,7 +145,7 @@ def measure(
     try:
         return isolated(work, STUCK_SECONDS)
     except Exception as error:  # The user's code may raise anything.
-        return Measured(
+        return FormatResult(
             result.format, result.compression, redact(f"{type(error).__name__}: {error}")[:300]
         )
 

@@ -17,7 +17,7 @@ from stoker.reading import Reader, Rows
 from stoker.resources import Resources
 from stoker.storage.reading.batches import BatchReader
 from stoker.storage.reading.opening import open_parts
-from stoker.storage.reading.table import Table, is_fixed
+from stoker.storage.reading.table import SampleTable, is_fixed
 from stoker.storage.samples import arrays, containers, structure
 from stoker.storage.samples.structure import Branch, Node
 
@@ -64,7 +64,7 @@ class PackedDataset(Dataset[Any], ReadsBatches):
             p.access == "decoded" for part in parts for p in part.pieces.values()
         ):
             self._cache.open()  # Now, so that the workers of any loader inherit it.
-        self.table = Table(parts, self._cache, self._in_order)
+        self.table = SampleTable(parts, self._cache, self._in_order)
         if "classes" in attributes:
             self.classes = attributes["classes"]
         if "class_names" in attributes:

@@ -10,22 +10,22 @@ from stoker.compat import loading
 from stoker.inspection import handles
 from stoker.inspection.generators import fingerprint, held_generators
 from stoker.inspection.loaders import rebuild
-from stoker.integrity.pipeline.program import Program
+from stoker.integrity.pipeline.program import UserProgram
 from stoker.integrity.pipeline.state import changes_between_epochs
 from stoker.processes.isolate import isolated
 from stoker.tuning.trial import STUCK_SECONDS
 
 
 @dataclass
-class Allowed:
+class WorkerConstraints:
     most_workers: int | None = None
     may_persist: bool = True
     must_persist: bool = False
     reasons: list[str] = field(default_factory=list)
 
 
-def allowed_for(loader: DataLoader[Any], program: Program) -> Allowed:
-    allowed, dataset = Allowed(), loader.dataset
+def allowed_for(loader: DataLoader[Any], program: UserProgram) -> WorkerConstraints:
+    allowed, dataset = WorkerConstraints(), loader.dataset
     if change := changes_between_epochs(dataset, program, cautious=True):
         allowed.may_persist = False
         allowed.reasons.append(f"Workers must not persist, as they would miss {change}.")

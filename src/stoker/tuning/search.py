@@ -3,12 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from stoker import machine
 from stoker.diagnosis.model import Costs, handover_seconds
-from stoker.tuning.safety import Allowed
-from stoker.tuning.trial import Effort, Trial
+from stoker.tuning.safety import WorkerConstraints
+from stoker.tuning.trial import Settings, Trial, TrialLimits
 
 TRIAL_SECONDS = 0.5
 MOST_WORKERS, MOST_CLIMBS = 64, 3
@@ -24,14 +23,14 @@ HOPELESS = 1.25
 CONVINCING_SECONDS = 1.5
 MEMORY_SHARE = 0.7
 
-Settings = dict[str, Any]
-
 
 @dataclass
 class Search:
+    """Runs trials of worker counts and prefetch factors, and keeps their results."""
+
     #: Runs a trial with these settings.
-    measure: Callable[[Settings, Effort], Trial]
-    allowed: Allowed
+    measure: Callable[[Settings, TrialLimits], Trial]
+    allowed: WorkerConstraints
     step: float
     #: Batches in an epoch, where known.
     length: int | None
@@ -39,12 +38,12 @@ class Search:
 
     def __post_init__(self) -> None:
         self.trials: list[Trial] = []
-        self._effort = Effort(seconds=TRIAL_SECONDS, step=self.step)
+        self._limits = TrialLimits(seconds=TRIAL_SECONDS, step=self.step)
 
     def run(self, settings: Settings, warm_up: float = 0.0) -> Trial:
-        self.trials.append(trial := self.measure(settings, replace(self._effort, warm_up=warm_up)))
+        self.trials.append(trial := self.measure(settings, replace(self._limits, warm_up=warm_up)))
         self.advance(1)
-        self._effort = self._effort.after(trial)
+        self._limits = self._limits.after(trial)
         return trial
 
     def settings(self, workers: int, prefetch: int = 2) -> Settings:

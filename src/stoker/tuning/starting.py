@@ -15,12 +15,12 @@ from stoker.processes.start_methods import can_fork, method_of
 
 
 @dataclass(frozen=True)
-class Start:
+class WorkerStart:
     #: Why its workers can't start as they are set to.
     obstacle: str | None = None
     #: The arguments with which they can. Empty if there are none.
     remedy: dict[str, Any] = field(default_factory=dict)
-    #: Each is a fresh interpreter.
+    #: Whether each worker is a fresh interpreter, which imports the script.
     imports: bool = False
 
     @property
@@ -32,14 +32,14 @@ class Start:
         return [f"{self.obstacle}, so they were forked."] if self.remedy else []
 
 
-def start_of(loader: DataLoader[Any]) -> Start:
+def start_of(loader: DataLoader[Any]) -> WorkerStart:
     if (method := method_of(loader)) == "fork":
-        return Start()
+        return WorkerStart()
     if not (cause := _unguarded_script() or unpicklable_part(loader)):
-        return Start(imports=True)
+        return WorkerStart(imports=True)
     may_fork = can_fork() and loader.multiprocessing_context is None
     remedy = {"multiprocessing_context": "fork"} if may_fork else {}
-    return Start(f"Workers can't start by {method}, as {cause}", remedy)
+    return WorkerStart(f"Workers can't start by {method}, as {cause}", remedy)
 
 
 def _unguarded_script() -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypedDict
 
 import psutil
 
@@ -20,7 +20,7 @@ from stoker.record.work import Totals
 from stoker.redaction import redact
 
 #: A trial fails after this long with no batch. Later ones get a multiple of what others needed.
-STUCK_SECONDS, LEAST_PATIENCE, PATIENCE_FACTOR = 300.0, 15.0, 30
+STUCK_SECONDS, MIN_TIMEOUT, TIMEOUT_FACTOR = 300.0, 15.0, 30
 #: A batch or a round of batches that takes this long is a measurement by itself.
 LONG_SECONDS = 1.0
 #: Reading a process's memory takes 10 ms a gigabyte, so this many workers stand for all.
@@ -28,35 +28,51 @@ WORKERS_WEIGHED = 4
 BLOCKS = 4
 HEARTBEAT_SECONDS = 0.5
 
+#: Keyword arguments for a loader, or for the user's function that makes one: any name may occur.
+Settings = dict[str, Any]
+
 
 @dataclass(frozen=True)
-class Effort:
+class TrialLimits:
     """A trial ends at this many batches or seconds, whichever comes first."""
 
     batches: int | None = None
     seconds: float | None = None
     #: Slept after each batch, in place of the training step.
     step: float = 0.0
-    patience: float = STUCK_SECONDS
-    #: Seconds that are left out, and the least that are timed, for a loader that finds its pace.
+    #: Seconds without a batch after which the trial fails.
+    timeout: float = STUCK_SECONDS
+    #: Seconds that are left out, and the least that are timed, for a loader that scales itself.
     warm_up: float = 0.0
 
-    def after(self, trial: "Trial") -> "Effort":
+    def after(self, trial: "Trial") -> "TrialLimits":
         """For the trials that follow this one."""
         if trial.startup is None or trial.mean_batch_time is None:
             return self
-        usual = PATIENCE_FACTOR * (trial.startup + trial.mean_batch_time)
-        return replace(self, patience=min(STUCK_SECONDS, max(LEAST_PATIENCE, usual)))
+        usual = TIMEOUT_FACTOR * (trial.startup + trial.mean_batch_time)
+        return replace(self, timeout=min(STUCK_SECONDS, max(MIN_TIMEOUT, usual)))
+
+
+class BatchCosts(TypedDict, total=False):
+    """What the tuner's model needs to know of a batch. Empty for a trial that failed."""
+
+    #: Seconds that the loader's own process spent computing, and waiting for something else.
+    cpu: float
+    blocked: float
+    bytes: int
+    tensors: int
+    #: The longest batch time over the median.
+    unevenness: float
 
 
 @dataclass
 class Trial:
-    """Times are in seconds.
+    """The measurements of one loader configuration.
 
-    They leave out start-up, unless epochs are too short to tell it apart.
+    Times are in seconds. They leave out start-up, unless epochs are too short to tell it apart.
     """
 
-    settings: dict[str, Any]
+    settings: Settings
     error: str | None = None
     batches: int | None = None
     mean_batch_time: float | None = None
@@ -70,29 +86,28 @@ class Trial:
     includes_startup: bool = False
     #: Proportional memory of the process and its workers, in bytes.
     peak_memory: int | None = None
-    #: What the tuner's model needs: a batch's costs in this process, and its size.
-    costs: dict[str, float] = field(default_factory=dict)
+    costs: BatchCosts = field(default_factory=BatchCosts)
 
 
-def run_trial(make: Callable[[], Any], settings: dict[str, Any], effort: Effort) -> Trial:
+def run_trial(make: Callable[[], Any], settings: Settings, limits: TrialLimits) -> Trial:
     def work() -> Trial:
         warnings.simplefilter("ignore")
         handles.unshare(None, handles.offsets())
-        return _measure(make(), Trial(settings), effort)
+        return _measure(make(), Trial(settings), limits)
 
     try:
-        return isolated(work, effort.patience)
+        return isolated(work, limits.timeout)
     except Exception as error:  # The user's code may raise anything.
         last = [line for line in redact(str(error)).splitlines() if line.strip()][-1:]
         return Trial(settings, error=f"{type(error).__name__}: {''.join(last)}"[:300])
 
 
-class _Times:
+class _BatchTimes:
     """The seconds of a loader's batches, sorted into those that count and those that don't."""
 
-    def __init__(self, loader: Any, effort: Effort) -> None:
-        workers, self._effort = int(getattr(loader, "num_workers", 0)), effort
-        # Workers make their first batches side by side and ahead of time, which would flatter them.
+    def __init__(self, loader: Any, limits: TrialLimits) -> None:
+        workers, self._limits = int(getattr(loader, "num_workers", 0)), limits
+        # Workers make their first batches side by side and ahead of time, so those are not counted.
         self._skipped = max(1, workers * (getattr(loader, "prefetch_factor", None) or 2))
         self.round_size = max(1, workers)
         self.first: float | None = None
@@ -102,7 +117,7 @@ class _Times:
         self._elapsed = self._spent = 0.0
 
     def add(self, place: int, seconds: float) -> None:
-        is_warm, self._elapsed = self._elapsed >= self._effort.warm_up, self._elapsed + seconds
+        is_warm, self._elapsed = self._elapsed >= self._limits.warm_up, self._elapsed + seconds
         if self.first is None:
             self.first = seconds
             return
@@ -112,25 +127,25 @@ class _Times:
         elif self.includes_startup or (place >= self._skipped and is_warm):
             self.counted.append(seconds)
             self._spent += seconds
-        elif place == 2 * self.round_size - 1 and self._effort.seconds and not self._effort.warm_up:
+        elif place == 2 * self.round_size - 1 and self._limits.seconds and not self._limits.warm_up:
             # Workers whose start was short beside a round of batches have got no lead from it.
             second = self.later[-self.round_size :]
             if sum(second) >= max(LONG_SECONDS, 0.6 * (self._elapsed - sum(second))):
                 self.counted, self._spent, self._skipped = second, sum(second), self.round_size
 
     def are_enough(self, place: int) -> bool:
-        effort, count = self._effort, len(self.counted)
-        seconds = max(effort.seconds or math.inf, effort.warm_up)
-        enough = count >= (effort.batches or math.inf) or self._spent >= seconds
+        limits, count = self._limits, len(self.counted)
+        seconds = max(limits.seconds or math.inf, limits.warm_up)
+        enough = count >= (limits.batches or math.inf) or self._spent >= seconds
         at_border = place == 0 if self.includes_startup else count % self.round_size == 0
         return enough and at_border and (count >= 2 or self._spent >= LONG_SECONDS)
 
 
-def _measure(loader: Any, trial: Trial, effort: Effort) -> Trial:
-    timed, totals, beat = _Times(loader, effort), Totals(), 0.0
-    for place, seconds, batch in _timed(loader, effort.step):
+def _measure(loader: Any, trial: Trial, limits: TrialLimits) -> Trial:
+    timed, totals, beat = _BatchTimes(loader, limits), Totals(), 0.0
+    for place, seconds, batch in _timed(loader, limits.step):
         if timed.first is None:
-            trial.startup, before = max(0.0, seconds - effort.step), clocks.read()
+            trial.startup, before = max(0.0, seconds - limits.step), clocks.read()
             contents.weigh(batch, totals)
         timed.add(place, seconds)
         if timed.are_enough(place):
@@ -148,7 +163,7 @@ def _measure(loader: Any, trial: Trial, effort: Effort) -> Trial:
     trial.spread = _spread(times, timed.round_size)
     trial.costs = {
         "cpu": used.process_cpu / made,
-        "blocked": max(0.0, (used.wall - used.cpu - (used.queued or 0)) / made - effort.step),
+        "blocked": max(0.0, (used.wall - used.cpu - (used.queued or 0)) / made - limits.step),
         "bytes": totals.returned_bytes,
         "tensors": totals.tensors,
         "unevenness": max(times) / trial.median_batch_time,

@@ -1,4 +1,4 @@
-"""Shares the time limit out among loaders and runs."""
+"""Divides the time limit among loaders and runs."""
 
 import time
 from dataclasses import dataclass

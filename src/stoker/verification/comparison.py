@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from stoker.verification.fields import Field
-from stoker.verification.recording import Recording, Step
+from stoker.verification.fields import BatchField
+from stoker.verification.recording import RecordedStep, Recording
 from stoker.verification.tolerance import Tolerance
 
 PASSES = ("cold", "cached")
@@ -50,27 +50,27 @@ def compare(reference: Recording, other: Recording) -> Comparison:
             result.stopped_early = True
             return result
         if found := _in_outcome(wanted, got) or _in_fields(wanted_fields, fields, got, result):
-            result.difference = Difference(PASSES[wanted.lap], wanted.number, *found)
+            result.difference = Difference(PASSES[wanted.pass_index], wanted.number, *found)
             return result
         result.steps += 1
-        result.batches[got.lap] += got.is_batch
+        result.batches[got.pass_index] += got.is_batch
         result.errors += got.error is not None
     result.cut_short = result.steps < len(reference.steps)
     if result.cut_short and not other.timed_out:
         missing = reference.steps[result.steps]
         how = f"torch {_outcome(missing)}, and stoker fails with {other.failure}"
-        result.difference = Difference(PASSES[missing.lap], missing.number, "batch", how)
+        result.difference = Difference(PASSES[missing.pass_index], missing.number, "batch", how)
     return result
 
 
-def _in_outcome(wanted: Step, got: Step) -> tuple[str, str] | None:
+def _in_outcome(wanted: RecordedStep, got: RecordedStep) -> tuple[str, str] | None:
     if (wanted.is_batch, wanted.error) == (got.is_batch, got.error):
         return None
     return "batch", f"torch {_outcome(wanted)}, and stoker {_outcome(got)}"
 
 
 def _in_fields(
-    wanted: list[Field], got: list[Field], step: Step, result: Comparison
+    wanted: list[BatchField], got: list[BatchField], step: RecordedStep, result: Comparison
 ) -> tuple[str, str] | None:
     # A container's form fixes its parts, so the lists are in step up to the first difference.
     for one, other in zip(wanted, got, strict=True):
@@ -82,7 +82,7 @@ def _in_fields(
     return None
 
 
-def _outcome(step: Step) -> str:
+def _outcome(step: RecordedStep) -> str:
     if step.is_batch:
         return "gives a batch"
     return "ends the epoch" if step.is_end else f"raises {step.message}"

@@ -19,7 +19,7 @@ _EXACT = frozenset({bool, int, str, bytes, type(None)})
 _NAMED = (type, FunctionType, BuiltinFunctionType, MethodType, ModuleType)
 
 
-class Field(NamedTuple):
+class BatchField(NamedTuple):
     #: As the user would spell it: `batch[0]['mask']`.
     path: str
     #: What is compared before the values, in order: the type, and the dtype, shape or keys.
@@ -32,21 +32,23 @@ class Field(NamedTuple):
     opaque: bool = False
 
 
-def fields_of(value: Any, path: str = "batch", holders: tuple[int, ...] = ()) -> Iterator[Field]:
+def fields_of(
+    value: Any, path: str = "batch", holders: tuple[int, ...] = ()
+) -> Iterator[BatchField]:
     """Each container comes before its parts. Arrays are not copied."""
     form: dict[str, Any] = {"type": type(value).__qualname__}
     if id(value) in holders:
-        yield Field(path, form)
+        yield BatchField(path, form)
     elif len(holders) > MAX_DEPTH:
-        yield Field(path, form, opaque=True)
+        yield BatchField(path, form, opaque=True)
     else:
-        field, parts = _split(value, Field(path, form))
+        field, parts = _split(value, BatchField(path, form))
         yield field
         for spelling, part in parts.items():
             yield from fields_of(part, path + spelling, (*holders, id(value)))
 
 
-def _split(value: Any, field: Field) -> tuple[Field, dict[str, Any]]:
+def _split(value: Any, field: BatchField) -> tuple[BatchField, dict[str, Any]]:
     """A value's own field, and its parts by their spelling."""
     if type(value) in _EXACT:
         return field._replace(values=[value]), {}
@@ -69,7 +71,7 @@ def _split(value: Any, field: Field) -> tuple[Field, dict[str, Any]]:
     return _object(value, field)
 
 
-def _tensor(tensor: torch.Tensor, field: Field) -> tuple[Field, dict[str, Any]]:
+def _tensor(tensor: torch.Tensor, field: BatchField) -> tuple[BatchField, dict[str, Any]]:
     field.form.update(dtype=str(tensor.dtype).removeprefix("torch."), layout=str(tensor.layout))
     if tensor.is_nested:
         return _items(tensor.unbind(), field)
@@ -87,7 +89,7 @@ def _tensor(tensor: torch.Tensor, field: Field) -> tuple[Field, dict[str, Any]]:
     return field._replace(values=plain.numpy(force=True), epsilon=epsilon), parts
 
 
-def _array(array: np.ndarray, field: Field) -> tuple[Field, dict[str, Any]]:
+def _array(array: np.ndarray, field: BatchField) -> tuple[BatchField, dict[str, Any]]:
     field.form.update(dtype=str(array.dtype), shape=array.shape)
     if array.dtype.names:
         return field, {f"[{name!r}]": array[name] for name in array.dtype.names}
@@ -97,7 +99,7 @@ def _array(array: np.ndarray, field: Field) -> tuple[Field, dict[str, Any]]:
     return field._replace(values=array, epsilon=epsilon), {}
 
 
-def _items(items: Any, field: Field) -> tuple[Field, dict[str, Any]]:
+def _items(items: Any, field: BatchField) -> tuple[BatchField, dict[str, Any]]:
     field.form["length"] = len(items)
     kinds = set(map(type, items))
     field.form["item types"] = sorted(kind.__qualname__ for kind in kinds)
@@ -108,7 +110,7 @@ def _items(items: Any, field: Field) -> tuple[Field, dict[str, Any]]:
     return field, {f"[{number}]": item for number, item in enumerate(items)}
 
 
-def _object(value: Any, field: Field) -> tuple[Field, dict[str, Any]]:
+def _object(value: Any, field: BatchField) -> tuple[BatchField, dict[str, Any]]:
     """By its attributes if they are all that it has, and otherwise by what pickle would save."""
     with suppress(Exception):  # This runs the user's code.
         reduced: list[Any] = [*value.__reduce_ex__(2), None, None, None]
@@ -120,7 +122,9 @@ def _object(value: Any, field: Field) -> tuple[Field, dict[str, Any]]:
     return field._replace(opaque=True), _attributes(value, field)
 
 
-def _attributes(value: Any, field: Field, state: dict[str, Any] | None = None) -> dict[str, Any]:
+def _attributes(
+    value: Any, field: BatchField, state: dict[str, Any] | None = None
+) -> dict[str, Any]:
     named = attributes(value) if state is None else state
     field.form["attributes"] = names = sorted(named, key=str)
     return {f".{name}": named[name] for name in names}

@@ -1,10 +1,10 @@
-"""Verifies one loader: compares it, times it, and gathers what the result says of it."""
+"""Verifies one loader: compares it, times it, and builds its result."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import psutil
 from torch.utils.data import DataLoader
@@ -13,10 +13,10 @@ from stoker.processes.errors import one_line
 from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.budget import Budget
 from stoker.verification.comparison import PASSES, Difference
-from stoker.verification.sameness import Sameness, Verdict
-from stoker.verification.sides import Side
+from stoker.verification.equivalence import EquivalenceCheck, Verdict
+from stoker.verification.sides import LoaderSide
 from stoker.verification.timing import Timing, time_both
-from stoker.verification.traits import Traits, traits_of
+from stoker.verification.traits import AppliedException, LoaderTraits, traits_of
 
 OUT_OF_TIME = "the time limit was reached"
 OPAQUE_SHOWN = 3
@@ -24,8 +24,15 @@ OPAQUE_SHOWN = 3
 BUSY_PERCENT, BUSY_SECONDS = 40, 0.1
 
 
+class BatchSeconds(TypedDict):
+    torch: float | None
+    stoker: float | None
+
+
 @dataclass
 class Outcome:
+    """The result of verifying one loader. Its fields are saved under these names."""
+
     name: str
     same: bool | None = None
     #: Why `same` is None.
@@ -33,11 +40,11 @@ class Outcome:
     difference: Difference | None = None
     #: How many batches agreed in each pass.
     compared: dict[str, int] = field(default_factory=lambda: dict.fromkeys(PASSES, 0))
-    exceptions: list[dict[str, str]] = field(default_factory=list)
+    exceptions: list[AppliedException] = field(default_factory=list)
     speedup: float | None = None
     cold_speedup: float | None = None
     #: For each pass, the seconds that a batch takes on each side.
-    batch_time: dict[str, dict[str, float | None]] | None = None
+    batch_time: dict[str, BatchSeconds] | None = None
     timed_batches: int | None = None
     #: Whether each timed pass was a whole epoch.
     whole_epoch: bool | None = None
@@ -47,7 +54,7 @@ class Outcome:
 
 
 def verify_loader(name: str, make: Callable[[], DataLoader[Any]], budget: Budget) -> Outcome:
-    side = Side(make, on_stoker=True)
+    side = LoaderSide(make, on_stoker=True)
     if not budget.left:
         return Outcome(name, reason=OUT_OF_TIME)
     try:
@@ -59,7 +66,7 @@ def verify_loader(name: str, make: Callable[[], DataLoader[Any]], budget: Budget
     if traits.passed_over:
         return Outcome(name, reason=f"stoker leaves it as it is, since {traits.passed_over}")
     with tempfile.TemporaryDirectory(prefix="stoker-verify-") as folder:
-        verdict = Sameness(side, traits, budget, Path(folder)).decide()
+        verdict = EquivalenceCheck(side, traits, budget, Path(folder)).decide()
     found = verdict.comparison
     outcome = Outcome(name, verdict.same, verdict.reason, found.difference)
     outcome.compared = dict(zip(PASSES, found.batches, strict=True))
@@ -97,7 +104,7 @@ def _add_timing(outcome: Outcome, timing: Timing) -> None:
     outcome.explanation = ours.explanation or outcome.explanation
 
 
-def _notes(traits: Traits, verdict: Verdict) -> Iterator[str]:
+def _notes(traits: LoaderTraits, verdict: Verdict) -> Iterator[str]:
     found, reference = verdict.comparison, verdict.recordings[0]
     if traits.lost_class:
         yield f"A plain loader with the same arguments stood in for your {traits.lost_class}."

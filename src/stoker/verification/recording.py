@@ -14,8 +14,8 @@ from stoker.errors import StokerError
 from stoker.fallback import Approximate
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import TimedOut, isolated
-from stoker.verification.fields import Field, fields_of
-from stoker.verification.sides import Run, Side
+from stoker.verification.fields import BatchField, fields_of
+from stoker.verification.sides import LoaderRun, LoaderSide
 
 #: A pass ends with the batch that reaches one of these.
 PASS_BYTES, PASS_STEPS = 160 * 10**6, 2000
@@ -27,11 +27,11 @@ class NoSpace(StokerError):
     """The temporary file can't be written, which says nothing about either side."""
 
 
-class Step(NamedTuple):
+class RecordedStep(NamedTuple):
     """What one `next()` gave: a batch, an error, or neither at the end of an epoch."""
 
     #: 0 in the cold pass, and 1 in the cached one.
-    lap: int
+    pass_index: int
     number: int
     is_batch: bool = False
     #: The error's type, and its message in brief.
@@ -51,25 +51,25 @@ class Step(NamedTuple):
 @dataclass
 class Recording:
     path: Path
-    steps: list[Step] = field(default_factory=list)
+    steps: list[RecordedStep] = field(default_factory=list)
     seconds: float = 0.0
     #: Why it ended early, if it did.
     failure: str | None = None
     timed_out: bool = False
     explanation: list[str] = field(default_factory=list)
 
-    def lap(self, lap: int) -> list[Step]:
-        return [step for step in self.steps if step.lap == lap]
+    def steps_in(self, pass_index: int) -> list[RecordedStep]:
+        return [step for step in self.steps if step.pass_index == pass_index]
 
     @property
     def whole_epoch(self) -> bool:
-        return any(step.is_end for step in self.lap(0))
+        return any(step.is_end for step in self.steps_in(0))
 
-    def batches(self) -> Iterator[tuple[Step, list[Field]]]:
+    def batches(self) -> Iterator[tuple[RecordedStep, list[BatchField]]]:
         return zip(self.steps, _read(self.path), strict=False)
 
 
-def record(side: Side, path: Path, extent: "float | Recording", timeout: float) -> Recording:
+def record(side: LoaderSide, path: Path, extent: "float | Recording", timeout: float) -> Recording:
     """Two passes, in a child. Each takes `extent` seconds, or as many steps as `extent` has."""
     recording, start, log = Recording(path), time.perf_counter(), path.with_suffix(".steps")
 
@@ -94,12 +94,12 @@ def record(side: Side, path: Path, extent: "float | Recording", timeout: float) 
 
 
 def _write_pass(
-    run: Run, lap: int, extent: "float | Recording", file: IO[bytes], steps: IO[bytes]
+    run: LoaderRun, pass_index: int, extent: "float | Recording", file: IO[bytes], steps: IO[bytes]
 ) -> bool:
     """Returns whether the epoch ended."""
     count, seconds, last_byte = PASS_STEPS, extent, file.tell() + PASS_BYTES * 1.0
     if isinstance(seconds, Recording):
-        count, seconds, last_byte = len(seconds.lap(lap)), math.inf, math.inf
+        count, seconds, last_byte = len(seconds.steps_in(pass_index)), math.inf, math.inf
     if not count:
         return False
     asked, iterator = run.start()
@@ -107,7 +107,7 @@ def _write_pass(
     deadline = math.inf if run.loader.num_workers else asked + seconds
     for number in range(count):
         outcome, came = take(iterator), time.perf_counter()
-        step = _described(outcome, Step(lap, number))
+        step = _described(outcome, RecordedStep(pass_index, number))
         _write(list(fields_of(outcome)) if step.is_batch else [], file)
         del outcome
         levels = tuple(key.level for key in run.engine.report.tally if type(key) is Approximate)
@@ -129,7 +129,7 @@ def take(iterator: Iterator[Any]) -> Any:
         return error.with_traceback(None)  # Its frames would keep the workers alive.
 
 
-def _described(outcome: Any, step: Step) -> Step:
+def _described(outcome: Any, step: RecordedStep) -> RecordedStep:
     if isinstance(outcome, StopIteration):
         return step
     if not isinstance(outcome, Exception):

@@ -59,7 +59,7 @@ def _stack(tensors: Any, *, collate_fn_map: Any = None) -> torch.Tensor:
 
 
 @dataclass(frozen=True)
-class Side:
+class LoaderSide:
     """One way to run the user's loader."""
 
     #: Called in the child. It gives the loader as the user has it.
@@ -82,7 +82,7 @@ class Side:
         with nullcontext() if self.on_stoker else swap.on_torchs_iterator():
             yield loader
 
-    def cold(self, loader: DataLoader[Any]) -> "Run":
+    def cold(self, loader: DataLoader[Any]) -> "LoaderRun":
         """A twin of `loader` with nothing cached, also where its dataset has a cache."""
         for part in list(walk(loader.dataset)):
             if type(part.value) is Cache:
@@ -95,10 +95,10 @@ class Side:
             )
         twin = rebuild(loader, **changes)
         vars(twin).pop(Engine.KEPT_AS, None)
-        return Run(twin)
+        return LoaderRun(twin)
 
 
-class Run:
+class LoaderRun:
     """Seeded passes over one loader."""
 
     def __init__(self, loader: DataLoader[Any]) -> None:

@@ -10,8 +10,8 @@ from itertools import accumulate
 from stoker.processes.isolate import TimedOut, isolated
 from stoker.verification.budget import TIMED_SECONDS, Budget
 from stoker.verification.recording import Recording, take
-from stoker.verification.sides import Run, Side
-from stoker.verification.traits import Traits
+from stoker.verification.sides import LoaderRun, LoaderSide
+from stoker.verification.traits import LoaderTraits
 
 #: Short epochs are repeated until they have taken this share of a pass, or up to this many times.
 REPEATED_SHARE, MAX_EPOCHS = 0.25, 25
@@ -22,7 +22,7 @@ TIMING_COST = 4
 
 
 @dataclass(frozen=True)
-class Times:
+class PassTimes:
     """Seconds a batch."""
 
     cold: float | None
@@ -32,15 +32,15 @@ class Times:
 
 @dataclass(frozen=True)
 class Timing:
-    torch: Times
-    stoker: Times
+    torch: PassTimes
+    stoker: PassTimes
     #: In each pass.
     batches: int
     whole_epoch: bool
 
 
 def time_both(
-    side: Side, traits: Traits, budget: Budget, recordings: list[Recording]
+    side: LoaderSide, traits: LoaderTraits, budget: Budget, recordings: list[Recording]
 ) -> Timing | None:
     """None if time runs out.
 
@@ -55,9 +55,11 @@ def time_both(
     return _from_recordings(recordings, lead) if is_slow else None
 
 
-def _measure(side: Side, reference: Recording, budget: Budget, seconds: float, lead: int) -> Timing:
+def _measure(
+    side: LoaderSide, reference: Recording, budget: Budget, seconds: float, lead: int
+) -> Timing:
     on_torch = replace(side, on_stoker=False)
-    count, whole = len(reference.lap(0)) - reference.whole_epoch, reference.whole_epoch
+    count, whole = len(reference.steps_in(0)) - reference.whole_epoch, reference.whole_epoch
     if not whole:  # This also reads the files once, so that neither side finds them colder.
         count, whole = isolated(lambda: _count(on_torch, seconds, lead), budget.left / 2)
     limit = None if whole else count
@@ -66,30 +68,30 @@ def _measure(side: Side, reference: Recording, budget: Budget, seconds: float, l
     return Timing(theirs, ours, count, whole)
 
 
-def _count(side: Side, seconds: float, lead: int) -> tuple[int, bool]:
+def _count(side: LoaderSide, seconds: float, lead: int) -> tuple[int, bool]:
     """How many batches a pass has time for, and whether they are the whole epoch."""
     with side.entered() as loader:
         times, ended = _pass(side.cold(loader), None, seconds, 4 * lead)
         return len(times), ended
 
 
-def _time(side: Side, limit: int | None, seconds: float, lead: int) -> Times:
+def _time(side: LoaderSide, limit: int | None, seconds: float, lead: int) -> PassTimes:
     with side.entered() as loader:
         _pass(side.cold(loader), 1)  # Imports, and the loading of kernels, happen once in a job.
         run = side.cold(loader)
-        cold = _pace(*_pass(run, limit), lead)
+        cold = _batch_seconds(*_pass(run, limit), lead)
         later: list[float] = []
         end = time.perf_counter() + REPEATED_SHARE * seconds
         while not later or (time.perf_counter() < end and len(later) < MAX_EPOCHS):
             if limit is not None:
                 run.rewind()
-            later.append(_pace(*_pass(run, limit), lead))
+            later.append(_batch_seconds(*_pass(run, limit), lead))
         lines = run.engine.explain(run.loader) if side.on_stoker else []
-        return Times(cold, statistics.median(later), lines)
+        return PassTimes(cold, statistics.median(later), lines)
 
 
 def _pass(
-    run: Run, limit: int | None, seconds: float = math.inf, least: int = 0
+    run: LoaderRun, limit: int | None, seconds: float = math.inf, least: int = 0
 ) -> tuple[list[float], bool]:
     """When each batch came, and whether the epoch ended.
 
@@ -106,7 +108,7 @@ def _pass(
     return times, False
 
 
-def _pace(times: list[float], whole_epoch: bool, lead: int) -> float:
+def _batch_seconds(times: list[float], whole_epoch: bool, lead: int) -> float:
     """Seconds a batch. In a part of an epoch, start-up would weigh too much, so it is left out.
 
     `lead` is how many batches the workers make ahead of the loop.
@@ -126,11 +128,11 @@ def _from_recordings(recordings: list[Recording], lead: int) -> Timing | None:
     """For slow batches. The cold pass may have compiled kernels, so it gives no figure."""
     sides = []
     for recording in recordings:
-        steps = [step for step in recording.lap(1) if not step.is_end]
+        steps = [step for step in recording.steps_in(1) if not step.is_end]
         storing = sum(step.storing for step in steps)
         times = list(accumulate(step.seconds for step in steps))
         if not times or (lead and storing > STORING_SHARE * times[-1]):
             return None
-        pace = _pace(times, recording.whole_epoch, lead)
-        sides.append(Times(None, pace, recording.explanation))
+        pace = _batch_seconds(times, recording.whole_epoch, lead)
+        sides.append(PassTimes(None, pace, recording.explanation))
     return Timing(sides[0], sides[1], len(steps), recordings[0].whole_epoch)

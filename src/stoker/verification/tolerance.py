@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from stoker.verification.fields import Field
+from stoker.verification.fields import BatchField
 
 PIXEL_LEVELS = 2
 #: Rounding, in machine epsilons: a few operations in float32, or one last cast to a 16-bit type.
@@ -23,7 +23,7 @@ class Tolerance:
     pixel_levels: float = 0.0
     rounded: bool = False
 
-    def how(self, wanted: Field, got: Field, levels: tuple[float, ...]) -> str | None:
+    def how(self, wanted: BatchField, got: BatchField, levels: tuple[float, ...]) -> str | None:
         """How they differ, if they do. `levels` are those of stoker's approximate work so far."""
         for aspect, value in wanted.form.items():
             if value != got.form.get(aspect):
@@ -36,7 +36,7 @@ class Tolerance:
         aspect = f"item {at}" if "length" in wanted.form else "value"
         return contrast(aspect, wanted.values[at], got.values[at])
 
-    def _arrays(self, field: Field, got: np.ndarray, level: float) -> str | None:
+    def _arrays(self, field: BatchField, got: np.ndarray, level: float) -> str | None:
         wanted, got = field.values.ravel(), got.ravel()
         if wanted.dtype == got.dtype and wanted.tobytes() == got.tobytes():
             return None
@@ -75,7 +75,7 @@ class Tolerance:
         return ~allowed
 
 
-def _level(field: Field, levels: tuple[float, ...]) -> float:
+def _level(field: BatchField, levels: tuple[float, ...]) -> float:
     """The size of one level in this field, or 0 if it can't hold approximate pixels."""
     shape = field.values.shape
     has_channels = len(shape) >= 3 and (shape[-3] in CHANNELS or shape[-1] in CHANNELS)

@@ -1,10 +1,10 @@
-"""What about a loader decides how it is compared, and the exceptions that follow from that."""
+"""The properties of a loader that decide how it is compared, and which exceptions apply."""
 
 import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from stoker import units
 from stoker.cache import keys
@@ -12,7 +12,7 @@ from stoker.inspection.sample_paths import sample_path
 from stoker.loader import swap
 from stoker.loader.execution.settings import Auto
 from stoker.verification.comparison import Comparison
-from stoker.verification.sides import Side, reseeds_held
+from stoker.verification.sides import LoaderSide, reseeds_held
 
 #: The documented ways in which stoker's batches may depart from torch's.
 EXCEPTIONS = {
@@ -36,8 +36,14 @@ EXCEPTIONS = {
 }
 
 
+class AppliedException(TypedDict):
+    #: A key of `EXCEPTIONS`.
+    kind: str
+    text: str
+
+
 @dataclass(frozen=True)
-class Traits:
+class LoaderTraits:
     workers: int
     prefetch: int
     auto: bool
@@ -60,7 +66,7 @@ class Traits:
         """The changes with which stoker makes torch's draws."""
         return {"num_workers": self.workers} | ({"threads": None} if self.threads else {})
 
-    def exceptions(self, comparison: Comparison, applied: set[str]) -> list[dict[str, str]]:
+    def exceptions(self, comparison: Comparison, applied: set[str]) -> list[AppliedException]:
         """Those that the comparison relied on. `applied` are the ones that took another run."""
         tolerance = comparison.tolerance
         needed = {
@@ -82,13 +88,13 @@ class Traits:
         ]
 
 
-def traits_of(side: Side) -> Traits:
+def traits_of(side: LoaderSide) -> LoaderTraits:
     """Call it in a child. It returns once the dataset's files are old enough to be cached."""
     with side.entered() as original:
         run = side.cold(original)
         loader, options = run.loader, run.engine.options
         _wait_for_files(loader.dataset)
-        return Traits(
+        return LoaderTraits(
             workers=int(loader.num_workers),
             prefetch=loader.prefetch_factor or 0,
             auto=isinstance(loader.num_workers, Auto),

@@ -11,7 +11,7 @@ import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
 
-from stoker.integrity.files.items import Item
+from stoker.integrity.files.items import ImageItem
 
 SKETCH = 32
 #: Larger images are taken for decompression bombs, as Pillow takes them.
@@ -23,10 +23,12 @@ _DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rs
 _TURNS = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
 
-class Look(NamedTuple):
+class ImageSummary(NamedTuple):
+    """What a scan keeps of an image. The fields are the columns of the scan cache."""
+
     #: Why it can't be read.
     damage: str | None = None
-    #: One of the keys of `scan.ODDITIES`.
+    #: One of the keys of `file_findings.ODDITIES`.
     oddity: str | None = None
     digest: bytes = b""
     #: Grey, `SKETCH` pixels a side.
@@ -36,57 +38,59 @@ class Look(NamedTuple):
     shorter_side: int = 0
 
 
-class Damaged(Exception):
-    pass
+class DamagedImage(Exception):
+    """The file can't be used. The message says why."""
 
 
-class Unsupported(Exception):
-    pass
+class UnsupportedImage(Exception):
+    """The file may be valid, but Pillow has no decoder for it."""
 
 
-def look(arrays: Sequence[np.ndarray], item: Item) -> Look:
+def summarise(arrays: Sequence[np.ndarray], item: ImageItem) -> ImageSummary:
     if item.array >= 0:
         pixels = np.ascontiguousarray(arrays[item.array][item.row])
-        return _described(Image.fromarray(pixels), pixels.data, None, min(pixels.shape[:2]))
+        return _summary_of(Image.fromarray(pixels), pixels.data, None, min(pixels.shape[:2]))
     try:
         data = _read(str(item.name))
         image, oddity, side = decode(data, 2 * SKETCH)
-    except Damaged as damage:
-        return Look(str(damage))
-    except Unsupported:
-        return Look(None, "unsupported", hashlib.sha256(data).digest()[:16])
-    return _described(image, data, oddity, side)
+    except DamagedImage as damage:
+        return ImageSummary(str(damage))
+    except UnsupportedImage:
+        return ImageSummary(None, "unsupported", hashlib.sha256(data).digest()[:16])
+    return _summary_of(image, data, oddity, side)
 
 
-def picture(arrays: Sequence[np.ndarray], item: Item, side: int) -> Image.Image:
+def load_image(arrays: Sequence[np.ndarray], item: ImageItem, side: int) -> Image.Image:
     """Upright, and at least this large if the image is."""
     if item.array >= 0:
         return Image.fromarray(np.ascontiguousarray(arrays[item.array][item.row]))
     return decode(_read(str(item.name)), side)[0]
 
 
-def _described(image: Image.Image, data: bytes | memoryview, oddity: str | None, side: int) -> Look:
+def _summary_of(
+    image: Image.Image, data: bytes | memoryview, oddity: str | None, side: int
+) -> ImageSummary:
     small = image.resize((SKETCH, SKETCH), Image.Resampling.BILINEAR, reducing_gap=3)
     levels = np.frombuffer((small if small.mode == "RGB" else small.convert("RGB")).tobytes(), "u1")
     bins = levels[::3] >> 6 << 4 | levels[1::3] >> 6 << 2 | levels[2::3] >> 6
     colours = _SHARES[np.bincount(bins, minlength=64)]
     digest = hashlib.sha256(data).digest()[:16]
-    return Look(None, oddity, digest, small.convert("L").tobytes(), colours.tobytes(), side)
+    return ImageSummary(None, oddity, digest, small.convert("L").tobytes(), colours.tobytes(), side)
 
 
 def _read(path: str) -> bytes:
     try:
         with open(path, "rb", buffering=0) as file:
             if file.seek(0, io.SEEK_END) > MAX_FILE_BYTES:
-                raise Damaged("it is over 1 GB")
+                raise DamagedImage("it is over 1 GB")
             file.seek(0)
             data = file.readall()
     except FileNotFoundError:
-        raise Damaged("it is missing") from None
+        raise DamagedImage("it is missing") from None
     except OSError as error:
-        raise Damaged(f"it can't be read: {error.strerror}") from None
+        raise DamagedImage(f"it can't be read: {error.strerror}") from None
     if not data:
-        raise Damaged("it is empty")
+        raise DamagedImage("it is empty")
     return data
 
 
@@ -97,16 +101,18 @@ def decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
         with warnings.catch_warnings(action="ignore"):
             return _decode(data, side)
     except Image.DecompressionBombError:
-        raise Damaged(f"it has over {MAX_PIXELS:,} pixels, like a decompression bomb") from None
+        raise DamagedImage(
+            f"it has over {MAX_PIXELS:,} pixels, like a decompression bomb"
+        ) from None
     except UnidentifiedImageError:
         raise _unidentified(data) from None
-    except Damaged:
+    except DamagedImage:
         raise
     except Exception as error:  # Pillow's plug-ins raise all sorts.
         if re.search(r"not available|unsupported|not supported", str(error), re.IGNORECASE):
-            raise Unsupported from None
+            raise UnsupportedImage from None
         cut = re.search("truncated|end of file", str(error), re.IGNORECASE)
-        raise Damaged("it is cut short" if cut else f"it is damaged: {error}") from None
+        raise DamagedImage("it is cut short" if cut else f"it is damaged: {error}") from None
 
 
 def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
@@ -136,7 +142,7 @@ def _quick_jpeg(data: bytes, side: int) -> Image.Image | None:
         pixels = simplejpeg.decode_jpeg(data, "RGB", min_height=side, min_width=side, strict=True)
     except ValueError as error:
         if "premature end of jpeg file" not in str(error).lower() and _DAMAGE.search(str(error)):
-            raise Damaged("its data is corrupt, so it loads with wrong pixels") from None
+            raise DamagedImage("its data is corrupt, so it loads with wrong pixels") from None
         return None
     return Image.fromarray(pixels)
 
@@ -144,12 +150,12 @@ def _quick_jpeg(data: bytes, side: int) -> Image.Image | None:
 def _unidentified(data: bytes) -> Exception:
     start = data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if start.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<body")):
-        return Damaged("it is a web page")
+        return DamagedImage("it is a web page")
     if start.startswith(b"version https://git-lfs"):
-        return Damaged("it is a Git LFS pointer")
+        return DamagedImage("it is a Git LFS pointer")
     if _is_another_format(data):
-        return Unsupported()
-    return Damaged("it is not an image, or its header is damaged")
+        return UnsupportedImage()
+    return DamagedImage("it is not an image, or its header is damaged")
 
 
 def _is_another_format(data: bytes) -> bool:

@@ -15,7 +15,7 @@ from stoker.splits import is_image_name, role_of, split_folders
 MAX_IMAGES = 5_000_000
 
 
-class Item(NamedTuple):
+class ImageItem(NamedTuple):
     #: Its path, or else its index.
     name: str | int
     split: str
@@ -27,10 +27,10 @@ class Item(NamedTuple):
 
 @dataclass
 class Collection:
-    items: list[Item] = field(default_factory=list)
+    items: list[ImageItem] = field(default_factory=list)
     arrays: list[np.ndarray] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    #: Whether the labels are a list apart from the files, which may have slipped.
+    #: Whether the labels are a list apart from the files, which may be shifted.
     labels_are_listed: bool = False
     #: For the label of an image that has several classes, those classes.
     classes_in: dict[str, list[str]] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Collection:
 
 
 def image_files(folder: Path) -> Iterator[str]:
-    """In order, past links to folders but not in circles. Hidden folders are tools' own."""
+    """In order, following links to folders but not cycles. Hidden folders are skipped."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         status = os.stat(parent)
@@ -71,7 +71,7 @@ def in_folders(splits: dict[str, Path]) -> Collection:
         start, before = len(os.path.join(folder, "")), len(collection.items)
         for path in image_files(folder):
             label, has_class, _ = path[start:].partition(os.sep)
-            collection.items.append(Item(path, split, label if has_class else None))
+            collection.items.append(ImageItem(path, split, label if has_class else None))
             refuse_too_many(len(collection.items))
         # An evaluation folder of unlabelled images is often one folder, such as test/images.
         if len({item.label for item in collection.items[before:]} - {None}) > 1 or len(splits) == 1:

@@ -1,6 +1,6 @@
 """Scans a collection of images."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,43 +9,24 @@ from PIL import Image
 
 from stoker.findings import Finding
 from stoker.integrity import copy_findings, thumbnails
-from stoker.integrity.copy_findings import Group, Member
+from stoker.integrity.copy_findings import CopyGroup, CopyMember
 from stoker.integrity.files import decoding, suspects
 from stoker.integrity.files.copies.indexes import require_faiss_for
 from stoker.integrity.files.copies.search import CLOSE_SIDE, components, similar_pairs
-from stoker.integrity.files.decoding import SKETCH, Look
-from stoker.integrity.files.items import Collection, Item
-from stoker.integrity.files.memo import memo_for
+from stoker.integrity.files.decoding import SKETCH, ImageSummary
+from stoker.integrity.files.file_findings import ODDITIES, oddity, unreadable
+from stoker.integrity.files.items import Collection, ImageItem
+from stoker.integrity.files.scan_cache import scan_cache_for
 from stoker.processes import pool
 from stoker.progress import progress
 from stoker.splits import LOADED_SUFFIXES
-from stoker.units import count
 
 FILE_SECONDS, FILE_MEMORY = 60.0, 4 << 30
 GROUPS_PICTURED, MEMBERS_PICTURED = 24, 6
-#: What is odd, and the fix.
-ODDITIES = {
-    "deep": (
-        '16-bit or float grey, which convert("RGB") clips to white',
-        "Scale it to 8 bits first.",
-    ),
-    "turned": (
-        "an EXIF rotation, which Pillow's convert() ignores",
-        "Call ImageOps.exif_transpose(image) after opening it.",
-    ),
-    "unsupported": (
-        "a variety of its format that Pillow can't decode, though it may be valid",
-        "Convert it to 8-bit PNG or JPEG.",
-    ),
-    "left out": (
-        "a suffix that ImageFolder leaves out",
-        "Convert it, or give ImageFolder an is_valid_file.",
-    ),
-}
 
 
 @dataclass
-class Scanned:
+class ScanResult:
     images: int = 0
     decoded: int = 0
     findings: list[Finding] = field(default_factory=list)
@@ -66,12 +47,14 @@ class Scanner:
         self._damage: dict[int, str] = {}
         self._odd: dict[str, list[int]] = defaultdict(list)
 
-    def scan(self, model: str | None, ignored: tuple[str, ...] = ()) -> Scanned:
+    def scan(self, model: str | None, ignored: tuple[str, ...] = ()) -> ScanResult:
         """`ignored` are the oddities that the user's code deals with."""
-        scanned = Scanned(len(self._items), self._look_at_all())
+        scanned = ScanResult(len(self._items), self._summarise_all())
         scanned.findings += self._unreadable()
         copies = copy_findings.of_groups(self._copies(), "image")
-        scanned.findings += [copy_findings.doubted(each, len(self._items)) for each in copies]
+        scanned.findings += [
+            copy_findings.softened_if_few(each, len(self._items)) for each in copies
+        ]
         scanned.findings += [
             self._oddity(name) for name in ODDITIES if self._odd[name] and name not in ignored
         ]
@@ -79,7 +62,9 @@ class Scanner:
         labelled = [n for n in good if self._items[n].label is not None]
         items = [self._items[n] for n in labelled]
         if self._collection.labels_are_listed:
-            scanned.findings += suspects.slipped(items, labelled, self._sketches, self._colours)
+            scanned.findings += suspects.shifted_labels(
+                items, labelled, self._sketches, self._colours
+            )
         if model:
             scanned.findings += suspects.by_embeddings(
                 self._collection.arrays, items, model, scanned.skipped
@@ -89,52 +74,54 @@ class Scanner:
 
     def _each(self, function: Any, numbers: list[int], label: str) -> Any:
         tasks = ((number, self._items[number]) for number in numbers)
-        limits: dict[str, Any] = {
-            "timeout": FILE_SECONDS,
-            "memory": FILE_MEMORY,
-            "batch": min(256, 1 + len(numbers) // 16),
-        }
         with progress(label, len(numbers)) as advance:
             results = pool.run(
-                function, tasks, shared=self._collection.arrays, cluster=self._cluster, **limits
+                function,
+                tasks,
+                shared=self._collection.arrays,
+                cluster=self._cluster,
+                batch=min(256, 1 + len(numbers) // 16),
+                timeout=FILE_SECONDS,
+                memory=FILE_MEMORY,
             )
             for (number, _), result in results if numbers else ():
                 advance(1)
                 yield number, result
 
-    def _look_at_all(self) -> int:
+    def _summarise_all(self) -> int:
         paths = {n: str(item.name) for n, item in enumerate(self._items) if item.array < 0}
         stamps, unknown = {}, []
         Image.preinit()  # Once, and not in each child.
-        with memo_for(list(paths.values())) as memo:
+        with scan_cache_for(list(paths.values())) as cache:
             for number in range(len(self._items)):
-                stamp, look = memo.find(paths[number]) if number in paths else (None, None)
-                if look:
-                    self._note(number, look)
+                stamp, summary = cache.find(paths[number]) if number in paths else (None, None)
+                if summary:
+                    self._note(number, summary)
                 else:
                     stamps[number] = stamp
                     unknown.append(number)
-            for number, look in self._each(_look, unknown, "Decoding"):
-                look = Look(f"decoding it failed: {look}") if isinstance(look, pool.Lost) else look
-                self._note(number, look)
-                memo.keep(paths.get(number, ""), stamps.pop(number), look)
+            for number, summary in self._each(_summarise, unknown, "Decoding"):
+                if isinstance(summary, pool.LostTask):
+                    summary = ImageSummary(f"decoding it failed: {summary}")
+                self._note(number, summary)
+                cache.keep(paths.get(number, ""), stamps.pop(number), summary)
         return len(unknown)
 
-    def _note(self, number: int, look: Look) -> None:
-        if look.damage:
-            self._damage[number] = look.damage
+    def _note(self, number: int, summary: ImageSummary) -> None:
+        if summary.damage:
+            self._damage[number] = summary.damage
             return
-        self._by_digest[look.digest].append(number)
-        if look.oddity:
-            self._odd[look.oddity].append(number)
+        self._by_digest[summary.digest].append(number)
+        if summary.oddity:
+            self._odd[summary.oddity].append(number)
         name = self._items[number].name
         if self._collection.class_maps and not str(name).lower().endswith(LOADED_SUFFIXES):
             self._odd["left out"].append(number)
-        if look.sketch:
-            self._sketches[number] = np.ndarray((SKETCH, SKETCH), np.uint8, look.sketch)
+        if summary.sketch:
+            self._sketches[number] = np.ndarray((SKETCH, SKETCH), np.uint8, summary.sketch)
             self._colours[number], self._sides[number] = (
-                np.frombuffer(look.colours, np.uint8),
-                look.shorter_side,
+                np.frombuffer(summary.colours, np.uint8),
+                summary.shorter_side,
             )
 
     def _unreadable(self) -> list[Finding]:
@@ -142,18 +129,8 @@ class Scanner:
             return []
         numbers = sorted(self._damage)
         reasons = [self._damage[number] for number in numbers]
-        common = "; ".join(f"{n:,} as {reason}" for reason, n in Counter(reasons).most_common(4))
-        return [
-            Finding(
-                "unreadable",
-                "error",
-                self._where(numbers),
-                f"{len(numbers):,} of {count(len(self._items), 'file')} can't be used: {common}.",
-                "Replace them, or leave them out: --bad-list FILE writes their paths.",
-                samples=[[self._items[number].name] for number in numbers],
-                details={"reasons": reasons},
-            )
-        ]
+        paths = [self._items[number].name for number in numbers]
+        return [unreadable(self._where(numbers), paths, reasons, len(self._items))]
 
     def _oddity(self, name: str) -> Finding:
         numbers = sorted(self._odd[name])
@@ -162,15 +139,17 @@ class Scanner:
     def _where(self, numbers: list[int]) -> str:
         return " and ".join(dict.fromkeys(self._items[number].split for number in numbers))
 
-    def _copies(self) -> list[Group]:
+    def _copies(self) -> list[CopyGroup]:
         same = sorted(map(sorted, self._by_digest.values()))
         firsts = np.array([numbers[0] for numbers in same], np.int64)
 
         def enlarge(chosen: list[int]) -> dict[int, np.ndarray]:
-            done = dict(self._each(_enlarged, firsts[chosen].tolist(), "Looking closer"))
+            done = dict(
+                self._each(_enlarged, firsts[chosen].tolist(), "Comparing at a larger size")
+            )
             blank = np.zeros((CLOSE_SIDE, CLOSE_SIDE), np.uint8)
             return {
-                n: blank if isinstance(done[firsts[n]], pool.Lost) else done[firsts[n]]
+                n: blank if isinstance(done[firsts[n]], pool.LostTask) else done[firsts[n]]
                 for n in chosen
             }
 
@@ -186,7 +165,7 @@ class Scanner:
                 groups[roots.get(place, place)] += numbers
         return [
             (
-                [Member(*self._items[number][:3]) for number in sorted(numbers)],
+                [CopyMember(*self._items[number][:3]) for number in sorted(numbers)],
                 lowest.get(root, 1.0),
             )
             for root, numbers in groups.items()
@@ -211,25 +190,19 @@ class Scanner:
         }
 
 
-def oddity(name: str, where: str, paths: list[Any]) -> Finding:
-    what, fix = ODDITIES[name]
-    proof, samples = f"Found {count(len(paths), 'file')} with {what}.", [[path] for path in paths]
-    return Finding("odd-image", "warning", where, proof, fix, None, samples, {"oddity": name})
-
-
 def thumbnail_key(name: Any, split: str) -> str:
     """Indices repeat from split to split, and paths don't."""
     return name if isinstance(name, str) else f"{split} {name}"
 
 
-def _look(arrays: Any, task: tuple[int, Item]) -> Look:
-    return decoding.look(arrays, task[1])
+def _summarise(arrays: Any, task: tuple[int, ImageItem]) -> ImageSummary:
+    return decoding.summarise(arrays, task[1])
 
 
-def _enlarged(arrays: Any, task: tuple[int, Item]) -> np.ndarray:
-    image = decoding.picture(arrays, task[1], 2 * CLOSE_SIDE).convert("L")
+def _enlarged(arrays: Any, task: tuple[int, ImageItem]) -> np.ndarray:
+    image = decoding.load_image(arrays, task[1], 2 * CLOSE_SIDE).convert("L")
     return np.asarray(image.resize((CLOSE_SIDE, CLOSE_SIDE), Image.Resampling.BILINEAR))
 
 
-def _thumbnail(arrays: Any, task: tuple[int, Item]) -> str:
-    return thumbnails.encoded(decoding.picture(arrays, task[1], thumbnails.SIDE))
+def _thumbnail(arrays: Any, task: tuple[int, ImageItem]) -> str:
+    return thumbnails.encoded(decoding.load_image(arrays, task[1], thumbnails.SIDE))

@@ -10,7 +10,7 @@ from stoker.errors import StokerError, require
 from stoker.findings import Finding
 from stoker.integrity.files import decoding
 from stoker.integrity.files.classifier import FOLDS, cross_validated
-from stoker.integrity.files.items import Item
+from stoker.integrity.files.items import ImageItem
 from stoker.progress import progress
 from stoker.units import count
 
@@ -18,15 +18,15 @@ DEFAULT_MODEL = "facebook/dinov2-small"
 NEIGHBOURS, MOST_COMPARED, SHIFTS = 8, 3000, (-2, -1, 1, 2)
 #: How many standard errors above chance the neighbours must agree for a shift to be real.
 CONFIDENCE = 6.0
-#: Below this cross-validated accuracy, a classifier's doubts say little about the labels.
+#: Below this cross-validated accuracy, a classifier's disagreements say little about the labels.
 TRUSTED_ACCURACY = 0.75
 #: A label is suspect if it gets less of the probability than this, and another class gets most.
 DOUBT = 0.25
 SIDE, BATCH = 224, 16
 
 
-def slipped(
-    items: Sequence[Item], numbers: Sequence[int], sketches: np.ndarray, colours: np.ndarray
+def shifted_labels(
+    items: Sequence[ImageItem], numbers: Sequence[int], sketches: np.ndarray, colours: np.ndarray
 ) -> list[Finding]:
     """Whether look-alikes agree far better on the labels of nearby rows than on their own.
 
@@ -69,7 +69,7 @@ def _unit(features: np.ndarray) -> np.ndarray:
 
 
 def by_embeddings(
-    arrays: Any, items: Sequence[Item], model: str, skipped: list[str]
+    arrays: Any, items: Sequence[ImageItem], model: str, skipped: list[str]
 ) -> list[Finding]:
     names, labels = np.unique([str(item.label) for item in items], return_inverse=True)
     if len(names) < 2 or len(items) < FOLDS * len(names):
@@ -83,7 +83,7 @@ def by_embeddings(
         and usual < TRUSTED_ACCURACY
     ):
         proof = f"A classifier gets {accuracy:.0%} right, and always guessing gets {usual:.0%}."
-        fix = "See that images and labels are joined rightly, unless the task is just very hard."
+        fix = "Check how images are matched to labels, unless the task is just very hard."
         return [Finding("label-suspect", "warning", where, proof, fix)]
     if accuracy < TRUSTED_ACCURACY:
         skipped.append(f"Single wrong labels, as a classifier gets only {accuracy:.0%} right.")
@@ -99,7 +99,7 @@ def by_embeddings(
             f"A classifier that gets {accuracy:.0%} right disputes "
             f"{count(len(suspects), 'label')}. "
             "The least likely come first.",
-            "Look at them in the --html report, and mend those that are wrong.",
+            "Look at them in the --html report, and correct those that are wrong.",
             samples=[[items[n].name] for n in suspects],
             details={
                 "labels": [[f"{items[n].label}, or {names[guessed[n]]}?"] for n in suspects],
@@ -111,7 +111,7 @@ def by_embeddings(
     ]
 
 
-def _embedded(arrays: Any, items: Sequence[Item], name: str) -> np.ndarray:
+def _embedded(arrays: Any, items: Sequence[ImageItem], name: str) -> np.ndarray:
     import torch
 
     transformers = require("transformers", "embeddings")
@@ -132,7 +132,7 @@ def _embedded(arrays: Any, items: Sequence[Item], name: str) -> np.ndarray:
         for start in range(0, len(items), BATCH):
             some = items[start : start + BATCH]
             images = list(
-                threads.map(lambda i: decoding.picture(arrays, i, SIDE).convert("RGB"), some)
+                threads.map(lambda i: decoding.load_image(arrays, i, SIDE).convert("RGB"), some)
             )
             output = model(**prepare(images, return_tensors="pt").to(device))
             parts.append(output.pooler_output.flatten(1).float().cpu().numpy())

@@ -3,9 +3,9 @@
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.draws import Variation, is_random_transform
 from stoker.integrity.pipeline.generators import holds_generators
-from stoker.integrity.pipeline.program import Step
+from stoker.integrity.pipeline.program import Statement
 from stoker.integrity.pipeline.samples import spelled
-from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.units import count
 
 SEPARATE = (
@@ -14,7 +14,9 @@ SEPARATE = (
 )
 
 
-def check_training(split: Split, notes: Notes, variation: Variation, splits: list[Split]) -> None:
+def check_training(
+    split: Split, notes: ProbeResults, variation: Variation, splits: list[Split]
+) -> None:
     if variation.picture is None or variation.keys or variation.in_collate:
         return
     proof = f"{count(variation.tried, 'training image')} came out the same in every draw"
@@ -56,8 +58,8 @@ def check_training(split: Split, notes: Notes, variation: Variation, splits: lis
         )
 
 
-def _unused_transforms(split: Split) -> list[Step]:
-    """Random transforms that the script builds in the open, and applies to no batch."""
+def _unused_transforms(split: Split) -> list[Statement]:
+    """Random transforms that the script builds outside any loop, and applies to no batch."""
     built = [
         step
         for step in split.program.calls(r"\w+")
@@ -81,7 +83,9 @@ def _augments_batches(split: Split) -> bool:
     )
 
 
-def check_evaluation(split: Split, notes: Notes, variation: Variation, splits: list[Split]) -> None:
+def check_evaluation(
+    split: Split, notes: ProbeResults, variation: Variation, splits: list[Split]
+) -> None:
     if not variation.keys:
         if variation.in_collate:
             notes.report(

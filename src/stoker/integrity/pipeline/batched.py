@@ -15,7 +15,7 @@ from stoker.integrity.pipeline.samples import (
     frozen,
     spelled,
 )
-from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.processes.errors import one_line
 
 FIX = (
@@ -24,13 +24,13 @@ FIX = (
 )
 
 
-def check_batched_fetch(split: Split, notes: Notes, keys: list[Any]) -> None:
+def check_batched_fetch(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     if not split.batches or not getattr(locate(split.dataset, keys[0])[0], "__getitems__", None):
         return
     # Out of order and with a repeat, since a batched read often sorts and merges its keys.
     keys = [*keys[:5], keys[0]] if split.trains else keys[:6]
     generators = user_generators(split.dataset, None).values()
-    singles, batched, clock = [], [], Clock(split.seconds)
+    singles, batched, clock = [], [], ProbeDeadline(split.seconds)
     for seed in range(4):
         with preserved(*generators):
             seed_globals(seed)
@@ -47,7 +47,7 @@ def check_batched_fetch(split: Split, notes: Notes, keys: list[Any]) -> None:
         if seed and clock.is_up():
             break
     if not as_list and singles[0].keys() != batched[0].keys():
-        notes.skip(split, "__getitems__, whose batches have a form of their own")
+        notes.skip(split, "__getitems__, whose batches have a structure of their own")
     elif mismatch := _mismatch(singles, batched):
         path, one, many = mismatch
         position, _, inner = path[1:].partition("]")
@@ -63,7 +63,7 @@ def check_batched_fetch(split: Split, notes: Notes, keys: list[Any]) -> None:
 
 
 def _mismatch(singles: list[Fields], batched: list[Fields]) -> tuple[str, Any, Any] | None:
-    """Two random fetches may spend their draws differently, so only their forms must agree."""
+    """Two random fetches may use their draws differently, so only their shapes must agree."""
     random = _random_fields(singles) & _random_fields(batched)
     for single, batch in zip(singles, batched, strict=True):
         for path in differences(single, batch):

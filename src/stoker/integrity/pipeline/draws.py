@@ -11,7 +11,7 @@ from stoker.inspection.datasets import steps_of, walk
 from stoker.inspection.generators import restore, seed_globals, state_of
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.epochs import start_epoch
-from stoker.integrity.pipeline.generators import GLOBALS, marks, user_generators
+from stoker.integrity.pipeline.generators import GLOBALS, state_digests, user_generators
 from stoker.integrity.pipeline.images import picture_field
 from stoker.integrity.pipeline.samples import (
     Fields,
@@ -21,7 +21,7 @@ from stoker.integrity.pipeline.samples import (
     frozen,
     spelled,
 )
-from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 
 
 @dataclass
@@ -46,13 +46,13 @@ class Variation:
         return bool(self.generators) and not self.generators & GLOBALS.keys()
 
 
-def check_draws(split: Split, notes: Notes, keys: list[Any]) -> Variation:
+def check_draws(split: Split, notes: ProbeResults, keys: list[Any]) -> Variation:
     """`keys` are known to load."""
     generators = user_generators(split.dataset, split.loader.collate_fn)
     variation = Variation(transforms=_random_transforms(split.dataset))
     if _reuses_buffer(split, notes, keys):
         return Variation()
-    clock = Clock(split.seconds)
+    clock = ProbeDeadline(split.seconds)
     for key in keys[: limits.MAX_REDRAWN]:
         states = [(generator, state_of(generator)) for generator in generators.values()]
         before = _replay(split, key, states)
@@ -88,9 +88,9 @@ def _redraw(split: Split, key: Any, generators: dict[str, Any], variation: Varia
     for epoch in range(limits.DRAWS):
         start_epoch(split, epoch)
         seed_globals(1 + epoch + limits.DRAWS * variation.tried)
-        before = marks(generators)
+        before = state_digests(generators)
         draws.append(frozen(split.dataset[key]))
-        variation.generators |= {n for n, m in marks(generators).items() if m != before[n]}
+        variation.generators |= {n for n, m in state_digests(generators).items() if m != before[n]}
         if differences(draws[0], draws[-1]):
             break
     changed = differences(draws[0], draws[-1])
@@ -135,7 +135,7 @@ def is_random_transform(name: str) -> bool:
     return name in known or (name.startswith("Random") and name != "Random")
 
 
-def _reuses_buffer(split: Split, notes: Notes, keys: list[Any]) -> bool:
+def _reuses_buffer(split: Split, notes: ProbeResults, keys: list[Any]) -> bool:
     """Whether fetching one sample overwrites the one before it."""
     for key, following in pairwise(keys[:5]):
         sample = split.dataset[key]
@@ -146,7 +146,7 @@ def _reuses_buffer(split: Split, notes: Notes, keys: list[Any]) -> bool:
     return False
 
 
-def report_reuse(split: Split, notes: Notes, path: str, keys: list[Any]) -> bool:
+def report_reuse(split: Split, notes: ProbeResults, path: str, keys: list[Any]) -> bool:
     """With one sample a batch, collation copies it before the next is fetched."""
     if split.loader.batch_size == 1 or (not split.batches and not split.loader.num_workers):
         return False
@@ -163,7 +163,7 @@ def report_reuse(split: Split, notes: Notes, path: str, keys: list[Any]) -> bool
 
 
 def _report_mutation(
-    split: Split, notes: Notes, key: Any, store: str, before: Fields, after: Fields
+    split: Split, notes: ProbeResults, key: Any, store: str, before: Fields, after: Fields
 ) -> None:
     path = differences(before, after)[0]
     old, new = before.get(path), after.get(path)

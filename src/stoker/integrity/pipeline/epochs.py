@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from stoker.inspection.datasets import walk
-from stoker.integrity.pipeline.program import EPOCH, Step, methods_of
+from stoker.integrity.pipeline.program import EPOCH, Statement, methods_of
 from stoker.integrity.pipeline.split import Split, samplers_of
 from stoker.splits import role_of
 
@@ -15,7 +15,7 @@ def takes_epoch(owner: Any) -> bool:
     return callable(getattr(type(owner), "set_epoch", None))
 
 
-def is_for(step: Step, split: Split, *, sampler: bool) -> bool:
+def is_for(step: Statement, split: Split, *, sampler: bool) -> bool:
     """Whether the step's receiver could be this split's sampler, or else its dataset."""
     role = role_of(step.receiver)
     if role and split.role and (role == "train") != split.trains:
@@ -53,7 +53,7 @@ def is_renewed(split: Split, owner: Any) -> bool:
 
 
 def start_epoch(split: Split, epoch: int) -> None:
-    """Make the `set_epoch` calls that the loop makes, or may make where it is out of sight."""
+    """Make the `set_epoch` calls that the loop makes, or may make where its source isn't found."""
     owners = []
     if sets_epoch(split, sampler=True):
         owners += samplers_of(split.loader)

@@ -35,14 +35,14 @@ def _is_user_module(name: str) -> bool:
     return is_user_file(file) if file else name == "__main__"
 
 
-def marks(generators: dict[str, Any]) -> dict[str, int]:
+def state_digests(generators: dict[str, Any]) -> dict[str, int]:
     """A digest of the state of each of these, and of the global ones."""
-    return {name: _mark(state_of(g)) for name, g in (GLOBALS | generators).items()}
+    return {name: _digest_of(state_of(g)) for name, g in (GLOBALS | generators).items()}
 
 
-def _mark(state: Any) -> int:
+def _digest_of(state: Any) -> int:
     if isinstance(state, tuple) and isinstance(state[1], tuple):  # Python's own.
         return hash(state[1])
     if isinstance(state, dict):
-        return digest(*(_mark(v) if isinstance(v, dict) else v for v in state.values()))
+        return digest(*(_digest_of(v) if isinstance(v, dict) else v for v in state.values()))
     return digest(*fields_of(state).values())

@@ -9,8 +9,8 @@ import numpy as np
 from stoker.inspection.datasets import attributes
 from stoker.integrity import classes
 from stoker.integrity.pipeline import limits, stored
-from stoker.integrity.pipeline.split import Notes, Split
-from stoker.integrity.pipeline.values import Sweep
+from stoker.integrity.pipeline.split import ProbeResults, Split
+from stoker.integrity.pipeline.values import FetchedSamples
 from stoker.units import count
 
 
@@ -31,16 +31,20 @@ def class_map(split: Split) -> dict[str, int] | None:
     return None
 
 
-def labels_in_order(split: Split, keys: list[Any], sweep: Sweep) -> tuple[list[Any], np.ndarray]:
+def labels_in_order(
+    split: Split, keys: list[Any], fetched: FetchedSamples
+) -> tuple[list[Any], np.ndarray]:
     """Keys and labels, as served. All of them if the dataset stores them, else those fetched."""
     labels = np.zeros(len(keys), np.int64)
-    parts = stored.locate_keys(split.dataset, keys) if sweep.labels and not split.is_stream else []
-    fetched = np.array([sweep.labels.get(key, np.nan) for key in keys] if parts else [])
+    parts = (
+        stored.locate_keys(split.dataset, keys) if fetched.labels and not split.is_stream else []
+    )
+    seen = np.array([fetched.labels.get(key, np.nan) for key in keys] if parts else [])
     for leaf, places, rows in parts:
-        known = ~np.isnan(fetched[places])
+        known = ~np.isnan(seen[places])
         columns = (_whole_numbers(column) for column in stored.columns_of(leaf).values())
         fitting = (
-            c for c in columns if c is not None and (c[rows][known] == fetched[places][known]).all()
+            c for c in columns if c is not None and (c[rows][known] == seen[places][known]).all()
         )
         if not known.any() or (column := next(fitting, None)) is None:
             break
@@ -48,8 +52,10 @@ def labels_in_order(split: Split, keys: list[Any], sweep: Sweep) -> tuple[list[A
     else:
         if parts:
             return keys, labels
-    some = [key for key in keys or sweep.keys if isinstance(key, int | str) and key in sweep.labels]
-    return some, np.array([sweep.labels[key] for key in some], np.int64)
+    some = [
+        key for key in keys or fetched.keys if isinstance(key, int | str) and key in fetched.labels
+    ]
+    return some, np.array([fetched.labels[key] for key in some], np.int64)
 
 
 def _whole_numbers(column: Any) -> np.ndarray | None:
@@ -63,10 +69,10 @@ def _whole_numbers(column: Any) -> np.ndarray | None:
 
 
 def check_labels(
-    split: Split, notes: Notes, keys: list[Any], sweep: Sweep, fixed: bool
+    split: Split, notes: ProbeResults, keys: list[Any], fetched: FetchedSamples, fixed: bool
 ) -> dict[str, int]:
     """Returns each class's count."""
-    keys, labels = labels_in_order(split, keys, sweep)
+    keys, labels = labels_in_order(split, keys, fetched)
     counts, names = Counter(labels.tolist()), class_map(split)
     if not counts or (not names and len(labels) < limits.MIN_CLASS_SIZE * len(counts)):
         return {}
@@ -85,7 +91,7 @@ def check_labels(
 
 
 def _check_range(
-    split: Split, notes: Notes, keys: list[Any], labels: np.ndarray, names: Any
+    split: Split, notes: ProbeResults, keys: list[Any], labels: np.ndarray, names: Any
 ) -> None:
     own = attributes(leaves(split)[0])
     size = len(names) if names else own.get("num_classes", own.get("n_classes"))
@@ -106,7 +112,9 @@ def _check_range(
         )
 
 
-def _check_order(split: Split, notes: Notes, labels: np.ndarray, counts: Counter[int]) -> None:
+def _check_order(
+    split: Split, notes: ProbeResults, labels: np.ndarray, counts: Counter[int]
+) -> None:
     by_chance = len(labels) * (1 - sum((n / len(labels)) ** 2 for n in counts.values()))
     changes = int(np.count_nonzero(np.diff(labels)))
     if by_chance >= 10 and changes <= limits.SORTED_CHANGES * by_chance:

@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 from stoker.inspection.datasets import attributes, runs_as
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.epochs import is_renewed, start_epoch, takes_epoch
-from stoker.integrity.pipeline.split import Clock, Notes, Split, samplers_of
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split, samplers_of
 from stoker.units import count
 
 RANK_NAMES = ("rank", "global_rank", "process_index", "shard_id")
@@ -18,7 +18,7 @@ WORLD_NAMES = ("num_replicas", "world_size", "num_processes", "num_shards", "wor
 
 
 @dataclass(frozen=True)
-class Epoch:
+class SamplerEpoch:
     keys: list[Any]
     batches: int
     #: False if the sampler was still going when the check stopped it.
@@ -26,13 +26,13 @@ class Epoch:
     first_batch: list[Any]
 
 
-def read_epoch(split: Split, batch_sampler: Any = None) -> Epoch:
+def read_epoch(split: Split, batch_sampler: Any = None) -> SamplerEpoch:
     """One pass of the sampler. No sample is fetched."""
     if batch_sampler is None and (size := _too_many_to_shuffle(split)):
         some = np.random.default_rng().choice(size, limits.MAX_SAMPLES, replace=False).tolist()
-        return Epoch(some, 0, False, some[: split.loader.batch_size or 1])
+        return SamplerEpoch(some, 0, False, some[: split.loader.batch_size or 1])
     source = samplers_of(split.loader)[0] if batch_sampler is None else batch_sampler
-    clock, batches = Clock(2 * split.seconds), 0
+    clock, batches = ProbeDeadline(2 * split.seconds), 0
     keys: list[Any] = []
     first: list[Any] = []
     for batch in source:
@@ -40,8 +40,8 @@ def read_epoch(split: Split, batch_sampler: Any = None) -> Epoch:
         first = first or list(keys)
         batches += 1
         if len(keys) >= limits.MAX_KEYS or clock.is_up():
-            return Epoch(keys, batches, False, first)
-    return Epoch(keys, batches, True, first)
+            return SamplerEpoch(keys, batches, False, first)
+    return SamplerEpoch(keys, batches, True, first)
 
 
 def _too_many_to_shuffle(split: Split) -> int:
@@ -86,7 +86,7 @@ def is_sharded(split: Split) -> bool:
     )
 
 
-def check_order(split: Split, notes: Notes) -> tuple[Epoch, bool]:
+def check_order(split: Split, notes: ProbeResults) -> tuple[SamplerEpoch, bool]:
     """The first epoch, and whether the order stays the same in later ones."""
     start_epoch(split, 0)
     first = read_epoch(split)
@@ -115,7 +115,7 @@ def _looks_shuffled(keys: list[Any]) -> bool:
     return 0.25 < float(np.mean(np.diff(keys) < 0)) < 0.75
 
 
-def report_same_order(split: Split, notes: Notes, keys: list[Any]) -> None:
+def report_same_order(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     samplers = samplers_of(split.loader)
     waiting = next(filter(takes_epoch, samplers), None)
     proof = f"Two epochs gave the same order, starting {', '.join(map(str, keys[:5]))}"
@@ -135,22 +135,22 @@ def report_same_order(split: Split, notes: Notes, keys: list[Any]) -> None:
         "error" if seen else "note",
         f"{split.name}, {type(waiting).__name__}",
         f"{proof}. It changes only when set_epoch gets a new number, and "
-        + ("the training loop never gives it one." if seen else "no such call is in sight."),
+        + ("the training loop never gives it one." if seen else "no such call was found."),
         "Call sampler.set_epoch(epoch) at the start of every epoch.",
     )
 
 
-def _report_empty(split: Split, notes: Notes, served: int) -> None:
+def _report_empty(split: Split, notes: ProbeResults, served: int) -> None:
     if served:
         evidence = f"The sampler gave {count(served, 'key')} in one epoch, and none in the next."
         fix = "Pass a Sampler or a list: a generator or an iterator can be read only once."
     else:
         evidence = "The loader gives no batch at all."
-        fix = "See that the dataset isn't empty, or smaller than one batch with drop_last=True."
+        fix = "Check that the dataset isn't empty, or smaller than one batch with drop_last=True."
     notes.report("missed-samples", "error", split.name, evidence, fix)
 
 
-def _check_coverage(split: Split, notes: Notes, keys: list[Any]) -> None:
+def _check_coverage(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     """A sampler may choose part of a dataset on purpose. Evaluation must get all of that, once."""
     samplers, served = samplers_of(split.loader), Counter(keys)
     inner = samplers[-1]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from stoker.integrity import copy_findings
-from stoker.integrity.copy_findings import Member
+from stoker.integrity.copy_findings import CopyMember
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.samples import fields_of
-from stoker.integrity.pipeline.split import Notes, Split
-from stoker.integrity.pipeline.values import Sweep
+from stoker.integrity.pipeline.split import ProbeResults, Split
+from stoker.integrity.pipeline.values import FetchedSamples
 from stoker.units import count
 
 #: Keys, and a digest for each.
@@ -20,15 +20,15 @@ Digests = tuple[list[Any], np.ndarray]
 
 
 @dataclass
-class Served:
+class ServedSamples:
     """What a split gives in an epoch."""
 
     split: Split
     keys: list[Any] = field(default_factory=list)
-    sweep: Sweep = field(default_factory=Sweep)
+    fetched: FetchedSamples = field(default_factory=FetchedSamples)
 
 
-def check_indices(served: list[Served], notes: Notes) -> bool:
+def check_indices(served: list[ServedSamples], notes: ProbeResults) -> bool:
     """Whether splits are cut from one dataset and share rows of it."""
     found = False
     for first, second in combinations(served, 2):
@@ -60,30 +60,30 @@ def _are_apart(first: Split, second: Split) -> bool:
     return bool(first.role and second.role and first.role != second.role)
 
 
-def check_copies(served: list[Served], notes: Notes) -> None:
+def check_copies(served: list[ServedSamples], notes: ProbeResults) -> None:
     found = [_stored_digests(each) or _fetched_digests(each) for each in served]
     digests = np.concatenate([own for _, own in found])
     _, numbers, times = np.unique(digests, return_inverse=True, return_counts=True)
     # Data with few possible values repeats by nature.
     if len(times) <= 0.3 * len(digests):
         return
-    groups: dict[int, list[Member]] = defaultdict(list)
+    groups: dict[int, list[CopyMember]] = defaultdict(list)
     by_split = np.split(numbers, np.cumsum([len(keys) for keys, _ in found]))
     for each, (keys, _), own in zip(served, found, by_split, strict=False):
         where = each.split.role or each.split.name
         for place in np.flatnonzero(times[own] > 1).tolist():
             key = keys[place]
-            groups[own.item(place)].append(Member(key, where, each.sweep.labels.get(key)))
+            groups[own.item(place)].append(CopyMember(key, where, each.fetched.labels.get(key)))
     notes.findings += copy_findings.of_groups([(m, 1.0) for m in groups.values()], "sample")
 
 
-def _fetched_digests(served: Served) -> Digests:
-    digests = served.sweep.digests
+def _fetched_digests(served: ServedSamples) -> Digests:
+    digests = served.fetched.digests
     return list(digests), np.array(list(digests.values()), np.uint64)
 
 
-def _stored_digests(served: Served) -> Digests | None:
-    """Of all rows, where the samples are rows of one array as it is. Sweeps see only some."""
+def _stored_digests(served: ServedSamples) -> Digests | None:
+    """Of all rows, where the samples are rows of one array as it is. Fetching sees only some."""
     keys = list(dict.fromkeys(served.keys)) if served.keys and type(served.keys[0]) is int else []
     found: list[Any] = []
     digests = []

@@ -21,7 +21,7 @@ def unpicklable_part(loader: Any) -> str | None:
     return None
 
 
-class _Discarding(pickle.Pickler):
+class _DryRunPickler(pickle.Pickler):
     """Tells whether something pickles, without the cost of its arrays."""
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ def _is_culprit(value: Any) -> bool:
 
 def _failure(value: Any) -> str | None:
     try:
-        _Discarding().dump(value)
+        _DryRunPickler().dump(value)
     except Exception as error:  # Pickling runs the user's code.
         return one_line(error)
     return None

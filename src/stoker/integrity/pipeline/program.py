@@ -26,7 +26,7 @@ _LOOPS = (ast.For, ast.While)
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
     """A call, `receiver.name(value)`, or an assignment, `receiver.name = value`."""
 
     is_call: bool
@@ -44,15 +44,15 @@ class Step:
 
 
 @dataclass
-class Program:
-    steps: list[Step] = field(default_factory=list)
-    #: The training loop is in sight, so a call that is absent here is never made.
+class UserProgram:
+    steps: list[Statement] = field(default_factory=list)
+    #: The training loop was found, so a call that is absent here is never made.
     whole: bool = False
 
-    def calls(self, pattern: str) -> list[Step]:
+    def calls(self, pattern: str) -> list[Statement]:
         return [s for s in self.steps if s.is_call and re.fullmatch(pattern, s.name)]
 
-    def assignments(self, pattern: str) -> list[Step]:
+    def assignments(self, pattern: str) -> list[Statement]:
         return [s for s in self.steps if not s.is_call and re.fullmatch(pattern, s.name)]
 
     @property
@@ -61,9 +61,9 @@ class Program:
         return any(step.name not in own for step in self.calls(FRAMEWORKS.pattern))
 
 
-def read_program(is_script: bool) -> Program:
+def read_program(is_script: bool) -> UserProgram:
     """The source of the user's code on the stack, and of the user's modules that it uses."""
-    program = Program(whole=is_script)
+    program = UserProgram(whole=is_script)
     for file in _users_files():
         try:
             tree = ast.parse("".join(linecache.getlines(file)))
@@ -122,7 +122,7 @@ class _Context:
     owner: str | None = None
 
 
-def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Step]:
+def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Statement]:
     if isinstance(node, ast.ClassDef):
         context = _Context(owner=node.name)
     elif isinstance(node, _SCOPES):
@@ -141,12 +141,12 @@ def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Step]:
 
 def _step(
     target: ast.expr, values: list[Any], is_call: bool, file: str, context: _Context
-) -> Iterator[Step]:
+) -> Iterator[Statement]:
     if not isinstance(target, ast.Attribute | ast.Name):
         return
     dotted = isinstance(target, ast.Attribute)
     literals = (isinstance(v.value if type(v) is ast.keyword else v, ast.Constant) for v in values)
-    yield Step(
+    yield Statement(
         is_call=is_call,
         receiver=ast.unparse(target.value) if isinstance(target, ast.Attribute) else "",
         name=getattr(target, "attr" if dotted else "id"),

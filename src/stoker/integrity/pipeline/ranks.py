@@ -1,4 +1,4 @@
-"""Plays each rank of a distributed job in turn, and compares what they get."""
+"""Simulates each rank of a distributed job in turn, and compares what they get."""
 
 import os
 from collections import Counter
@@ -11,7 +11,7 @@ from torch.utils.data import DistributedSampler, Subset
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.order import hashable, rank_of, read_epoch
-from stoker.integrity.pipeline.split import Notes, Split, samplers_of
+from stoker.integrity.pipeline.split import ProbeResults, Split, samplers_of
 from stoker.integrity.pipeline.streams import overlap, read_stream, workers_of
 from stoker.units import count
 
@@ -19,7 +19,7 @@ MAX_RANKS = 16
 
 
 def world_of(split: Split, asked: int | None) -> int:
-    """How many ranks to play. One if nothing shows that the job is distributed."""
+    """How many ranks to simulate. One if nothing shows that the job is distributed."""
     sizes = [getattr(owner, names[1]) for owner, names in _ranked(split)]
     sizes += [dist.get_world_size()] if dist.is_available() and dist.is_initialized() else []
     signs = split.program.calls("init_process_group|DistributedDataParallel|DDP")
@@ -34,7 +34,7 @@ def _ranked(split: Split) -> list[tuple[Any, tuple[str, str]]]:
     return [(owner, names) for owner in owners if (names := rank_of(owner))]
 
 
-def _become(split: Split, rank: int, world: int) -> None:
+def _simulate_rank(split: Split, rank: int, world: int) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world))
     vars(dist).update(is_initialized=lambda: True, get_rank=lambda *_, **__: rank)
     vars(dist).update(get_world_size=lambda *_, **__: world)
@@ -47,7 +47,7 @@ def _become(split: Split, rank: int, world: int) -> None:
             vars(owner).update(zip(names, (rank, world), strict=True))
 
 
-def check_ranks(split: Split, notes: Notes, world: int) -> None:
+def check_ranks(split: Split, notes: ProbeResults, world: int) -> None:
     if world < 2 or split.bare:
         return
     batches = (
@@ -68,27 +68,27 @@ def check_ranks(split: Split, notes: Notes, world: int) -> None:
         )
 
 
-def _of_stream(split: Split, notes: Notes, world: int) -> list[int]:
+def _of_stream(split: Split, notes: ProbeResults, world: int) -> list[int]:
     was_sharded = any(getattr(owner, names[1]) > 1 for owner, names in _ranked(split))
     passes = []
     for rank in range(world):
-        _become(split, rank, world)
+        _simulate_rank(split, rank, world)
         passes.append(read_stream(split, workers_of(split)))
     if overlap(*(each.part(each.all) for each in passes[:2])) > 0.8:
-        # A stream may be given its own files when it is built, which the check can't play again.
+        # A stream may be given its own files when it is built, which the check can't repeat.
         chosen_early = any(
             "rank" in s.value.lower() for s in split.program.calls(type(split.dataset).__name__)
         )
         if (was_sharded or not chosen_early) and not split.program.calls(
             "Accelerator|split_dataset_by_node"
         ):
-            proof = f"Played as ranks 0 and 1 of {world}, the stream gave the same samples."
+            proof = f"Run as ranks 0 and 1 of {world}, the stream gave the same samples."
             fix = "In __iter__, split by rank as well as by worker."
             notes.report("repeated-samples", "error", split.place(), proof, fix)
     return [each.batches for each in passes] if all(each.complete for each in passes) else []
 
 
-def _of_sampler(split: Split, notes: Notes, world: int) -> list[int]:
+def _of_sampler(split: Split, notes: ProbeResults, world: int) -> list[int]:
     ranked = _ranked(split)
     if not ranked:
         _check_unsharded(split, notes)
@@ -99,7 +99,7 @@ def _of_sampler(split: Split, notes: Notes, world: int) -> list[int]:
         return []
     epochs = []
     for rank in range(world):
-        _become(split, rank, world)
+        _simulate_rank(split, rank, world)
         epochs.append(read_epoch(split))
     if not all(epoch.complete for epoch in epochs) or epochs[0].keys == epochs[1].keys:
         return []
@@ -139,9 +139,9 @@ def _splits_by_rank(split: Split) -> bool:
     return any("rank" in step.value.lower() and "Sampler" not in step.value for step in steps)
 
 
-def _check_unsharded(split: Split, notes: Notes) -> None:
+def _check_unsharded(split: Split, notes: ProbeResults) -> None:
     program, is_live = split.program, dist.is_available() and dist.is_initialized()
-    # A script that makes a DistributedSampler only when it is launched so is sound.
+    # A script that makes a DistributedSampler only when it is launched so is correct.
     shards = (
         program.uses_framework
         or program.calls(r"\w*Distributed\w*Sampler")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from stoker.integrity.pipeline import limits
-from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.processes.detach import detach
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import isolated
@@ -12,12 +12,14 @@ from stoker.processes.isolate import isolated
 T = TypeVar("T")
 
 
-def probe(what: str, function: Callable[[Split, Notes], T], split: Split, notes: Notes) -> T | None:
-    """Add to `notes` what `function` notes in a child. If it fails, say what went unchecked."""
+def probe(
+    what: str, function: Callable[[Split, ProbeResults], T], split: Split, notes: ProbeResults
+) -> T | None:
+    """Add to `notes` what `function` finds in a child. If it fails, say what went unchecked."""
 
-    def work() -> tuple[T, Notes]:
+    def work() -> tuple[T, ProbeResults]:
         detach(split.dataset)
-        own = Notes()
+        own = ProbeResults()
         return function(split, own), own
 
     try:

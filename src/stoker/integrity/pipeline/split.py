@@ -1,4 +1,4 @@
-"""What is checked, and what each probe hands back."""
+"""What is checked, and what each probe returns."""
 
 import inspect
 import os
@@ -14,7 +14,7 @@ from stoker.inspection.datasets import attributes
 from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits
-from stoker.integrity.pipeline.program import Program
+from stoker.integrity.pipeline.program import UserProgram
 from stoker.processes.isolate import heartbeat
 from stoker.processes.start_methods import method_of
 
@@ -29,7 +29,7 @@ class Split:
     loader: DataLoader
     #: The user gave only a dataset: the loader is a stand-in, whose settings mean nothing.
     bare: bool = False
-    program: Program = field(default_factory=Program)
+    program: UserProgram = field(default_factory=UserProgram)
     seconds: float = limits.PROBE_SECONDS
 
     @property
@@ -50,7 +50,7 @@ class Split:
 
     @property
     def is_stokers(self) -> bool:
-        """stoker's loader mends some faults that torch's has."""
+        """stoker's loader fixes some faults that torch's has."""
         return any(k.__module__.startswith("stoker.loader") for k in type(self.loader).__mro__)
 
     @property
@@ -107,7 +107,7 @@ def samplers_of(loader: DataLoader) -> list[Any]:
 
 
 @dataclass
-class Notes:
+class ProbeResults:
     """What a probe found, and what it could not look at."""
 
     findings: list[Finding] = field(default_factory=list)
@@ -126,7 +126,7 @@ class Notes:
         return any(finding.kind == kind for finding in self.findings)
 
 
-class Clock:
+class ProbeDeadline:
     """A probe's time budget. Asking it also tells the parent that the probe is alive."""
 
     def __init__(self, seconds: float) -> None:

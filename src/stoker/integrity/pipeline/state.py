@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from stoker.inspection.datasets import attributes, walk
-from stoker.integrity.pipeline.program import Program, methods_of
-from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.program import UserProgram, methods_of
+from stoker.integrity.pipeline.split import ProbeResults, Split
 
 _DATASET_WORD = re.compile(r"data|set\b|\bds\b|_ds\b|transform|stream", re.IGNORECASE)
 _EDITS = ("shuffle", "append", "extend", "pop", "clear", "update", "sort", "remove")
 
 
-def changes_between_epochs(dataset: Any, program: Program, cautious: bool = False) -> str | None:
+def changes_between_epochs(
+    dataset: Any, program: UserProgram, cautious: bool = False
+) -> str | None:
     """A change that the loop makes to the dataset. If `cautious`, also one that it may make."""
     owners = [dataset, *(part.value for part in walk(dataset))]
     held = {name for owner in owners if not _is_array(owner) for name in attributes(owner)}
@@ -67,7 +69,7 @@ def _own_attribute(node: ast.AST) -> str | None:
     return node.attr if is_own else None  # type: ignore[attr-defined]
 
 
-def check_state(split: Split, notes: Notes, keys: list[Any]) -> None:
+def check_state(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     if not split.loader.num_workers:
         return
     if split.loader.persistent_workers:

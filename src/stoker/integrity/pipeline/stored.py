@@ -80,7 +80,7 @@ def columns_of(leaf: Any) -> dict[str, Any]:
     return columns
 
 
-def keys_with_gaps(dataset: Any, keys: list[Any]) -> list[Any]:
+def keys_with_non_finite(dataset: Any, keys: list[Any]) -> list[Any]:
     """Keys whose stored rows hold NaN or infinity: too rare, often, to be met by chance."""
     found: list[Any] = []
     for leaf, places, rows in locate_keys(dataset, keys):

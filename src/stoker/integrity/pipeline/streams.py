@@ -1,4 +1,4 @@
-"""Whether a stream's workers share its samples out, with none twice and none left."""
+"""Whether a stream's workers divide its samples, with none repeated and none missed."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -9,14 +9,14 @@ from torch.utils.data import get_worker_info
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.epochs import sets_epoch, start_epoch, takes_epoch
 from stoker.integrity.pipeline.samples import digest, fields_of
-from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.integrity.pipeline.workers import on_workers
 from stoker.loader.execution.settings import Auto
 from stoker.units import count
 
 
 @dataclass
-class Pass:
+class StreamPass:
     #: For each worker, each sample's digests by field.
     samples: dict[int, list[dict[str, int]]] = field(default_factory=lambda: defaultdict(list))
     batches: int = 0
@@ -27,7 +27,7 @@ class Pass:
         return sum(map(len, self.samples.values()))
 
     def part(self, samples: list[dict[str, int]]) -> list[dict[str, int]]:
-        """What to compare. Endless streams come round to the same data in time, and rightly so."""
+        """What to compare. Only the start of an endless stream, which repeats by design."""
         return samples if self.complete else samples[: limits.STREAM_START]
 
     @property
@@ -40,18 +40,18 @@ def workers_of(split: Split) -> int:
     return 1 if isinstance(workers, Auto) else min(workers, limits.MAX_STREAM_WORKERS)
 
 
-def read_stream(split: Split, workers: int) -> Pass:
-    def witness(samples: Any) -> tuple[int, list[dict[str, int]]]:
+def read_stream(split: Split, workers: int) -> StreamPass:
+    def digest_samples(samples: Any) -> tuple[int, list[dict[str, int]]]:
         info, each = get_worker_info(), samples if split.batches else [samples]
         digests = [{path: digest(value) for path, value in fields_of(s).items()} for s in each]
         return info.id if info else 0, digests
 
-    found, clock = Pass(), None
+    found, clock = StreamPass(), None
     unbatched = {"drop_last": False} if split.batches else {}
     for worker, digests in on_workers(
-        split, workers, witness, persistent_workers=False, **unbatched
+        split, workers, digest_samples, persistent_workers=False, **unbatched
     ):
-        clock = clock or Clock(split.seconds)
+        clock = clock or ProbeDeadline(split.seconds)
         found.samples[worker] += digests
         found.batches += not split.loader.drop_last or len(digests) == split.loader.batch_size
         if clock.is_up() and len(found.samples) >= min(workers, 2):
@@ -70,7 +70,7 @@ def overlap(first: list[dict[str, int]], second: list[dict[str, int]]) -> float:
     return max(shares)
 
 
-def check_stream(split: Split, notes: Notes) -> None:
+def check_stream(split: Split, notes: ProbeResults) -> None:
     start_epoch(split, 0)
     if split.trains and takes_epoch(split.dataset) and split.program.whole:
         shuffles = split.program.calls("shuffle|permutation|randperm")
@@ -107,6 +107,6 @@ def check_stream(split: Split, notes: Notes) -> None:
         )
 
 
-def _are_distinct(found: Pass) -> bool:
+def _are_distinct(found: StreamPass) -> bool:
     whole = {tuple(sample.values()) for sample in found.all}
     return len(whole) > 0.75 * found.total

@@ -12,7 +12,7 @@ from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.images import as_channels, picture_field
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
-from stoker.integrity.pipeline.split import Clock, Notes, Split
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
@@ -21,8 +21,8 @@ _LABEL_NAME = re.compile(r"label|target|class|categ|'y'", re.IGNORECASE)
 
 
 @dataclass
-class Sweep:
-    """By key, in the order of fetching. A stream's keys are its samples' places."""
+class FetchedSamples:
+    """By key, in the order of fetching. A stream's keys are its samples' positions."""
 
     keys: list[Any] = field(default_factory=list)
     labels: dict[Any, int] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Sweep:
 
 
 @dataclass
-class _Seen:
+class _ValueStats:
     failures: dict[Any, BaseException] = field(default_factory=dict)
     gaps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     #: For each field, the keys by shape and by dtype.
@@ -47,38 +47,38 @@ class _Seen:
     has_negatives: bool = False
 
 
-def check_values(split: Split, notes: Notes, keys: list[Any]) -> Sweep:
-    sweep, seen = Sweep(), _Seen()
+def check_values(split: Split, notes: ProbeResults, keys: list[Any]) -> FetchedSamples:
+    fetched, seen = FetchedSamples(), _ValueStats()
     for key, sample in _samples(split, keys, seen):
         fields = fields_of(sample)
-        sweep.keys.append(key)
-        _look(key, fields, seen)
+        fetched.keys.append(key)
+        _add_to_stats(key, fields, seen)
         n_bytes = sum(getattr(value, "nbytes", 0) for value in fields.values())
-        sweep.sample_bytes = max(sweep.sample_bytes, n_bytes)
+        fetched.sample_bytes = max(fetched.sample_bytes, n_bytes)
         if (label := label_in(fields)) is not None:
-            sweep.labels[key] = label
+            fetched.labels[key] = label
         if (content := _content(fields)) is not None:
-            sweep.digests[key] = content
-    sweep.has_pictures = bool(seen.pictures)
+            fetched.digests[key] = content
+    fetched.has_pictures = bool(seen.pictures)
     distinct = set(keys if keys and type(keys[0]) is int else map(repr, keys))
-    if len(sweep.keys) + len(seen.failures) < len(distinct):
-        notes.skip(split, f"the values of all but {count(len(sweep.keys), 'sample')}")
-    _report_failures(split, notes, seen.failures, len(sweep.keys))
+    if len(fetched.keys) + len(seen.failures) < len(distinct):
+        notes.skip(split, f"the values of all but {count(len(fetched.keys), 'sample')}")
+    _report_failures(split, notes, seen.failures, len(fetched.keys))
     for path, bad in list(seen.gaps.items())[:1]:
         proof = (
             f"{spelled(path)} holds NaN or infinity in {len(bad):,} of "
-            f"{count(len(sweep.keys), 'sample')}."
+            f"{count(len(fetched.keys), 'sample')}."
         )
         fix = "Fill or drop them, unless the loss masks them: one makes every weight NaN."
         notes.report("bad-values", "error", split.place(), proof, fix, map(split.identify, bad))
     if split.batches and not split.own_collate and split.loader.batch_size != 1 and not split.bare:
         _report_forms(split, notes, seen)
     _report_pictures(split, notes, seen)
-    return sweep
+    return fetched
 
 
-def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, Any]]:
-    clock = Clock(split.seconds)
+def _samples(split: Split, keys: list[Any], seen: _ValueStats) -> Iterator[tuple[Any, Any]]:
+    clock = ProbeDeadline(split.seconds)
     if split.is_stream:
         for place, sample in enumerate(split.dataset):
             yield place, sample
@@ -88,7 +88,11 @@ def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, 
     order = np.random.default_rng(0).permutation(len(keys))[: limits.MAX_SAMPLES].tolist()
     # The ends come first, as they are where a length is wrong.
     ends = [max(keys), min(keys)] if isinstance(keys[0], int) else []
-    chosen = [*ends, *stored.keys_with_gaps(split.dataset, keys)[:50], *(keys[n] for n in order)]
+    chosen = [
+        *ends,
+        *stored.keys_with_non_finite(split.dataset, keys)[:50],
+        *(keys[n] for n in order),
+    ]
     for number, key in enumerate({repr(key): key for key in chosen}.values()):
         try:
             yield key, split.dataset[key]
@@ -96,12 +100,12 @@ def _samples(split: Split, keys: list[Any], seen: _Seen) -> Iterator[tuple[Any, 
             seen.failures[key if isinstance(key, int | str) else repr(key)] = error
         if number < len(ends):  # The first reads may open and decode whole files.
             heartbeat()
-            clock = Clock(split.seconds)
+            clock = ProbeDeadline(split.seconds)
         if clock.is_up() and number >= 8:
             return
 
 
-def _look(key: Any, fields: Fields, seen: _Seen) -> None:
+def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
     for path, value in fields.items():
         if isinstance(value, np.ndarray):
             seen.forms[path, "shape"][value.shape].append(key)
@@ -142,13 +146,12 @@ def _content(fields: Fields) -> int | None:
 
 
 def _report_failures(
-    split: Split, notes: Notes, failures: dict[Any, BaseException], good: int
+    split: Split, notes: ProbeResults, failures: dict[Any, BaseException], good: int
 ) -> None:
     stops = [key for key, error in failures.items() if isinstance(error, StopIteration)]
     if stops and not split.is_stokers:
         proof = (
-            f"__getitem__ raises StopIteration at index {stops[0]}, "
-            "which ends the epoch in silence."
+            f"__getitem__ raises StopIteration at index {stops[0]}, which silently ends the epoch."
         )
         fix = "Give next() a default, or raise another error."
         notes.report(
@@ -160,13 +163,13 @@ def _report_failures(
             f"{len(failures):,} of {count(len(failures) + good, 'sample')} raised, "
             f"as index {key} did: {one_line(error)}."
         )
-        fix = "Mend or leave out these samples, and see that __len__ is right."
+        fix = "Fix or leave out these samples, and check that __len__ is right."
         notes.report(
             "unreadable", "error", split.place(), proof, fix, map(split.identify, failures)
         )
 
 
-def _report_forms(split: Split, notes: Notes, seen: _Seen) -> None:
+def _report_forms(split: Split, notes: ProbeResults, seen: _ValueStats) -> None:
     for (path, what), forms in seen.forms.items():
         if len(forms) > 1:
             (usual, _), (other, _) = Counter({f: len(k) for f, k in forms.items()}).most_common(2)
@@ -186,7 +189,7 @@ def _report_forms(split: Split, notes: Notes, seen: _Seen) -> None:
             return
 
 
-def _report_pictures(split: Split, notes: Notes, seen: _Seen) -> None:
+def _report_pictures(split: Split, notes: ProbeResults, seen: _ValueStats) -> None:
     blank = [key for key, spread, _ in seen.pictures if spread == 0]
     others = [picture for picture in seen.pictures if picture[1] > 0]
     if blank:

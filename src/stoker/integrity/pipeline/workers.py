@@ -14,9 +14,9 @@ from stoker.inspection import handles
 from stoker.inspection.datasets import walk
 from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.epochs import start_epoch
-from stoker.integrity.pipeline.generators import GLOBALS, marks, user_generators
+from stoker.integrity.pipeline.generators import GLOBALS, state_digests, user_generators
 from stoker.integrity.pipeline.pickling import unpicklable_part
-from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.processes.start_methods import can_fork
 
 BATCHES_A_WORKER = 2
@@ -35,38 +35,42 @@ def on_workers(split: Split, workers: int, collate_fn: Any, **changes: Any) -> A
     )
 
 
-def check_randomness(split: Split, notes: Notes, keys: list[Any]) -> None:
+def check_randomness(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     """Every batch is of the same keys, so generators that start alike stay alike."""
     workers, collate = min(int(split.loader.num_workers), 2), split.loader.collate_fn
     if not workers or split.evaluates or split.is_stokers:
         return
 
-    def witness(samples: Any) -> tuple[int, dict[str, int]]:
+    def report_states(samples: Any) -> tuple[int, dict[str, int]]:
         collate(samples)
         info: Any = get_worker_info()
-        return info.id, marks(user_generators(info.dataset, collate))
+        return info.id, state_digests(user_generators(info.dataset, collate))
 
     order: dict[str, Any] = {"sampler": keys[:1] * workers * BATCHES_A_WORKER}
     if split.is_stream:
         order = {}
     elif split.batches:
         order = {"batch_sampler": [keys[:1] * 2] * workers * BATCHES_A_WORKER}
-    loader = on_workers(split, workers, witness, **order)
+    loader = on_workers(split, workers, report_states, **order)
     runs: dict[str, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for epoch in range(2):
         start_epoch(split, epoch)
         for worker, states in islice(loader, workers * BATCHES_A_WORKER):
             for name, state in states.items():
                 runs[name][epoch, worker].append(state)
-    for name, lives in runs.items():
-        if any(len(set(states)) > 1 for states in lives.values()):
+    for name, by_worker in runs.items():
+        if any(len(set(states)) > 1 for states in by_worker.values()):
             # A stream's workers often shuffle alike on purpose, and then take a part each.
-            in_workers = workers > 1 and lives[0, 0] == lives[0, 1] and not split.is_stream
-            if in_workers or lives[0, 0] == lives[1, 0]:
-                return _report_draws(split, notes, name, in_workers, lives[0, 0] == lives[1, 0])
+            in_workers = workers > 1 and by_worker[0, 0] == by_worker[0, 1] and not split.is_stream
+            if in_workers or by_worker[0, 0] == by_worker[1, 0]:
+                return _report_draws(
+                    split, notes, name, in_workers, by_worker[0, 0] == by_worker[1, 0]
+                )
 
 
-def _report_draws(split: Split, notes: Notes, name: str, in_workers: bool, in_epochs: bool) -> None:
+def _report_draws(
+    split: Split, notes: ProbeResults, name: str, in_workers: bool, in_epochs: bool
+) -> None:
     where = " and ".join(["in each worker"] * in_workers + ["in each epoch"] * in_epochs)
     fix = "Seed it in worker_init_fn from get_worker_info().seed, or use the global generators."
     if name in GLOBALS:
@@ -80,7 +84,7 @@ def _report_draws(split: Split, notes: Notes, name: str, in_workers: bool, in_ep
     notes.report("repeated-randomness", "error", split.place(), evidence, fix)
 
 
-def check_handles(split: Split, notes: Notes, keys: list[Any]) -> None:
+def check_handles(split: Split, notes: ProbeResults, keys: list[Any]) -> None:
     """A race can't be relied on to show, so this looks for the offsets that fetching moves."""
     if split.loader.num_workers < 2 or split.start_method != "fork":
         return
@@ -122,7 +126,7 @@ def _is_read(descriptor: int) -> bool:
     return flags & os.O_ACCMODE != os.O_WRONLY and not flags & os.O_APPEND
 
 
-def check_start(split: Split, notes: Notes) -> None:
+def check_start(split: Split, notes: ProbeResults) -> None:
     loader, forks = split.loader, split.start_method == "fork"
     if not loader.num_workers:
         return

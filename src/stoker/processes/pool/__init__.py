@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 from stoker import machine
 from stoker.errors import require
-from stoker.processes.pool.child import CAN_FORK, Child, pickled_work
-from stoker.processes.pool.local import Limits, Lost, batches, drive
+from stoker.processes.pool.child import CAN_FORK, PoolProcess, pickled_work
+from stoker.processes.pool.local import LostTask, TaskLimits, batches, schedule
 
-__all__ = ["CAN_FORK", "Lost", "run"]
+__all__ = ["CAN_FORK", "LostTask", "run"]
 
 Task = TypeVar("Task")
 Value = TypeVar("Value")
@@ -26,24 +26,24 @@ def run(
     batch: int = 1,
     timeout: float | None = None,
     memory: int | None = None,
-) -> Generator[tuple[Task, Value | Lost], None, None]:
+) -> Generator[tuple[Task, Value | LostTask], None, None]:
     """Yield each task with `function(shared, task)`, in the order in which they finish.
 
     `shared` reaches each process once, and `tasks` is read `batch` at a time, as processes fall
     idle. What `function` raises is raised here. A task that crashes its process twice, or takes
-    more than `timeout` seconds or `memory` bytes, is `Lost`. Any task may run more than once.
+    more than `timeout` seconds or `memory` bytes, is `LostTask`. Any task may run more than once.
     `workers` counts local processes: a cluster has one for each thread of its workers.
     """
-    work, limits = partial(function, shared), Limits(timeout, memory)
+    work, limits = partial(function, shared), TaskLimits(timeout, memory)
     if cluster is not None:
         require("distributed", "dask")
-        from stoker.processes.pool.cluster import drive_cluster
+        from stoker.processes.pool.cluster import schedule_on_cluster
 
-        yield from drive_cluster(cluster, work, batches(tasks, batch), limits)
+        yield from schedule_on_cluster(cluster, work, batches(tasks, batch), limits)
         return
     start = work if CAN_FORK else pickled_work(work)
     with ExitStack() as stack:
-        children = [Child(start) for _ in range(workers or machine.own_cores())]
+        children = [PoolProcess(start) for _ in range(workers or machine.own_cores())]
         for child in children:
             stack.callback(child.stop)
-        yield from drive(children, batches(tasks, batch), limits)
+        yield from schedule(children, batches(tasks, batch), limits)

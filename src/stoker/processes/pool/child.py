@@ -40,7 +40,7 @@ def pickled_work(work: Work) -> bytes:
     return pickle.dumps((os.getcwd(), sys.path, pickled(work)))
 
 
-class Child:
+class PoolProcess:
     """Starts on first use: by a fork if given the work, or afresh if given `pickled_work`."""
 
     def __init__(self, work: Work | bytes) -> None:

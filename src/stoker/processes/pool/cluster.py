@@ -1,4 +1,4 @@
-"""The same children and the same driver, on the workers of a Dask cluster.
+"""Runs the pool's processes and its scheduling on the workers of a Dask cluster.
 
 A Dask worker only passes bytes on, so a crash or a hang in a task never reaches it.
 """
@@ -19,8 +19,8 @@ from distributed import Client, Future, KilledWorker, WorkerPlugin, get_worker, 
 from distributed.comm import CommClosedError
 
 from stoker.errors import StokerError
-from stoker.processes.pool.child import Child, Work, pickled_work
-from stoker.processes.pool.local import Limits, Lost, drive
+from stoker.processes.pool.child import PoolProcess, Work, pickled_work
+from stoker.processes.pool.local import LostTask, TaskLimits, schedule
 
 CONNECT_S = 10
 #: How long a cluster may be without workers: at the start, or while they are restarted.
@@ -30,12 +30,12 @@ WATCH_S = 2
 BATCHES_PER_THREAD = 3
 
 
-class Children(WorkerPlugin):
+class ProcessPlugin(WorkerPlugin):
     """Dask gives one to each worker, late ones too, so the work travels once for each."""
 
-    def __init__(self, work: bytes, limits: Limits) -> None:
+    def __init__(self, work: bytes, limits: TaskLimits) -> None:
         self.work, self.limits = work, limits
-        self.by_thread: dict[int, Child] = {}
+        self.by_thread: dict[int, PoolProcess] = {}
 
     def teardown(self, worker: Any) -> None:
         for child in list(self.by_thread.values()):
@@ -50,21 +50,21 @@ def _call_pickled(work: Work, task: bytes) -> bytes:
 def _run_batch(name: str, batch: bytes) -> bytes:
     """Runs on a Dask worker. The results come in the order of the tasks."""
     children: Any = get_worker().plugins[name]
-    child = children.by_thread.setdefault(threading.get_ident(), Child(children.work))
+    child = children.by_thread.setdefault(threading.get_ident(), PoolProcess(children.work))
     tasks = pickle.loads(batch)
     try:
-        results = dict(drive([child], iter([tasks]), children.limits))
+        results = dict(schedule([child], iter([tasks]), children.limits))
     except BaseException:
         child.stop()
         raise
     return pickle.dumps([results[task] for task in tasks])
 
 
-def drive_cluster(
-    address: str, work: Work, fresh: Iterator[list[Any]], limits: Limits
+def schedule_on_cluster(
+    address: str, work: Work, fresh: Iterator[list[Any]], limits: TaskLimits
 ) -> Iterator[tuple[Any, Any]]:
     name = f"stoker-{uuid.uuid4().hex}"
-    children = Children(pickled_work(partial(_call_pickled, work)), limits)
+    children = ProcessPlugin(pickled_work(partial(_call_pickled, work)), limits)
     with _connect(address) as client:
         try:
             _threads(client, address)
@@ -100,7 +100,7 @@ def _stream(
             for task, result in zip(
                 pending.pop(future), pickle.loads(future.result()), strict=True
             ):
-                yield task, result if isinstance(result, Lost) else pickle.loads(result)
+                yield task, result if isinstance(result, LostTask) else pickle.loads(result)
 
 
 def _connect(address: str) -> Client:
@@ -125,7 +125,7 @@ def _threads(client: Client, address: str) -> int:
     return count
 
 
-def _register(client: Client, children: Children, name: str) -> None:
+def _register(client: Client, children: ProcessPlugin, name: str) -> None:
     try:
         client.register_plugin(children, name=name)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Keeps child processes busy, and finds the one task to blame when a process is lost."""
+"""Keeps child processes busy, and finds which task made a process crash or hang."""
 
 import time
 from collections import deque
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from stoker import units
 from stoker.errors import StokerError
-from stoker.processes.pool.child import Child
+from stoker.processes.pool.child import PoolProcess
 
 #: How often the limits are checked.
 WATCH_S = 0.2
@@ -19,8 +19,8 @@ DYING_S = 2.0
 
 
 @dataclass(frozen=True)
-class Lost:
-    """The result of a task that cost its process."""
+class LostTask:
+    """The result of a task whose process crashed, hung or took too much memory."""
 
     cause: Literal["crash", "hang", "memory"]
     detail: str
@@ -30,13 +30,13 @@ class Lost:
 
 
 @dataclass(frozen=True)
-class Limits:
+class TaskLimits:
     timeout: float | None
     memory: int | None
 
 
 @dataclass
-class _Job:
+class _Assignment:
     #: Those that have no result yet, in the order in which they run.
     tasks: list[Any]
     retried: bool = False
@@ -49,14 +49,14 @@ def batches(tasks: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield batch
 
 
-def drive(
-    children: list[Child], fresh: Iterator[list[Any]], limits: Limits
+def schedule(
+    children: list[PoolProcess], fresh: Iterator[list[Any]], limits: TaskLimits
 ) -> Iterator[tuple[Any, Any]]:
     """Yield each task with its result.
 
     Only an idle child is sent a batch, so the two ends never both block on sending.
     """
-    jobs: dict[Child, _Job] = {}
+    jobs: dict[PoolProcess, _Assignment] = {}
     retries: deque[Any] = deque()
     finished: list[tuple[Any, Any]] = []
     while True:
@@ -64,13 +64,13 @@ def drive(
             if child in jobs:
                 continue
             if retries:
-                jobs[child] = _Job([retries.popleft()], retried=True)
+                jobs[child] = _Assignment([retries.popleft()], retried=True)
             elif batch := next(fresh, None):
-                jobs[child] = _Job(batch)
+                jobs[child] = _Assignment(batch)
             else:
                 break
             child.send(jobs[child].tasks)
-        # After the hand-out, so that the children work while the caller does.
+        # After the tasks are sent, so that the children work while the caller does.
         yield from finished
         if not jobs:
             return
@@ -82,12 +82,14 @@ def drive(
             else:
                 lost = _enforce(child, job, limits)
             if lost is not None:
-                _blame(job, lost, finished, retries)
+                _retry_or_give_up(job, lost, finished, retries)
             if lost is not None or not job.tasks:
                 del jobs[child]
 
 
-def _collect(child: Child, job: _Job, finished: list[tuple[Any, Any]]) -> Lost | None:
+def _collect(
+    child: PoolProcess, job: _Assignment, finished: list[tuple[Any, Any]]
+) -> LostTask | None:
     results = child.receive()
     if results is None:
         started, ending = child.base_memory is not None, child.stop(DYING_S)
@@ -96,26 +98,28 @@ def _collect(child: Child, job: _Job, finished: list[tuple[Any, Any]]) -> Lost |
                 f"a child process ended before its first task ({ending}), so nothing can run. "
                 "See what it printed, and check that there is memory to spare."
             )
-        return Lost("crash", f"the process crashed ({ending})")
+        return LostTask("crash", f"the process crashed ({ending})")
     finished += zip(job.tasks, results, strict=False)
     job.tasks, job.heard_at = job.tasks[len(results) :], time.monotonic()
     return None
 
 
-def _enforce(child: Child, job: _Job, limits: Limits) -> Lost | None:
+def _enforce(child: PoolProcess, job: _Assignment, limits: TaskLimits) -> LostTask | None:
     if child.base_memory is None:
         return None
     if limits.timeout is not None and time.monotonic() > job.heard_at + limits.timeout:
-        lost = Lost("hang", f"it had not finished after {units.duration(limits.timeout)}")
+        lost = LostTask("hang", f"it had not finished after {units.duration(limits.timeout)}")
     elif limits.memory is not None and child.memory_growth() > limits.memory:
-        lost = Lost("memory", f"it took more than {units.size(limits.memory)} of memory")
+        lost = LostTask("memory", f"it took more than {units.size(limits.memory)} of memory")
     else:
         return None
     child.stop()
     return lost
 
 
-def _blame(job: _Job, lost: Lost, finished: list[tuple[Any, Any]], retries: deque[Any]) -> None:
+def _retry_or_give_up(
+    job: _Assignment, lost: LostTask, finished: list[tuple[Any, Any]], retries: deque[Any]
+) -> None:
     """A task is lost only if it ran alone. A first crash may have had another cause."""
     if job.retried or (len(job.tasks) == 1 and lost.cause == "hang"):
         finished.append((job.tasks[0], lost))

@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 
 from stoker.errors import StokerError
 from stoker.storage import sizes
-from stoker.storage.blocks import Blobs, Block, Segment, Spec, rows_within
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows, Segment, rows_within
 from stoker.storage.formats.compression import Codec
+from stoker.storage.manifest import DatasetAttributes
 from stoker.storage.samples.structure import Node
 
 #: "mapped": all rows are in view at no cost. "direct": read when asked for. "decoded": costly to
@@ -37,7 +38,7 @@ class ShardFiles:
     #: The number, in the pack, of its first row.
     start: int
     rows: int
-    specs: list[Spec]
+    specs: list[ColumnSpec]
     codec: Codec
 
     compressible: ClassVar[bool] = True
@@ -57,29 +58,29 @@ class ShardFiles:
     def access(self) -> Access:
         return "decoded" if self.codec.name else "mapped"
 
-    def prepare(self, specs: Sequence[Spec]) -> None:
+    def prepare(self, specs: Sequence[ColumnSpec]) -> None:
         """Called before `access` is asked, with the columns that will be read."""
 
     def index_path(self, suffix: str) -> Path:
         return self.folder / INDEX_FOLDER / (self.stem + suffix)
 
-    def paths_of(self, spec: Spec) -> list[Path]:
+    def paths_of(self, spec: ColumnSpec) -> list[Path]:
         """The files to name when this column can't be read."""
         return [self.path]
 
-    def block_rows(self, columns: dict[Spec, Block]) -> list[int]:
+    def block_rows(self, columns: dict[ColumnSpec, Block]) -> list[int]:
         """For each column, how many rows are read and verified together."""
         return [rows_within(sizes.BLOCK_BYTES, block) for block in columns.values()]
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         raise NotImplementedError
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Piece:
+class ColumnPiece:
     """One column of one shard, or of one of the user's files."""
 
     #: Names the file in an error.
@@ -91,20 +92,20 @@ class Piece:
     #: Gives each block's checksum. None for a file that has none, of which any rows can be read.
     checksums: Callable[[], np.ndarray] | None = None
     #: Gives the same rows in smaller blocks, for one thread that reads them in order.
-    in_order: "Callable[[], Piece] | None" = None
+    in_order: "Callable[[], ColumnPiece] | None" = None
 
 
 @dataclass(frozen=True)
-class Contents:
+class PartContents:
     """What a shard or a file holds."""
 
     rows: int
     structure: Node
-    pieces: dict[str, Piece]
+    pieces: dict[str, ColumnPiece]
 
 
-#: The parts, and what is known of the dataset: `classes`, `class_names`, and what is `unread`.
-Opened = tuple[list[Contents], dict[str, Any]]
+#: The parts, and what is known of the dataset.
+Opened = tuple[list[PartContents], DatasetAttributes]
 #: What opens each split, by its name.
 Splits = dict[str, Callable[[], Opened]]
 
@@ -147,11 +148,11 @@ def map_file(path: Path) -> np.ndarray:
     return torch.from_file(str(path), False, size, dtype=torch.uint8, device="cpu").numpy()
 
 
-def flat_arrays(columns: dict[Spec, Block]) -> dict[str, np.ndarray]:
+def flat_arrays(columns: dict[ColumnSpec, Block]) -> dict[str, np.ndarray]:
     """For formats that hold only arrays: a ragged column is its values and their offsets."""
     named = {}
     for spec, block in columns.items():
-        if isinstance(block, Blobs):
+        if isinstance(block, RaggedRows):
             named[spec.name] = block.data.view(spec.dtype)
             named[offsets_name(spec)] = block.offsets // spec.dtype.itemsize
         else:
@@ -159,12 +160,12 @@ def flat_arrays(columns: dict[Spec, Block]) -> dict[str, np.ndarray]:
     return named
 
 
-def offsets_name(spec: Spec) -> str:
+def offsets_name(spec: ColumnSpec) -> str:
     return f"{spec.name}-offsets"
 
 
 def flat_segment(
-    spec: Spec, open_array: Callable[[str], Callable[[int, int], np.ndarray]]
+    spec: ColumnSpec, open_array: Callable[[str], Callable[[int, int], np.ndarray]]
 ) -> Segment:
     """Reads what `flat_arrays` made."""
     values = open_array(spec.name)
@@ -172,10 +173,10 @@ def flat_segment(
         return values
     offsets = open_array(offsets_name(spec))
 
-    def read(start: int, stop: int) -> Blobs:
+    def read(start: int, stop: int) -> RaggedRows:
         edges = offsets(start, stop + 1)
         data = values(int(edges[0]), int(edges[-1]))
-        return Blobs((edges - edges[0]) * spec.dtype.itemsize, data.view(np.uint8))
+        return RaggedRows((edges - edges[0]) * spec.dtype.itemsize, data.view(np.uint8))
 
     return read
 

@@ -30,15 +30,15 @@ class Codec:
         return deflate.gzip_decompress(data, size) if self.name == "gzip" else unzstd(data, size)
 
 
-class _Own(threading.local):
+class _Decompressors(threading.local):
     """A decompressor takes longer to make than to use, and serves one thread at a time."""
 
     def __init__(self) -> None:
         self.zstd = zstandard.ZstdDecompressor()
 
 
-_own = _Own()
+_decompressors = _Decompressors()
 
 
 def unzstd(data: Any, size: int) -> bytes:
-    return _own.zstd.decompress(data, max_output_size=size)
+    return _decompressors.zstd.decompress(data, max_output_size=size)

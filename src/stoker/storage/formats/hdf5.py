@@ -9,7 +9,7 @@ import numpy as np
 
 from stoker.errors import require
 from stoker.storage import sizes
-from stoker.storage.blocks import Block, Segment, Spec, rows_within
+from stoker.storage.blocks import Block, ColumnSpec, Segment, rows_within
 from stoker.storage.formats import base, hdf5_chunks, npy
 from stoker.storage.formats.base import Access, ShardFiles
 
@@ -17,7 +17,7 @@ from stoker.storage.formats.base import Access, ShardFiles
 class Hdf5Shard(ShardFiles):
     suffix = ".h5"
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         # Made in memory: when the disk is full, HDF5 fails in ways that it can't recover from.
         with h5py().File(self.path, "w", driver="core", backing_store=False) as file:
             for name, array in base.flat_arrays(columns).items():
@@ -39,7 +39,7 @@ class Hdf5Shard(ShardFiles):
     def _mapping(self) -> np.ndarray:
         return base.map_file(self.path)
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         with open_file(self.path) as file:
             # The pack's checksums show any wrong read.
             return base.flat_segment(spec, lambda n: reader(file[n], self._mapping, False)[1])

@@ -29,7 +29,7 @@ def contiguous(dataset: Any, file: np.ndarray) -> np.ndarray | None:
     return np.ndarray(dataset.shape, dataset.dtype, file, offset)
 
 
-def chunked(dataset: Any, file: np.ndarray) -> "Chunks | None":
+def chunked(dataset: Any, file: np.ndarray) -> "ChunkReader | None":
     """None unless every filter is known, and the chunks are exactly those of the grid."""
     if dataset.chunks is None or not hasattr(dataset.id, "chunk_iter"):
         return None
@@ -53,10 +53,10 @@ def chunked(dataset: Any, file: np.ndarray) -> "Chunks | None":
     may_skip = 1 << len(filters) - 1 if filters and filters[-1] in _DECOMPRESSORS else 0
     if (places[:, 0] & ~may_skip).any():
         return None
-    return Chunks(dataset, file, filters, places.reshape(grid[0], -1, 3))
+    return ChunkReader(dataset, file, filters, places.reshape(grid[0], -1, 3))
 
 
-class Chunks:
+class ChunkReader:
     def __init__(self, dataset: Any, file: np.ndarray, filters: list[int], places: np.ndarray):
         self.shape, self.chunk, self.dtype = dataset.shape, dataset.chunks, dataset.dtype
         self.file = file.data

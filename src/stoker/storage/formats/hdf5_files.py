@@ -10,9 +10,9 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.storage import sizes
-from stoker.storage.blocks import Blobs, Segment, raw
+from stoker.storage.blocks import RaggedRows, Segment, raw
 from stoker.storage.formats import base, hdf5, matlab, named_arrays, npy
-from stoker.storage.formats.base import Piece, Splits
+from stoker.storage.formats.base import ColumnPiece, Splits
 from stoker.storage.formats.hdf5 import h5py, open_file
 from stoker.storage.formats.stored_array import StoredArray
 from stoker.storage.samples.structure import Leaf
@@ -72,7 +72,7 @@ def _plain_attributes(owner: Any) -> Iterator[tuple[str, Any]]:
 
 def _column(
     path: Path, stored_as: str, mapping: Callable[[Path], np.ndarray], name: str
-) -> tuple[Leaf, Piece]:
+) -> tuple[Leaf, ColumnPiece]:
     with open_file(path) as file:
         if (dataset := file.get(stored_as)) is None:
             raise StokerError(
@@ -82,13 +82,13 @@ def _column(
         if dtype.hasobject:
             leaf, segment = _variable(name, dataset)
             bounds = base.even_bounds(rows, _VARIABLE_BLOCK_ROWS)
-            return leaf, Piece(where, "decoded", bounds, lambda: segment)
+            return leaf, ColumnPiece(where, "decoded", bounds, lambda: segment)
         leaf = npy.leaf_for(name, dtype.base, dataset.shape[1:] + dtype.shape)
         access, read = hdf5.reader(dataset, mapping(Path(where)), compare=True)
         height = dataset.chunks[0] if dataset.chunks else 1
     block_rows = height * max(1, sizes.SPAN_BYTES // max(1, height * leaf.spec.row_bytes))
     bounds = base.even_bounds(rows, block_rows)
-    return leaf, Piece(where, access, bounds, lambda: npy.as_stored(leaf, read))
+    return leaf, ColumnPiece(where, access, bounds, lambda: npy.as_stored(leaf, read))
 
 
 def _variable(name: str, dataset: Any) -> tuple[Leaf, Segment]:
@@ -97,10 +97,10 @@ def _variable(name: str, dataset: Any) -> tuple[Leaf, Segment]:
     read = hdf5.through_h5py(dataset)
     if dataset.ndim == 1 and string:
         leaf = Leaf("text" if string.encoding == "utf-8" else "bytes", name)
-        return leaf, lambda start, stop: Blobs.of(read(start, stop))  # type: ignore[arg-type]
+        return leaf, lambda start, stop: RaggedRows.of(read(start, stop))  # type: ignore[arg-type]
     if dataset.ndim == 1 and "vlen" in element and np.dtype(element["vlen"]).kind in "biuf":
         leaf = Leaf("array", name, np.dtype(element["vlen"]).name)
-        return leaf, lambda start, stop: Blobs.of(
+        return leaf, lambda start, stop: RaggedRows.of(
             [raw(row.astype(leaf.dtype)) for row in read(start, stop)]
         )
     raise StokerError(

@@ -8,7 +8,8 @@ from typing import Any
 from PIL import ExifTags, Image, ImageOps
 
 from stoker.errors import StokerError
-from stoker.storage.formats.objects import Deferred
+from stoker.storage.formats.objects import DeferredCall
+from stoker.storage.manifest import DatasetAttributes
 from stoker.storage.samples import images
 
 Feature = dict[str, Any]
@@ -52,7 +53,7 @@ def has_images(feature: Feature) -> bool:
     return any(is_image(leaf) for _, leaf in _leaves(feature))
 
 
-def class_attributes(features: Feature) -> dict[str, Any]:
+def class_attributes(features: Feature) -> DatasetAttributes:
     """`class_names` by column, and `classes` if one column is plainly the label."""
     found = {
         column: leaf["names"]
@@ -60,8 +61,10 @@ def class_attributes(features: Feature) -> dict[str, Any]:
         if leaf["_type"] == "ClassLabel" and leaf.get("names")
     }
     labels = list(found) if len(found) == 1 else [c for c in found if c in ("label", "labels")]
-    classes = {"classes": found[labels[0]]} if labels else {}
-    return {"class_names": found} | classes if found else {}
+    attributes: DatasetAttributes = {"class_names": found} if found else {}
+    if labels:
+        attributes["classes"] = found[labels[0]]
+    return attributes
 
 
 def with_images(value: Any, feature: Feature, file: Path) -> Any:
@@ -72,7 +75,7 @@ def with_images(value: Any, feature: Feature, file: Path) -> Any:
         return value
     if is_image(feature):
         source = value.get("bytes") or value.get("path")
-        return source and Deferred(_decoded, (source, feature.get("mode"), str(file)))
+        return source and DeferredCall(_decoded, (source, feature.get("mode"), str(file)))
     return {key: with_images(item, child(feature, key), file) for key, item in value.items()}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from stoker.errors import StokerError
 from stoker.storage import sizes
 from stoker.storage.formats import base, hdf5, named_arrays, npy, objects
-from stoker.storage.formats.base import Piece, Splits
+from stoker.storage.formats.base import ColumnPiece, Splits
 from stoker.storage.formats.stored_array import Arrays, StoredArray
 from stoker.storage.samples.structure import Leaf
 
@@ -105,7 +105,7 @@ def _oriented(path: Path, axes: dict[str, str], arrays: Arrays) -> Arrays:
 
 def _column(
     path: Path, stored_as: str, axis: int, shape: tuple[int, ...], dtype: np.dtype, name: str
-) -> tuple[Leaf, Piece]:
+) -> tuple[Leaf, ColumnPiece]:
     """`axis` is the rows' in the file."""
 
     def read(start: int, stop: int) -> np.ndarray:
@@ -118,7 +118,7 @@ def _column(
         return objects.leaf(name), piece
     leaf = npy.leaf_for(name, dtype, shape[1:])
     bounds = base.even_bounds(shape[0], max(1, sizes.SPAN_BYTES // leaf.spec.row_bytes))
-    return leaf, Piece(str(path), "decoded", bounds, lambda: npy.as_stored(leaf, read))
+    return leaf, ColumnPiece(str(path), "decoded", bounds, lambda: npy.as_stored(leaf, read))
 
 
 def _read(path: Path, name: str, region: tuple[slice, ...]) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.storage.blocks import Blobs, Block, Segment, Spec, row_of
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows, Segment, row_of
 from stoker.storage.formats import base
 from stoker.storage.formats.base import Access, ShardFiles
 from stoker.storage.formats.compression import SUFFIXES
@@ -22,13 +22,13 @@ class _Members(ShardFiles):
     def access(self) -> Access:
         return "decoded" if self.codec.name else "direct"
 
-    def block_rows(self, columns: dict[Spec, Block]) -> list[int]:
+    def block_rows(self, columns: dict[ColumnSpec, Block]) -> list[int]:
         return [1] * len(columns)
 
-    def _name(self, row: int, spec: Spec) -> str:
+    def _name(self, row: int, spec: ColumnSpec) -> str:
         return f"{self.start + row:010d}.{spec.name}.{spec.content}{SUFFIXES[self.codec.name]}"
 
-    def _members(self, columns: dict[Spec, Block]) -> Iterator[tuple[str, bytes]]:
+    def _members(self, columns: dict[ColumnSpec, Block]) -> Iterator[tuple[str, bytes]]:
         shapes = {spec.name: block for spec, block in columns.items()}
         for row in range(self.rows):
             for spec, block in columns.items():
@@ -42,13 +42,13 @@ class _Members(ShardFiles):
                     data = _npy_header(spec.dtype, shape) + data
                 yield self._name(row, spec), data
 
-    def _segment(self, spec: Spec, member: Callable[[int], Any]) -> Segment:
+    def _segment(self, spec: ColumnSpec, member: Callable[[int], Any]) -> Segment:
         def read(start: int, stop: int) -> Block:
             rows = [member(row) for row in range(start, stop)]
             if spec.content == "npy":
                 rows = [row[10 + int.from_bytes(row[8:10], "little") :] for row in rows]
             if spec.shape is None:
-                return Blobs.of(rows)
+                return RaggedRows.of(rows)
             return np.frombuffer(b"".join(rows), spec.dtype).reshape(len(rows), *spec.shape)
 
         return read
@@ -68,12 +68,12 @@ class FilesShard(_Members):
     def member_paths(self) -> Iterator[Path]:
         return (self.path / self._name(r, spec) for r in range(self.rows) for spec in self.specs)
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         self.path.mkdir()
         for name, data in self._members(columns):
             (self.path / name).write_bytes(data)
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         folder = str(self.path)
 
         def member(row: int) -> bytes:
@@ -88,10 +88,10 @@ class TarShard(_Members):
 
     suffix = ".tar"
 
-    def paths_of(self, spec: Spec) -> list[Path]:
+    def paths_of(self, spec: ColumnSpec) -> list[Path]:
         return [self.path, self.index_path(".idx")]
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         index = []
         with self.path.open("wb") as file:
             for name, data in self._members(columns):
@@ -110,7 +110,7 @@ class TarShard(_Members):
         index = base.map_file(self.index_path(".idx")).view("<i8")
         return base.map_file(self.path).data, index.reshape(self.rows, len(self.specs), 3)
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         data, index = self._mapped
         places = index[:, self.specs.index(spec)]
 

@@ -12,8 +12,9 @@ import numpy as np
 from stoker.errors import StokerError
 from stoker.storage import split_names
 from stoker.storage.formats import base, sample_arrays, sample_patterns
-from stoker.storage.formats.base import Contents, Opened, Splits
+from stoker.storage.formats.base import Opened, PartContents, Splits
 from stoker.storage.formats.stored_array import Arrays
+from stoker.storage.manifest import DatasetAttributes
 from stoker.storage.samples.structure import Branch
 from stoker.storage.split_names import OTHER
 
@@ -101,12 +102,12 @@ def _open(
     whole = Branch(["dict", *found], [leaf for leaf, _ in found.values()])
     pieces = {name: piece for name, (_, piece) in found.items()}
     classes = {name: own for name, array in lists.items() if (own := _names_in(array.value))}
-    attributes: dict[str, Any] = {"class_names": classes} if len(classes) > 1 else {}
+    attributes: DatasetAttributes = {"class_names": classes} if len(classes) > 1 else {}
     if len(set(map(tuple, classes.values()))) == 1:
         attributes["classes"] = next(iter(classes.values()))
     read = {*chosen, *used, *classes}
     attributes["unread"] = [] if columns else [name for name in arrays | beside if name not in read]
-    return [Contents(chosen[names[0]].rows, whole, pieces)], attributes
+    return [PartContents(chosen[names[0]].rows, whole, pieces)], attributes
 
 
 def _names_in(value: Callable[[], Any]) -> list[str | int] | None:

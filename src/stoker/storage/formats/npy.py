@@ -8,14 +8,14 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from stoker.errors import StokerError
-from stoker.storage.blocks import Block, Segment, Spec, raw
+from stoker.storage.blocks import Block, ColumnSpec, Segment, raw
 from stoker.storage.formats import base, mappings
-from stoker.storage.formats.base import Access, Contents, Piece, ShardFiles
+from stoker.storage.formats.base import Access, ColumnPiece, PartContents, ShardFiles
 from stoker.storage.samples import arrays
 from stoker.storage.samples.structure import Leaf
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     is_fortran: bool
     dtype: np.dtype
@@ -23,7 +23,7 @@ class Header(NamedTuple):
     offset: int
 
     @classmethod
-    def read(cls, file: IO[bytes]) -> "Header":
+    def read(cls, file: IO[bytes]) -> "NpyHeader":
         version = np.lib.format.read_magic(file)
         if version not in ((1, 0), (2, 0)):
             raise ValueError(f"an array has version {version[0]} of the .npy format")
@@ -46,14 +46,14 @@ class NpyShard(ShardFiles):
     def access(self) -> Access:
         return "mapped" if self._is_mapped else "decoded"
 
-    def prepare(self, specs: Sequence[Spec]) -> None:
+    def prepare(self, specs: Sequence[ColumnSpec]) -> None:
         self._is_mapped = mappings.reserve(sum(1 + (spec.shape is None) for spec in specs), self)
 
-    def paths_of(self, spec: Spec) -> list[Path]:
+    def paths_of(self, spec: ColumnSpec) -> list[Path]:
         names = [spec.name, base.offsets_name(spec)] if spec.shape is None else [spec.name]
         return [self._file(name) for name in names]
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         for name, array in base.flat_arrays(columns).items():
             with self._file(name).open("wb") as file:
                 # Not np.save, whose error does not say that the disk is full.
@@ -61,7 +61,7 @@ class NpyShard(ShardFiles):
                 np.lib.format.write_array_header_1_0(file, header)
                 file.write(raw(array).data)
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         if self._is_mapped:
             return base.flat_segment(spec, lambda name: slicer(_mapped(self._file(name))))
         return base.flat_segment(spec, lambda name: _unmapped(self._file(name)))
@@ -70,7 +70,7 @@ class NpyShard(ShardFiles):
         return self.folder / f"{self.stem}.{name}.npy"
 
 
-def open_file(path: Path, columns: list[str] | None) -> Contents:
+def open_file(path: Path, columns: list[str] | None) -> PartContents:
     """A user's own .npy file."""
     if columns is not None:
         raise StokerError(f"{path} is one array, so it has no columns to choose. Omit columns=")
@@ -78,16 +78,16 @@ def open_file(path: Path, columns: list[str] | None) -> Contents:
     if array.ndim == 0:
         raise StokerError(f"{path} holds a single value, so it has no rows")
     leaf, piece = column_of(path, lambda: array, "data")
-    return Contents(len(array), leaf, {leaf.column: piece})
+    return PartContents(len(array), leaf, {leaf.column: piece})
 
 
-def column_of(path: Path, load: Callable[[], np.ndarray], name: str) -> tuple[Leaf, Piece]:
+def column_of(path: Path, load: Callable[[], np.ndarray], name: str) -> tuple[Leaf, ColumnPiece]:
     array = load()
     leaf = leaf_for(name, array.dtype, array.shape[1:])
     segment = as_stored(leaf, slicer(array))
     in_place = array.dtype.isnative and array.flags.c_contiguous
     bounds = base.even_bounds(len(array), max(1, len(array)) if in_place else 1)
-    return leaf, Piece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
+    return leaf, ColumnPiece(str(path), "mapped" if in_place else "direct", bounds, lambda: segment)
 
 
 def leaf_for(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Leaf:
@@ -118,7 +118,7 @@ def _mapped(path: Path) -> np.ndarray:
 
 def _unmapped(path: Path) -> Callable[[int, int], np.ndarray]:
     with path.open("rb") as file:
-        (_, *shape), _, dtype, offset = Header.read(file)
+        (_, *shape), _, dtype, offset = NpyHeader.read(file)
     size = prod(shape)
 
     def read(start: int, stop: int) -> np.ndarray:

@@ -25,7 +25,7 @@ _decompressed: WeakValueDictionary[tuple[Path, str, int, int], np.ndarray] = Wea
 def splits_in(path: Path, columns: list[str] | None) -> Splits:
     mapping, arrays = cache(partial(base.map_file, path)), {}
 
-    def load(member: zipfile.ZipInfo, header: npy.Header) -> np.ndarray:
+    def load(member: zipfile.ZipInfo, header: npy.NpyHeader) -> np.ndarray:
         if header.dtype.hasobject:
             raise StokerError(
                 f"{member.filename} in {path} holds pickled Python objects, which could run code "
@@ -41,7 +41,7 @@ def splits_in(path: Path, columns: list[str] | None) -> Splits:
         for member in archive.infolist():
             if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX"):
                 with archive.open(member) as file:
-                    header = npy.Header.read(file)
+                    header = npy.NpyHeader.read(file)
                 value = partial(load, member, header)
                 column = partial(npy.column_of, path, value)
                 arrays[member.filename[:-4]] = StoredArray(

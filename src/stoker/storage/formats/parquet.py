@@ -7,7 +7,7 @@ from typing import Any
 
 from stoker.errors import require
 from stoker.storage import sizes
-from stoker.storage.blocks import Blobs, Block, Segment, Spec, rows_within
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows, Segment, rows_within
 from stoker.storage.formats.base import Access, ShardFiles
 from stoker.storage.formats.parquet_columns import RowGroups, to_block
 
@@ -19,11 +19,11 @@ class ParquetShard(ShardFiles):
     def access(self) -> Access:
         return "decoded"
 
-    def block_rows(self, columns: dict[Spec, Block]) -> list[int]:
+    def block_rows(self, columns: dict[ColumnSpec, Block]) -> list[int]:
         n_bytes = max(sizes.ROW_GROUP_BYTES, sizes.BLOCK_BYTES * len(columns))
         return [rows_within(n_bytes, *columns.values())] * len(columns)
 
-    def write(self, columns: dict[Spec, Block]) -> None:
+    def write(self, columns: dict[ColumnSpec, Block]) -> None:
         pa, pq = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
         arrays = [_to_arrow(pa, spec, block) for spec, block in columns.items()]
         schema = pa.schema(
@@ -52,13 +52,13 @@ class ParquetShard(ShardFiles):
     def _groups(self) -> RowGroups:
         return RowGroups(self.path)
 
-    def segment(self, spec: Spec) -> Segment:
+    def segment(self, spec: ColumnSpec) -> Segment:
         groups = self._groups
         return lambda start, stop: to_block(groups.read([spec.name], start, stop), spec)
 
 
-def _to_arrow(pa: Any, spec: Spec, block: Block) -> Any:
-    if not isinstance(block, Blobs):
+def _to_arrow(pa: Any, spec: ColumnSpec, block: Block) -> Any:
+    if not isinstance(block, RaggedRows):
         values = pa.array(block.reshape(-1))
         return pa.FixedSizeListArray.from_arrays(values, prod(spec.shape)) if spec.shape else values
     if spec.content == "npy":

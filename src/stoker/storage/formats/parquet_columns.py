@@ -10,7 +10,7 @@ import numpy as np
 
 from stoker.errors import require
 from stoker.storage import sizes
-from stoker.storage.blocks import Blobs, Block, Spec
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows
 from stoker.storage.formats import base
 
 
@@ -85,7 +85,7 @@ class RowGroups:
         return any(_holds_null(chunk) for part in parts for chunk in part.chunks)
 
 
-class Pass:
+class SequentialReader:
     """Reads a column from front to back, for one thread. Going back starts the row group again."""
 
     def __init__(self, groups: RowGroups, names: list[str]) -> None:
@@ -124,13 +124,13 @@ def _holds_null(array: Any) -> bool:
     return bool(array.null_count) and not arrow().types.is_floating(array.type)
 
 
-def to_block(column: Any, spec: Spec) -> Block:
+def to_block(column: Any, spec: ColumnSpec) -> Block:
     pa = arrow()
     if spec.content != "npy":
         array = _whole(column.cast(pa.large_binary()))
         _, offsets, data = array.buffers()
         edges = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
-        return Blobs(edges, np.frombuffer(data or b"", np.uint8))
+        return RaggedRows(edges, np.frombuffer(data or b"", np.uint8))
     values = array = _whole(column)
     while is_list(values.type):
         values = values.flatten()
@@ -138,7 +138,7 @@ def to_block(column: Any, spec: Spec) -> Block:
     if spec.shape is not None:
         return flat.reshape(len(array), *spec.shape)
     edges = _numbers(array.offsets, np.dtype(f"i{array.offsets.type.byte_width}")).astype(np.int64)
-    return Blobs((edges - edges[0]) * spec.dtype.itemsize, flat.view(np.uint8))
+    return RaggedRows((edges - edges[0]) * spec.dtype.itemsize, flat.view(np.uint8))
 
 
 def _numbers(array: Any, dtype: np.dtype) -> np.ndarray:

@@ -10,9 +10,16 @@ import numpy as np
 from stoker.errors import StokerError
 from stoker.storage.blocks import Block
 from stoker.storage.formats import base, huggingface, npy, objects, parquet_partitions
-from stoker.storage.formats.base import Contents, Opened, Piece
+from stoker.storage.formats.base import ColumnPiece, Opened, PartContents
 from stoker.storage.formats.huggingface import Feature
-from stoker.storage.formats.parquet_columns import Pass, RowGroups, arrow, is_list, to_block
+from stoker.storage.formats.parquet_columns import (
+    RowGroups,
+    SequentialReader,
+    arrow,
+    is_list,
+    to_block,
+)
+from stoker.storage.manifest import DatasetAttributes
 from stoker.storage.samples import images
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
@@ -31,7 +38,7 @@ def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -
     own = [name for name in present if not name.startswith(_INDEX_NAMES)]
     names = base.chosen(paths[0], present, columns or own)
     features, attributes = _features(files, names)
-    pieces: list[dict[str, Piece]] = [{} for _ in files]
+    pieces: list[dict[str, ColumnPiece]] = [{} for _ in files]
 
     def node(names: list[str], kinds: list[Any], feature: Feature) -> Node:
         if not feature and _holds_image_files(files[0], names, kinds[0]):
@@ -68,7 +75,7 @@ def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -
         for name in names
     ]
     whole = Branch(["dict", *names], children)
-    parts = [Contents(int(f.bounds[-1]), whole, p) for f, p in zip(files, pieces, strict=True)]
+    parts = [PartContents(int(f.bounds[-1]), whole, p) for f, p in zip(files, pieces, strict=True)]
     return parts, attributes | {"unread": [] if columns else [n for n in present if n not in own]}
 
 
@@ -77,7 +84,7 @@ def _opened(path: Path) -> RowGroups:
         return RowGroups(path)
 
 
-def _features(files: list[RowGroups], names: list[str]) -> tuple[Feature, dict[str, Any]]:
+def _features(files: list[RowGroups], names: list[str]) -> tuple[Feature, DatasetAttributes]:
     """Hugging Face's description of these columns, and the class names in it."""
     described = [(f, own) for f in files if (own := huggingface.features_in(f.schema))]
     found = [huggingface.class_attributes({n: own.get(n) for n in names}) for _, own in described]
@@ -158,7 +165,7 @@ def _leaf(name: str, kind: Any) -> Leaf | None:
     return npy.leaf_for(name, np.dtype(kind.to_pandas_dtype()), tuple(shape))
 
 
-def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> Piece:
+def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> ColumnPiece:
     def block(read: Callable[[int, int], Any], start: int, stop: int) -> Block:
         if leaf.type != "object":
             return to_block(read(start, stop), leaf.spec)
@@ -167,11 +174,11 @@ def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> P
             values = huggingface.with_images(values, feature, file.path)
         return objects.block(values)
 
-    def piece(bounds: np.ndarray, read: Callable[[int, int], Any], **more: Any) -> Piece:
-        return Piece(str(file.path), "decoded", bounds, lambda: partial(block, read), **more)
+    def piece(bounds: np.ndarray, read: Callable[[int, int], Any], **more: Any) -> ColumnPiece:
+        return ColumnPiece(str(file.path), "decoded", bounds, lambda: partial(block, read), **more)
 
-    def in_order() -> Piece:
-        one = Pass(file, names)
+    def in_order() -> ColumnPiece:
+        one = SequentialReader(file, names)
         return piece(one.bounds, one.read)
 
     return piece(np.unique(file.bounds), partial(file.read, names), in_order=in_order)

@@ -9,9 +9,9 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from stoker.storage.blocks import Blobs, Segment
+from stoker.storage.blocks import RaggedRows, Segment
 from stoker.storage.formats import base, npy
-from stoker.storage.formats.base import Piece
+from stoker.storage.formats.base import ColumnPiece
 from stoker.storage.formats.parquet_columns import RowGroups
 from stoker.storage.samples.structure import Leaf
 
@@ -45,12 +45,12 @@ def typed(name: str, texts: list[str | None]) -> tuple[Leaf, list[Any]]:
     return Leaf("text", name), [value.encode() for value in values]
 
 
-def piece(file: RowGroups, value: int | bytes) -> Piece:
+def piece(file: RowGroups, value: int | bytes) -> ColumnPiece:
     bounds = base.even_bounds(int(file.bounds[-1]), _BLOCK_ROWS)
-    return Piece(str(file.path), "decoded", bounds, partial(_constant, value))
+    return ColumnPiece(str(file.path), "decoded", bounds, partial(_constant, value))
 
 
 def _constant(value: int | bytes) -> Segment:
     if isinstance(value, int):
         return lambda start, stop: np.full(stop - start, value, np.int64)
-    return lambda start, stop: Blobs.of([value] * (stop - start))
+    return lambda start, stop: RaggedRows.of([value] * (stop - start))

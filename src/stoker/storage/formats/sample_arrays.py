@@ -11,7 +11,7 @@ import numpy as np
 from stoker.errors import StokerError
 from stoker.storage.folders import in_number_order
 from stoker.storage.formats import base, objects
-from stoker.storage.formats.objects import Deferred
+from stoker.storage.formats.objects import DeferredCall
 from stoker.storage.formats.stored_array import Arrays, StoredArray
 from stoker.storage.samples import images
 
@@ -62,7 +62,9 @@ def _bytes_in(value: Any) -> bytes:
 def _value(path: Path, members: list[StoredArray], are_files: bool, row: int) -> Any:
     value = members[row].value()
     if are_files:
-        return Deferred(images.decode_stored, (_bytes_in(value), None, f"image {row} of {path}"))
+        return DeferredCall(
+            images.decode_stored, (_bytes_in(value), None, f"image {row} of {path}")
+        )
     is_swapped = isinstance(value, np.ndarray) and not value.dtype.isnative
     return value.astype(value.dtype.newbyteorder("=")) if is_swapped else value
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.storage.formats.base import Piece
+from stoker.storage.formats.base import ColumnPiece
 from stoker.storage.samples.structure import Leaf
 
 
@@ -15,7 +15,7 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     #: Its rows, as a column of this name.
-    column: Callable[[str], tuple[Leaf, Piece]]
+    column: Callable[[str], tuple[Leaf, ColumnPiece]]
     #: All of it.
     value: Callable[[], Any]
     attributes: Callable[[], dict[str, Any]] = dict

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from stoker.splits import is_image_name
-from stoker.storage.blocks import Blobs, Block
+from stoker.storage.blocks import Block, RaggedRows
 from stoker.storage.formats import base, objects
-from stoker.storage.formats.base import Contents, Piece
-from stoker.storage.formats.objects import Deferred
+from stoker.storage.formats.base import ColumnPiece, PartContents
+from stoker.storage.formats.objects import DeferredCall
 from stoker.storage.samples import images
 from stoker.storage.samples.structure import Branch, Leaf
 
@@ -37,9 +37,9 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
 
 
 @dataclass(frozen=True)
-class _Shard:
+class _TarIndex:
     path: Path
-    keys: Blobs
+    keys: RaggedRows
     #: For each field, each sample's offset and size. The size is -1 where a sample lacks it.
     places: dict[str, np.ndarray]
 
@@ -54,19 +54,19 @@ class _Shard:
         return data
 
 
-def open_files(paths: Sequence[Path], columns: list[str] | None) -> list[Contents]:
+def open_files(paths: Sequence[Path], columns: list[str] | None) -> list[PartContents]:
     shards = [shard for shard in map(_indexed, paths) if len(shard.keys)]
     fields = dict.fromkeys(field for shard in shards for field in shard.places)
     names = base.chosen(paths[0], [KEY, *fields] if fields else [], columns)
     leaves = [_leaf(name, shards) for name in names]
     whole = Branch(["dict", *names], list(leaves))
     return [
-        Contents(len(shard.keys), whole, {leaf.column: _piece(shard, leaf) for leaf in leaves})
+        PartContents(len(shard.keys), whole, {leaf.column: _piece(shard, leaf) for leaf in leaves})
         for shard in shards
     ]
 
 
-def _indexed(path: Path) -> _Shard:
+def _indexed(path: Path) -> _TarIndex:
     samples: list[tuple[str, dict[str, tuple[int, int]]]] = []
     latest: dict[str, dict[str, tuple[int, int]]] = {}
     with base.reading(path), path.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as tar:
@@ -91,10 +91,12 @@ def _indexed(path: Path) -> _Shard:
         field: np.array([own.get(field, (0, -1)) for _, own in samples], np.int64)
         for field in dict.fromkeys(field for _, own in samples for field in own)
     }
-    return _Shard(path, Blobs.of([key.encode(errors="replace") for key, _ in samples]), places)
+    return _TarIndex(
+        path, RaggedRows.of([key.encode(errors="replace") for key, _ in samples]), places
+    )
 
 
-def _leaf(name: str, shards: list[_Shard]) -> Leaf:
+def _leaf(name: str, shards: list[_TarIndex]) -> Leaf:
     suffix = name.rpartition(".")[2]
     is_whole = all(name in s.places and s.places[name][:, 1].min() >= 0 for s in shards)
     if name == KEY or (is_whole and suffix in _TEXTS):
@@ -106,10 +108,12 @@ def _leaf(name: str, shards: list[_Shard]) -> Leaf:
     return objects.leaf(name, is_image_name(f".{name}".removesuffix(".gz")))
 
 
-def _piece(shard: _Shard, leaf: Leaf) -> Piece:
+def _piece(shard: _TarIndex, leaf: Leaf) -> ColumnPiece:
     where, rows = str(shard.path), len(shard.keys)
     if leaf.column == KEY:
-        return Piece(where, "mapped", np.array([0, rows]), lambda: lambda a, b: shard.keys[a:b])
+        return ColumnPiece(
+            where, "mapped", np.array([0, rows]), lambda: lambda a, b: shard.keys[a:b]
+        )
     member: Callable[[int], Any] = partial(shard.member, leaf.column)
     if leaf.type == "object":
         return objects.piece(where, rows, lambda r: _value(leaf.column, member(r), where), "direct")
@@ -117,9 +121,9 @@ def _piece(shard: _Shard, leaf: Leaf) -> Piece:
     def segment(start: int, stop: int) -> Block:
         members = list(map(member, range(start, stop)))
         is_number = leaf.type == "number"
-        return np.array(list(map(int, members)), np.int64) if is_number else Blobs.of(members)
+        return np.array(list(map(int, members)), np.int64) if is_number else RaggedRows.of(members)
 
-    return Piece(where, "direct", base.even_bounds(rows, 1), lambda: segment)
+    return ColumnPiece(where, "direct", base.even_bounds(rows, 1), lambda: segment)
 
 
 def _value(field: str, data: bytes | None, where: str) -> Any:
@@ -130,5 +134,5 @@ def _value(field: str, data: bytes | None, where: str) -> Any:
         return _value(rest, gzip.decompress(data), where)
     if is_image_name(f".{suffix}"):
         mode = "RGB" if suffix in _JPEGS else None
-        return Deferred(images.decode_stored, (data, mode, f"an image in {where}"))
+        return DeferredCall(images.decode_stored, (data, mode, f"an image in {where}"))
     return _DECODERS.get(suffix, bytes)(data)

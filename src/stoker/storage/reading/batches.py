@@ -12,7 +12,7 @@ from stoker.loader.planning.plan import always
 from stoker.loader.transforming import version_of
 from stoker.reading import Reader, Rows, assembled
 from stoker.resources import Resources
-from stoker.storage.reading.table import Table, is_fixed
+from stoker.storage.reading.table import SampleTable, is_fixed
 from stoker.storage.samples import arrays, containers, structure
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
@@ -22,7 +22,7 @@ Spread = Callable[[Rows], Rows]
 
 class BatchReader:
     def __init__(
-        self, table: Table, transform: Any, spread: Spread | None, resources: Resources
+        self, table: SampleTable, transform: Any, spread: Spread | None, resources: Resources
     ) -> None:
         if table.structure is None:
             raise NotKnown("its shards differ in structure")

@@ -18,8 +18,8 @@ from stoker.cache.store import Cache
 from stoker.errors import StokerError
 from stoker.processes.threads import parallel_for
 from stoker.reading import Rows
-from stoker.storage.blocks import Blobs, Block, Segment, Spec, checksum, raw, row_of
-from stoker.storage.formats.base import Piece, unreadable
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows, Segment, checksum, raw, row_of
+from stoker.storage.formats.base import ColumnPiece, unreadable
 
 #: Decoding is shared among threads from this many blocks each.
 BLOCKS_A_THREAD = 2
@@ -31,7 +31,7 @@ LARGE_ROW_BYTES = 2 ** (63 - ADDRESS_BITS)
 
 
 @dataclass
-class _Places:
+class _BlockAddresses:
     """The blocks that stay where they are, in a mapping or in the cache.
 
     When the cache gives memory back this is replaced, never emptied, so that each reader can ask
@@ -45,9 +45,9 @@ class _Places:
     oldest: int | None = None
 
 
-class Column:
+class ColumnReader:
     def __init__(
-        self, spec: Spec, pieces: Sequence[tuple[int, Piece]], cache: Cache | None
+        self, spec: ColumnSpec, pieces: Sequence[tuple[int, ColumnPiece]], cache: Cache | None
     ) -> None:
         """Each piece comes with the number of its first row."""
         self.spec, self._cache, self._row_bytes = spec, cache, spec.row_bytes
@@ -56,7 +56,7 @@ class Column:
         self._firsts = np.cumsum([0, *(len(piece.bounds) - 1 for piece in self._pieces)])
         self._segments: dict[int, Segment] = {}
         self._verified = np.zeros(len(self._starts), bool)
-        self._places = _Places(np.zeros(len(self._starts), np.int64))
+        self._places = _BlockAddresses(np.zeros(len(self._starts), np.int64))
         self._latest: tuple[int, Block] | None = None
         #: By process and block, as a fork copies a lock but not the thread that holds it.
         self._decoding: dict[tuple[int, int], threading.Lock] = {}
@@ -95,12 +95,14 @@ class Column:
             if self._held(places):
                 return np.ndarray(shape, self.spec.dtype, data)
 
-    def _fill(self, rows: Rows, numbers: Rows, origins: Rows, places: _Places, threads: int) -> Any:
+    def _fill(
+        self, rows: Rows, numbers: Rows, origins: Rows, places: _BlockAddresses, threads: int
+    ) -> Any:
         """Complete `origins`. They are good for as long as the result is kept."""
         missing = np.flatnonzero(origins == 0)
         wanted, inverse = np.unique(numbers[missing], return_inverse=True)
         found, kept = np.zeros(len(wanted), np.int64), []
-        pile = iter(enumerate(wanted.tolist()))
+        pending = iter(enumerate(wanted.tolist()))
 
         def take(at: int, number: int) -> None:
             block = np.ascontiguousarray(self._block(number, places))
@@ -117,7 +119,7 @@ class Column:
         def work() -> None:
             # Batches that are read at once want the same blocks, so they share them out.
             process, later = os.getpid(), []
-            for at, number in pile:
+            for at, number in pending:
                 if (process, number) in self._decoding:
                     later.append((at, number))
                 else:
@@ -132,13 +134,13 @@ class Column:
     def _origin(self, number: int, block: np.ndarray) -> int:
         return block.ctypes.data - self._starts.item(number) * self._row_bytes
 
-    def _held(self, places: _Places) -> bool:
+    def _held(self, places: _BlockAddresses) -> bool:
         if places.oldest is None or self._cache is None or self._cache.holds(places.oldest):
             return True
-        self._places = _Places(np.zeros_like(places.origins))
+        self._places = _BlockAddresses(np.zeros_like(places.origins))
         return False
 
-    def _block(self, number: int, places: _Places) -> Block:
+    def _block(self, number: int, places: _BlockAddresses) -> Block:
         if (block := places.ragged.get(number)) is not None:
             return block
         which = int(self._firsts.searchsorted(number, "right")) - 1
@@ -154,7 +156,7 @@ class Column:
             finally:
                 self._decoding.pop(key, None)
 
-    def _through(self, cache: Cache, which: int, number: int, places: _Places) -> Block:
+    def _through(self, cache: Cache, which: int, number: int, places: _BlockAddresses) -> Block:
         key = b"%d " % number + self._name
         if (entry := cache.find(key)) is None:
             block = self._read(which, number)
@@ -168,11 +170,11 @@ class Column:
             block = data.view(self.spec.dtype).reshape(stop - start, *self.spec.shape)
         else:
             offsets, values = np.split(data, [8 * (stop - start + 1)])
-            block = Blobs(offsets.view(np.int64), values)
+            block = RaggedRows(offsets.view(np.int64), values)
         return self._placed(number, block, places)
 
-    def _placed(self, number: int, block: Block, places: _Places) -> Block:
-        if isinstance(block, Blobs):
+    def _placed(self, number: int, block: Block, places: _BlockAddresses) -> Block:
+        if isinstance(block, RaggedRows):
             places.ragged[number] = block
         elif block.flags.c_contiguous:
             places.origins[number] = self._origin(number, block)
@@ -205,7 +207,7 @@ class Column:
 
 
 def _flat(block: Block) -> np.ndarray:
-    if isinstance(block, Blobs):
+    if isinstance(block, RaggedRows):
         return np.concatenate([raw(block.offsets - block.offsets[0]), block.used])
     return raw(block)
 

@@ -7,9 +7,16 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.storage import manifest
-from stoker.storage.blocks import Segment, Spec
+from stoker.storage.blocks import ColumnSpec, Segment
 from stoker.storage.formats import FORMATS
-from stoker.storage.formats.base import Contents, Opened, Piece, ShardFiles, chosen, even_bounds
+from stoker.storage.formats.base import (
+    ColumnPiece,
+    Opened,
+    PartContents,
+    ShardFiles,
+    chosen,
+    even_bounds,
+)
 from stoker.storage.formats.compression import Codec
 from stoker.storage.samples import structure
 from stoker.storage.samples.structure import Branch, Node
@@ -30,9 +37,9 @@ def open_pack(folder: Path, columns: list[str] | None) -> Opened:
             bounds, where = even_bounds(rows, block_rows), str(files.paths_of(spec)[0])
             checksums = cache(partial(_checksums, files, at, len(bounds) - 1))
             opener = partial(_segment, files, spec, entry["bytes"])
-            pieces[spec.name] = Piece(where, files.access, bounds, opener, checksums)
+            pieces[spec.name] = ColumnPiece(where, files.access, bounds, opener, checksums)
             at += len(bounds) - 1
-        parts.append(Contents(rows, shown[kind], pieces))
+        parts.append(PartContents(rows, shown[kind], pieces))
         start += rows
     return parts, found["attributes"]
 
@@ -53,7 +60,7 @@ def _checksums(files: ShardFiles, first: int, count: int) -> np.ndarray:
     return np.fromfile(files.index_path(".crc"), "<u4", count, offset=4 * first)
 
 
-def _segment(files: ShardFiles, spec: Spec, sizes: dict[str, int]) -> Segment:
+def _segment(files: ShardFiles, spec: ColumnSpec, sizes: dict[str, int]) -> Segment:
     for path in files.paths_of(spec):
         if path.name in sizes and (size := path.stat().st_size) != sizes[path.name]:
             raise ValueError(

@@ -9,27 +9,27 @@ from typing import Any
 import numpy as np
 
 from stoker.cache.store import Cache
-from stoker.storage.blocks import Spec
-from stoker.storage.formats.base import Contents, Piece
-from stoker.storage.reading.column import Column
+from stoker.storage.blocks import ColumnSpec
+from stoker.storage.formats.base import ColumnPiece, PartContents
+from stoker.storage.reading.column import ColumnReader
 from stoker.storage.samples import arrays, containers, images, structure
 from stoker.storage.samples.frozen import from_json
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
 
-class Table:
-    def __init__(self, parts: Sequence[Contents], cache: Cache | None, in_order: bool) -> None:
+class SampleTable:
+    def __init__(self, parts: Sequence[PartContents], cache: Cache | None, in_order: bool) -> None:
         self._parts = parts
         self._starts = np.cumsum([0, *(part.rows for part in parts)])
         self.rows = int(self._starts[-1])
-        pieces: dict[Spec, list[tuple[int, Piece]]] = defaultdict(list)
+        pieces: dict[ColumnSpec, list[tuple[int, ColumnPiece]]] = defaultdict(list)
         for start, part in zip(self._starts.tolist(), parts, strict=False):
             for spec in structure.specs(part.structure):
                 piece = part.pieces[spec.name]
                 pieces[spec].append(
                     (start, piece.in_order() if in_order and piece.in_order else piece)
                 )
-        self.columns = {spec: Column(spec, found, cache) for spec, found in pieces.items()}
+        self.columns = {spec: ColumnReader(spec, found, cache) for spec, found in pieces.items()}
         is_uniform = parts and all(part.structure == parts[0].structure for part in parts)
         #: None if the parts differ.
         self.structure = parts[0].structure if is_uniform else None

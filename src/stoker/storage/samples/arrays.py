@@ -21,7 +21,7 @@ _PYTHON_DTYPES = {bool: "bool", int: "int64", float: "float64"}
 
 
 @dataclass(slots=True)
-class Numbers:
+class FrozenArray:
     """A copy of a tensor, an array or a NumPy scalar."""
 
     #: "tensor", "array" or "scalar".
@@ -32,9 +32,9 @@ class Numbers:
     stored: np.ndarray
 
 
-def from_tensor(tensor: torch.Tensor) -> Numbers:
+def from_tensor(tensor: torch.Tensor) -> FrozenArray:
     if name := _TORCH_NAMES.get(tensor.dtype):
-        return Numbers("tensor", name, tensor.numpy(force=True).copy())
+        return FrozenArray("tensor", name, tensor.numpy(force=True).copy())
     flat = (
         tensor.detach()
         .cpu()
@@ -43,15 +43,17 @@ def from_tensor(tensor: torch.Tensor) -> Numbers:
         .clone(memory_format=torch.contiguous_format)
     )
     stored = flat.view(torch.uint8).numpy().reshape(*tensor.shape, tensor.itemsize)
-    return Numbers("tensor", str(tensor.dtype).removeprefix("torch."), stored)
+    return FrozenArray("tensor", str(tensor.dtype).removeprefix("torch."), stored)
 
 
-def from_numpy(value: np.ndarray | np.generic) -> Numbers:
+def from_numpy(value: np.ndarray | np.generic) -> FrozenArray:
     kind = "scalar" if isinstance(value, np.generic) else "array"
     array = np.array(value, order="C")
     if name := _NAMES.get(array.dtype):
-        return Numbers(kind, name, array)
-    return Numbers(kind, dtype_name(array.dtype), raw(array).reshape(*array.shape, array.itemsize))
+        return FrozenArray(kind, name, array)
+    return FrozenArray(
+        kind, dtype_name(array.dtype), raw(array).reshape(*array.shape, array.itemsize)
+    )
 
 
 def from_list(values: Sequence[Any] | np.ndarray) -> np.ndarray | None:

@@ -12,11 +12,11 @@ import numpy as np
 
 from stoker.errors import StokerError
 from stoker.storage import sizes
-from stoker.storage.blocks import Blobs, Block, Spec, raw
+from stoker.storage.blocks import Block, ColumnSpec, RaggedRows, raw
 from stoker.storage.samples import arrays, containers, images
-from stoker.storage.samples.arrays import Numbers
-from stoker.storage.samples.frozen import Box, from_json, to_json
-from stoker.storage.samples.images import Encoded
+from stoker.storage.samples.arrays import FrozenArray
+from stoker.storage.samples.frozen import FrozenContainer, from_json, to_json
+from stoker.storage.samples.images import EncodedImage
 from stoker.storage.samples.structure import Branch, Leaf, Node
 
 _LONGEST_NAME = 80
@@ -24,10 +24,10 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 #: One field of several samples: its frozen values, all of them stacked along a first axis, or a
 #: container of such fields.
-Values = Sequence[Any] | Numbers | Box
+Values = Sequence[Any] | FrozenArray | FrozenContainer
 
 
-def to_columns(samples: Values, like: Node | None = None) -> tuple[Node, dict[Spec, Block]]:
+def to_columns(samples: Values, like: Node | None = None) -> tuple[Node, dict[ColumnSpec, Block]]:
     """What varies in `like` varies in the result too, which keeps a pack's shards alike."""
     builder = _Builder()
     return builder.node(samples, "", like), builder.columns
@@ -35,13 +35,13 @@ def to_columns(samples: Values, like: Node | None = None) -> tuple[Node, dict[Sp
 
 class _Builder:
     def __init__(self) -> None:
-        self.columns: dict[Spec, Block] = {}
+        self.columns: dict[ColumnSpec, Block] = {}
         self.names: set[str] = set()
 
     def node(self, values: Values, path: str, like: Node | None) -> Node:
-        if isinstance(values, Box):
+        if isinstance(values, FrozenContainer):
             return self._branch(values, path, like)
-        if isinstance(values, Numbers):
+        if isinstance(values, FrozenArray):
             stacked = Leaf(values.type, self._name(path), values.dtype, values.stored.shape[1:])
             self.columns[stacked.spec] = values.stored
             return stacked
@@ -53,31 +53,33 @@ class _Builder:
         self, values: Sequence[Any], path: str, like: Node | None, leaf: Leaf | None
     ) -> Node | None:
         kinds = set(map(type, values))
-        if kinds == {Box}:
+        if kinds == {FrozenContainer}:
             return self._number_lists(values, path, leaf) or self._boxes(values, path, like)
-        if kinds == {Numbers} and len({(v.type, v.dtype, v.stored.ndim) for v in values}) == 1:
+        if kinds == {FrozenArray} and len({(v.type, v.dtype, v.stored.ndim) for v in values}) == 1:
             first = values[0]
             return self._arrays(first.type, first.dtype, [v.stored for v in values], path, leaf)
-        if Encoded in kinds:
+        if EncodedImage in kinds:
             return self._images(values, path, leaf)
         if kinds == {bytes}:
             return self._blobs("bytes", path, values)
         if kinds == {str} and not any(map(_SURROGATE.search, values)):
             return self._blobs("text", path, [value.encode() for value in values])
         if (numbers := arrays.from_list(values)) is not None:
-            return self.node(Numbers("number", numbers.dtype.name, numbers), path, None)
+            return self.node(FrozenArray("number", numbers.dtype.name, numbers), path, None)
         return None
 
-    def _boxes(self, boxes: Sequence[Box], path: str, like: Node | None) -> Branch | None:
+    def _boxes(
+        self, boxes: Sequence[FrozenContainer], path: str, like: Node | None
+    ) -> Branch | None:
         header, count = boxes[0].header, len(boxes[0].children)
         if any(box.header != header or len(box.children) != count for box in boxes):
             return None
         if count == 0 or (count > sizes.MAX_POSITIONS and header[0] in ("list", "tuple")):
             return None
         fields = list(zip(*(box.children for box in boxes), strict=True))
-        return self._branch(Box(header, fields), path, like)
+        return self._branch(FrozenContainer(header, fields), path, like)
 
-    def _branch(self, fields: Box, path: str, like: Node | None) -> Branch:
+    def _branch(self, fields: FrozenContainer, path: str, like: Node | None) -> Branch:
         header, count = fields.header, len(fields.children)
         likes: Sequence[Node | None] = [None] * count
         if isinstance(like, Branch) and (like.header, len(like.children)) == (header, count):
@@ -88,7 +90,9 @@ class _Builder:
         ]
         return Branch(header, children)
 
-    def _number_lists(self, boxes: Sequence[Box], path: str, like: Leaf | None) -> Leaf | None:
+    def _number_lists(
+        self, boxes: Sequence[FrozenContainer], path: str, like: Leaf | None
+    ) -> Leaf | None:
         if any(box.header != ["list"] for box in boxes):
             return None
         filled: list[Any] = [arrays.from_list(box.children) for box in boxes if len(box.children)]
@@ -112,7 +116,9 @@ class _Builder:
         )
         leaf = Leaf(kind, self._name(path), dtype, shape)
         ragged = leaf.spec.shape is None
-        self.columns[leaf.spec] = Blobs.of([raw(row) for row in rows]) if ragged else np.array(rows)
+        self.columns[leaf.spec] = (
+            RaggedRows.of([raw(row) for row in rows]) if ragged else np.array(rows)
+        )
         if leaf.shape_spec:
             self.columns[leaf.shape_spec] = np.array([row.shape for row in rows], np.int64)
         return leaf
@@ -129,7 +135,7 @@ class _Builder:
 
     def _blobs(self, kind: str, path: str, rows: Sequence[bytes], **fields: Any) -> Leaf:
         leaf = Leaf(kind, self._name(path), **fields)
-        self.columns[leaf.spec] = Blobs.of(rows)
+        self.columns[leaf.spec] = RaggedRows.of(rows)
         return leaf
 
     def _name(self, path: str) -> str:
@@ -146,11 +152,11 @@ class _Builder:
         return name
 
 
-def _as_file(value: Any) -> Encoded | None:
+def _as_file(value: Any) -> EncodedImage | None:
     """Among encoded images, one that came from no file becomes a PNG, which loses nothing."""
     match value:
-        case Encoded():
+        case EncodedImage():
             return value
-        case Box(["pillow", mode]) if mode in images.PNG_MODES:
+        case FrozenContainer(["pillow", mode]) if mode in images.PNG_MODES:
             return images.encode(from_json(to_json(value)))
     return None

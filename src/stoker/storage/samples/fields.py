@@ -32,7 +32,7 @@ _SHORTEST_MAP_SIDE = 16
 
 
 @dataclass(frozen=True)
-class Field:
+class SampleField:
     #: As the user would spell it: `sample[1]['boxes']`.
     name: str
     #: The nearest name above it, in lower case.
@@ -40,12 +40,12 @@ class Field:
     value: Any
 
 
-def of(value: Any, name: str = "sample", key: str = "", depth: int = 0) -> Iterator[Field]:
+def of(value: Any, name: str = "sample", key: str = "", depth: int = 0) -> Iterator[SampleField]:
     if type(value) in (list, tuple) and (numbers := arrays.from_list(value)) is not None:
         value = numbers
     is_entered = isinstance(value, list | tuple | dict) and depth <= sizes.MAX_DEPTH
     if not is_entered or not (parts := containers.split(value)):
-        yield Field(name, key, value)
+        yield SampleField(name, key, value)
         return
     header, children = parts
     for own, child in zip(containers.keys_of(header, len(children)), children, strict=True):
@@ -61,11 +61,13 @@ def canvas_of(value: Any) -> Size | None:
     return (canvas[1], canvas[0]) if canvas else None
 
 
-def first_in_pixels(found: Sequence[Field], image_sizes: Collection[Size]) -> Field | None:
-    """The first that is not shown to be free of the images' size, or to be scaled with them.
+def first_in_pixels(
+    found: Sequence[SampleField], image_sizes: Collection[Size]
+) -> SampleField | None:
+    """The first field that may depend on the images' size, and that can't be scaled with them.
 
-    Free are text, fractions, flags, a label for each object, and single numbers that are named as
-    labels. So is one other number, as a position takes two.
+    These don't depend on it: text, fractions, flags, a label for each object, single numbers that
+    are named as labels, and one other number, as a position takes two.
     """
     objects = {len(field.value) for field in found if canvas_of(field.value)}
     unnamed = []

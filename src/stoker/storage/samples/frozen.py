@@ -14,8 +14,8 @@ from stoker.errors import StokerError
 from stoker.storage import sizes
 from stoker.storage.blocks import raw
 from stoker.storage.samples import arrays, containers, images
-from stoker.storage.samples.arrays import Numbers
-from stoker.storage.samples.images import Encoded
+from stoker.storage.samples.arrays import FrozenArray
+from stoker.storage.samples.images import EncodedImage
 from stoker.storage.samples.shrinking import Shrinker
 
 _SCALARS = {type(None), bool, int, float}
@@ -23,7 +23,7 @@ _ARRAY_TYPES = (np.ndarray, np.memmap)
 
 
 @dataclass(slots=True)
-class Box:
+class FrozenContainer:
     header: containers.Header
     #: An array, for a long list of numbers of one type.
     children: Any
@@ -53,28 +53,28 @@ class Freezer:
         is_long = kind is list and len(value) > sizes.MAX_POSITIONS
         if is_long and (numbers := arrays.from_list(value)) is not None:
             self.n_bytes += numbers.nbytes
-            return Box(["list"], numbers)
+            return FrozenContainer(["list"], numbers)
         if kind is list and set(map(type, value)) <= _SCALARS:
             self.n_bytes += 8 * len(value)
-            return Box(["list"], value.copy())
-        if isinstance(value, Encoded | Image.Image):
+            return FrozenContainer(["list"], value.copy())
+        if isinstance(value, EncodedImage | Image.Image):
             value = self._image(value)
         elif self.shrinker:
             value = self.shrinker.annotation(value)
-        if isinstance(value, Encoded):
+        if isinstance(value, EncodedImage):
             self.n_bytes += len(value.data)
             return value
         if depth > sizes.MAX_DEPTH:
             raise StokerError(f"it is nested more than {sizes.MAX_DEPTH} deep")
         header, children = containers.split(value) or _refuse(value)
-        return Box(header, [self.freeze(child, depth + 1) for child in children])
+        return FrozenContainer(header, [self.freeze(child, depth + 1) for child in children])
 
-    def _counted(self, numbers: Numbers) -> Numbers:
+    def _counted(self, numbers: FrozenArray) -> FrozenArray:
         self.n_bytes += numbers.stored.nbytes
         self.n_numbers += 1
         return numbers
 
-    def _image(self, given: Encoded | Image.Image) -> Encoded | Image.Image:
+    def _image(self, given: EncodedImage | Image.Image) -> EncodedImage | Image.Image:
         file = images.as_encoded(given, self.opened) if isinstance(given, Image.Image) else None
         return self.shrinker.image(given, file or given) if self.shrinker else file or given
 
@@ -107,15 +107,15 @@ def digest(value: Any) -> str:
     total, pending = hashlib.sha256(), [value]
     while pending:
         match part := pending.pop():
-            case Box(header, np.ndarray() as numbers):
-                part = Numbers("numbers", numbers.dtype.name, numbers)
-            case Box(header, children):
+            case FrozenContainer(header, np.ndarray() as numbers):
+                part = FrozenArray("numbers", numbers.dtype.name, numbers)
+            case FrozenContainer(header, children):
                 pending += children
                 part = (header, len(children))
-        if isinstance(part, Numbers):
+        if isinstance(part, FrozenArray):
             total.update(raw(part.stored).data)
             part = (part.type, part.dtype, part.stored.shape)
-        elif isinstance(part, Encoded):
+        elif isinstance(part, EncodedImage):
             total.update(part.data)
             part = part.mode
         total.update(ascii(part).encode())
@@ -124,17 +124,19 @@ def digest(value: Any) -> str:
 
 def _tagged(value: Any) -> Any:
     match value:
-        case Box(["list"], np.ndarray() as numbers):
+        case FrozenContainer(["list"], np.ndarray() as numbers):
             return numbers.tolist()
-        case Box(["list"], children):
+        case FrozenContainer(["list"], children):
             return [_tagged(child) for child in children]
-        case Box(["dict", *keys], children) if all(type(k) is str and k != "$" for k in keys):
+        case FrozenContainer(["dict", *keys], children) if all(
+            type(k) is str and k != "$" for k in keys
+        ):
             return dict(zip(keys, map(_tagged, children), strict=True))
-        case Box(header, children):
+        case FrozenContainer(header, children):
             return {"$": header, "items": [_tagged(child) for child in children]}
-        case Numbers(kind, dtype, stored):
+        case FrozenArray(kind, dtype, stored):
             header, data = [kind, dtype, *stored.shape], stored.tobytes()
-        case Encoded(data, mode, converted):
+        case EncodedImage(data, mode, converted):
             header = ["image", mode if converted else None]
         case bytes(data):
             header = ["bytes"]

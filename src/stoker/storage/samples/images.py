@@ -19,7 +19,7 @@ _SIGNATURES = {b"\xff\xd8": "jpg", b"\x89PNG": "png", b"RIFF": "webp", b"GIF8": 
 
 
 @dataclass(frozen=True, slots=True)
-class Encoded:
+class EncodedImage:
     """An image file's bytes."""
 
     data: bytes
@@ -57,7 +57,7 @@ def is_file(data: bytes) -> bool:
         return False
 
 
-def read_rgb(path: str) -> Encoded:
+def read_rgb(path: str) -> EncodedImage:
     """Stands in for torchvision's default loader, and fails on the files that it fails on."""
     with open(path, "rb", buffering=0) as file:
         data = file.readall()
@@ -68,7 +68,7 @@ def read_rgb(path: str) -> Encoded:
         raise StokerError(
             f"{path} can't be decoded ({cause}). `stoker check` lists all such files"
         ) from error
-    return Encoded(data, "RGB", converted=True)
+    return EncodedImage(data, "RGB", converted=True)
 
 
 def _read_to_the_end(data: bytes) -> None:
@@ -102,7 +102,7 @@ def opened_files() -> Iterator[list[str | bytes]]:
         Image.open = original
 
 
-def as_encoded(image: Image.Image, sources: list[str | bytes]) -> Encoded | None:
+def as_encoded(image: Image.Image, sources: list[str | bytes]) -> EncodedImage | None:
     """The source that decodes to exactly this image, if there is one."""
     own = [image.filename] if isinstance(image, ImageFile.ImageFile) and image.filename else []
     for source in dict.fromkeys([*own, *sources]):
@@ -114,7 +114,7 @@ def as_encoded(image: Image.Image, sources: list[str | bytes]) -> Encoded | None
             if converted := candidate.mode != image.mode:
                 candidate = candidate.convert(image.mode)
             if _contents(candidate) == _contents(image):
-                return Encoded(data, image.mode, converted)
+                return EncodedImage(data, image.mode, converted)
     return None
 
 
@@ -122,7 +122,7 @@ def _contents(image: Image.Image) -> tuple[Any, ...]:
     return image.tobytes(), image.getpalette()
 
 
-def encode(image: Image.Image, kind: str = "PNG", **options: Any) -> Encoded:
+def encode(image: Image.Image, kind: str = "PNG", **options: Any) -> EncodedImage:
     file = io.BytesIO()
     image.save(file, kind, **options)
-    return Encoded(file.getvalue(), image.mode, converted=False)
+    return EncodedImage(file.getvalue(), image.mode, converted=False)

@@ -13,7 +13,7 @@ from PIL import Image
 from stoker.errors import StokerError, require
 from stoker.storage.samples import fields
 from stoker.storage.samples.fields import Size
-from stoker.storage.samples.images import PNG_MODES, Encoded, encode
+from stoker.storage.samples.images import PNG_MODES, EncodedImage, encode
 
 JPEG_QUALITY = 95
 #: Modes that hold labels, between which nothing may be interpolated.
@@ -26,7 +26,7 @@ _MASK_GREYS, _MASK_COLOURS, _MASK_FLAT_SHARE = 32, 256, 0.8
 @dataclass(frozen=True)
 class Shrink:
     max_side: int
-    #: The user's word that no field depends on the size of an image.
+    #: The user's assurance that no field depends on the size of an image.
     images_only: bool = False
 
     def fitted(self, size: Size) -> Size:
@@ -39,7 +39,9 @@ class Shrinker:
 
     def __init__(self, sample: Any, shrink: Shrink) -> None:
         self._shrink, found = shrink, list(fields.of(sample))
-        self._images = [field for field in found if isinstance(field.value, Encoded | Image.Image)]
+        self._images = [
+            field for field in found if isinstance(field.value, EncodedImage | Image.Image)
+        ]
         sizes = {_opened(field.value).size for field in self._images}
         self._is_needed = any(shrink.fitted(size) != size for size in sizes)
         if not self._is_needed or shrink.images_only:
@@ -72,16 +74,16 @@ class Shrinker:
         )
         return type(value)(value[..., rows[:, None], columns])
 
-    def image(self, given: Any, value: Encoded | Image.Image) -> Encoded | Image.Image:
+    def image(self, given: Any, value: EncodedImage | Image.Image) -> EncodedImage | Image.Image:
         """`value` is the sample's image `given`, or the file that it came from."""
         opened = _opened(value)
         if (size := self._shrink.fitted(opened.size)) == opened.size:
             return value
         image = opened if opened.mode == value.mode else opened.convert(value.mode)
-        is_jpeg = isinstance(value, Encoded) and value.suffix == "jpg"
+        is_jpeg = isinstance(value, EncodedImage) and value.suffix == "jpg"
         is_mask = self._is_mask(given, image, is_jpeg)
         image = image.resize(size, Image.Resampling["NEAREST" if is_mask else "BICUBIC"])
-        if not isinstance(value, Encoded):
+        if not isinstance(value, EncodedImage):
             return image
         exif: dict[str, Any] = {"exif": tags} if (tags := opened.getexif()) else {}
         if is_jpeg and not is_mask and image.mode in ("L", "RGB", "CMYK"):
@@ -104,8 +106,8 @@ class Shrinker:
         return not is_jpeg and repeats.sum() >= _MASK_FLAT_SHARE * repeats.size
 
 
-def _opened(value: Encoded | Image.Image) -> Image.Image:
-    return Image.open(io.BytesIO(value.data)) if isinstance(value, Encoded) else value
+def _opened(value: EncodedImage | Image.Image) -> Image.Image:
+    return Image.open(io.BytesIO(value.data)) if isinstance(value, EncodedImage) else value
 
 
 def _are_to_scale(a: Size, b: Size) -> bool:

@@ -1,13 +1,14 @@
 """The structure of a sample: a tree whose leaves are columns."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from stoker.storage.blocks import Spec
+from stoker.storage.blocks import ColumnSpec
+from stoker.storage.manifest import SavedNode
 from stoker.storage.samples import arrays, containers
 
 #: "number" is a Python bool, int or float, and "numbers" is a list of them.
@@ -33,16 +34,16 @@ class Leaf:
         return self.type in ("image", "json") or self.suffix is not None
 
     @cached_property
-    def spec(self) -> Spec:
+    def spec(self) -> ColumnSpec:
         shape: Any = None if None in self.shape else self.shape
         content = self.suffix or _CONTENTS.get(self.type, "npy")
-        return Spec(self.column, arrays.stored_dtype(self.dtype), shape, content)
+        return ColumnSpec(self.column, arrays.stored_dtype(self.dtype), shape, content)
 
     @cached_property
-    def shape_spec(self) -> Spec | None:
+    def shape_spec(self) -> ColumnSpec | None:
         """The column with each row's shape, where its size does not tell."""
         if None in self.shape and len(self.shape) > 1:
-            return Spec(f"{self.column}-shape", np.dtype(np.int64), (len(self.shape),))
+            return ColumnSpec(f"{self.column}-shape", np.dtype(np.int64), (len(self.shape),))
         return None
 
 
@@ -67,7 +68,7 @@ def leaves(node: Node) -> Iterator[Leaf]:
             yield from leaves(child)
 
 
-def specs(node: Node) -> list[Spec]:
+def specs(node: Node) -> list[ColumnSpec]:
     return [spec for leaf in leaves(node) for spec in (leaf.spec, leaf.shape_spec) if spec]
 
 
@@ -75,20 +76,20 @@ def is_image(node: Node) -> bool:
     return node.type == "image" if isinstance(node, Leaf) else node.header[0] == "pillow"
 
 
-def to_plain(node: Node) -> dict[str, Any]:
+def to_plain(node: Node) -> SavedNode:
     if isinstance(node, Branch):
         return {"container": node.header, "items": [to_plain(child) for child in node.children]}
     fields = {key: value for key, value in asdict(node).items() if value is not None}
-    return fields | {"shape": list(node.shape)}
+    return cast(SavedNode, fields | {"shape": list(node.shape)})
 
 
-def from_plain(fields: dict[str, Any]) -> Node:
+def from_plain(fields: SavedNode) -> Node:
     if "container" in fields:
         return Branch(list(fields["container"]), [from_plain(item) for item in fields["items"]])
     # Above all not "object", whose rows are unpickled.
     if fields["type"] not in (*NUMERIC_TYPES, *_CONTENTS):
         raise ValueError(f"unknown type {fields['type']!r}")
-    leaf = replace(Leaf(**fields), shape=tuple(fields["shape"]))
+    leaf = Leaf(**cast(Any, fields) | {"shape": tuple(fields["shape"])})
     if not (leaf.column + (leaf.suffix or "")).replace("-", "_").replace("_", "a").isalnum():
         raise ValueError(f"bad column name {leaf.column!r}")
     return leaf

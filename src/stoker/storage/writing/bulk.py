@@ -10,11 +10,11 @@ from stoker.inspection.datasets import runs_as
 from stoker.inspection.wrappers import strip_subsets
 from stoker.reading import Rows
 from stoker.storage.dataset import PackedDataset
-from stoker.storage.reading.table import Table, is_fixed
+from stoker.storage.reading.table import SampleTable, is_fixed
 from stoker.storage.samples import arrays, structure
-from stoker.storage.samples.arrays import Numbers
+from stoker.storage.samples.arrays import FrozenArray
 from stoker.storage.samples.columns import Values
-from stoker.storage.samples.frozen import Box, Freezer, is_dense
+from stoker.storage.samples.frozen import Freezer, FrozenContainer, is_dense
 from stoker.storage.samples.structure import Branch, Node
 
 
@@ -45,18 +45,22 @@ def read(dataset: Any, rows: Rows) -> Values:
         indices = np.asarray(dataset.indices[first : int(rows.max()) + 1], np.int64)
         return read(dataset.dataset, indices[rows - first])
     if isinstance(dataset, TensorDataset):
-        return Box(["tuple"], [arrays.from_tensor(tensor[rows]) for tensor in dataset.tensors])
+        return FrozenContainer(
+            ["tuple"], [arrays.from_tensor(tensor[rows]) for tensor in dataset.tensors]
+        )
     if isinstance(dataset, PackedDataset):
         assert dataset.table.structure is not None
         return _of_table(dataset.table, dataset.table.structure, rows)
     stacked = arrays.from_numpy(dataset[rows])
-    return Numbers("array" if dataset.ndim > 1 else "scalar", stacked.dtype, stacked.stored)
+    return FrozenArray("array" if dataset.ndim > 1 else "scalar", stacked.dtype, stacked.stored)
 
 
-def _of_table(table: Table, node: Node, rows: Rows) -> Values:
+def _of_table(table: SampleTable, node: Node, rows: Rows) -> Values:
     if isinstance(node, Branch):
-        return Box(node.header, [_of_table(table, child, rows) for child in node.children])
+        return FrozenContainer(
+            node.header, [_of_table(table, child, rows) for child in node.children]
+        )
     if is_fixed(node):
-        return Numbers(node.type, node.dtype, table.columns[node.spec].gather(rows))
+        return FrozenArray(node.type, node.dtype, table.columns[node.spec].gather(rows))
     values = table.values(node, rows)
     return values if node.type in ("text", "bytes") else list(map(Freezer([]).freeze, values))

@@ -3,18 +3,18 @@
 import re
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 from stoker.errors import StokerError
 from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
 from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER
+from stoker.storage.manifest import PackPlan
 from stoker.storage.writing import ownership
 
 
-def resumes(folder: Path, plan: dict[str, Any], force: bool) -> bool:
-    """Whether it holds half of this very pack. Raises if what it holds may not be replaced."""
+def resumes(folder: Path, plan: PackPlan, force: bool) -> bool:
+    """Whether it holds an unfinished pack of this plan. Raises if it may not be overwritten."""
     if not _held(folder):
         return False
     _refuse_other_than(plan, folder, force)
@@ -22,7 +22,7 @@ def resumes(folder: Path, plan: dict[str, Any], force: bool) -> bool:
     return not force and plan["rows"] is not None  # A stream starts again.
 
 
-def start(folder: Path, plan: dict[str, Any]) -> None:
+def start(folder: Path, plan: PackPlan) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     _empty(folder)
     write_whole(folder / manifest.PLAN, plan)
@@ -31,7 +31,7 @@ def start(folder: Path, plan: dict[str, Any]) -> None:
 def check_room_for(splits: Collection[str], folder: Path, force: bool) -> None:
     """The folder is to hold a pack for each of these splits."""
     if manifest.is_pack(folder):
-        _refuse_other_than({}, folder, force)
+        _refuse_other_than(None, folder, force)
         ownership.last_manifest(folder)
         return
     held = _held(folder)
@@ -48,7 +48,7 @@ def remove_pack(folder: Path) -> None:
         (folder / manifest.PLAN).unlink()
 
 
-def _refuse_other_than(plan: dict[str, Any], folder: Path, force: bool) -> None:
+def _refuse_other_than(plan: PackPlan | None, folder: Path, force: bool) -> None:
     if not manifest.is_pack(folder):
         raise _taken(folder)
     if force:
@@ -57,14 +57,14 @@ def _refuse_other_than(plan: dict[str, Any], folder: Path, force: bool) -> None:
         raise StokerError(
             f"{folder} is a pack already. Name another folder, or replace it with --force."
         )
-    if manifest.plan_in(folder) != plan:
+    if plan is None or manifest.plan_in(folder) != plan:
         raise StokerError(
-            f"{folder} is half of another pack, or its source has changed. "
+            f"{folder} holds another unfinished pack, or its source has changed. "
             "Start again with --force."
         )
 
 
-def _refuse_clashes(folder: Path, plan: dict[str, Any]) -> None:
+def _refuse_clashes(folder: Path, plan: PackPlan) -> None:
     """Before anything is deleted: the new pack must not overwrite a file of the user's."""
     ending = r"\.[\w-]+\.npy" if plan["format"] == "npy" else FORMATS[plan["format"]].suffix
     clashes = {

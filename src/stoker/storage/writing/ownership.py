@@ -11,17 +11,15 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from stoker.errors import StokerError
 from stoker.storage import manifest
 from stoker.storage.formats.base import INDEX_FOLDER
 from stoker.storage.formats.compression import Codec
 from stoker.storage.formats.members import FilesShard
+from stoker.storage.manifest import Manifest, ShardEntry
 from stoker.storage.samples import structure
-
-#: A shard's line in the manifest, with its whole structure.
-Entry = dict[str, Any]
 
 _NOTE = r"[0-9]{10}(\.done|-[0-9a-f]{12}\.claim)"
 _DRAFT = re.compile(r"draft-[0-9]+-[0-9a-f]{12}")
@@ -29,7 +27,7 @@ _DRAFT = re.compile(r"draft-[0-9]+-[0-9a-f]{12}")
 _HALF_WRITTEN = re.compile(rf"\.({manifest.NAME}|{manifest.PLAN}|{_NOTE})\.[0-9]+")
 
 
-def paths_of(folder: Path, start: int, entry: Entry) -> Iterator[Path]:
+def paths_of(folder: Path, start: int, entry: ShardEntry) -> Iterator[Path]:
     """One shard's files, and then its folder if it has one."""
     names = [name for name in entry["bytes"] if re.fullmatch(rf"{start:010d}\.[\w.-]+", name)]
     indexes = [name for name in names if name.endswith((".crc", ".idx"))]
@@ -40,37 +38,38 @@ def paths_of(folder: Path, start: int, entry: Entry) -> Iterator[Path]:
         yield from chain(loose.member_paths(), [loose.path])
 
 
-def listed(folder: Path, content: dict[str, Any] | None) -> Iterator[Path]:
+def listed(folder: Path, content: Manifest | None) -> Iterator[Path]:
     """The files that a manifest lists."""
     if content is None:
         return
     start = 0
     try:
         for entry in content["shards"]:
-            whole = entry | {"structure": content["structures"][entry["structure"]]}
+            whole: ShardEntry = {**entry, "structure": content["structures"][entry["structure"]]}
             yield from paths_of(folder, start, whole)
             start += entry["rows"]
     except (ValueError, LookupError, TypeError) as error:
         raise StokerError(f"{folder / manifest.NAME} is damaged: {error!r}") from None
 
 
-def last_manifest(folder: Path) -> dict[str, Any] | None:
+def last_manifest(folder: Path) -> Manifest | None:
     """Of the pack that is there, or that a killed run was removing."""
     if (folder / manifest.NAME).exists():
         return manifest.read(folder)
-    return (manifest.plan_in(folder) or {}).get("replaces")
+    plan = manifest.plan_in(folder)
+    return plan.get("replaces") if plan else None
 
 
-def unfinished(folder: Path, but: Collection[Entry] = ()) -> Iterator[Path]:
+def unfinished(folder: Path, but: Collection[ShardEntry] = ()) -> Iterator[Path]:
     """What unfinished runs wrote, apart from these shards. A note comes after what it names."""
     spared = {name: entry for entry in but for name in entry["bytes"]}
     for path in sorted(chain(folder.glob(".*"), folder.glob(f"{INDEX_FOLDER}/*"))):
         if _HALF_WRITTEN.fullmatch(path.name) or _DRAFT.fullmatch(path.name):
             yield path
         elif re.fullmatch(_NOTE, path.name):
-            start, note = int(path.name[:10]), manifest.json_in(path)
+            start, note = int(path.name[:10]), cast(ShardEntry, manifest.json_in(path))
             kept = spared.get(f"{start:010d}.crc")
-            if kept is None or any(note.get(key) != kept[key] for key in kept):
+            if kept is None or any(note.get(key) != value for key, value in kept.items()):
                 needed = set(paths_of(folder, start, kept)) if kept else set()
                 with suppress(ValueError, LookupError, TypeError):
                     yield from (own for own in paths_of(folder, start, note) if own not in needed)

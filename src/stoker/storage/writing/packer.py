@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from torch.utils.data import IterableDataset
@@ -21,15 +21,15 @@ from stoker.record.files import write_whole
 from stoker.storage import manifest, sizes
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.formats import FORMATS, huggingface
+from stoker.storage.manifest import DatasetAttributes, ListedShard, Manifest, PackPlan, ShardEntry
 from stoker.storage.writing import destination, ownership
-from stoker.storage.writing.ownership import Entry
 from stoker.storage.writing.shard import Shards
-from stoker.storage.writing.source import Source, described
+from stoker.storage.writing.source import PackSource, described
 
 
 @dataclass
-class _Job:
-    source: Source
+class _PackJob:
+    source: PackSource
     shards: Shards
     assume_unchanged: bool
     #: Files that forked children must stop sharing.
@@ -37,12 +37,12 @@ class _Job:
 
 
 def write_packs(
-    packs: Sequence[tuple[Source, Shards]],
+    packs: Sequence[tuple[PackSource, Shards]],
     out: Path,
     force: bool,
     assume_unchanged: bool,
     cluster: str | None,
-) -> list[tuple[dict[str, Any], int]]:
+) -> list[tuple[Manifest, int]]:
     """Returns each one's manifest, and how many rows were kept from an earlier run.
 
     Nothing is deleted before all folders are checked, and no pack is finished before all are
@@ -62,7 +62,8 @@ def write_packs(
             destination.start(shards.folder, plan)
     try:
         written = [
-            _written(_Job(source, shards, assume_unchanged), cluster) for source, shards in packs
+            _written(_PackJob(source, shards, assume_unchanged), cluster)
+            for source, shards in packs
         ]
         return [
             (finish(shards, entries, source), resumed)
@@ -74,19 +75,19 @@ def write_packs(
         ) from error
 
 
-def _plan(source: Source, shards: Shards) -> dict[str, Any]:
+def _plan(source: PackSource, shards: Shards) -> PackPlan:
     rows = None if isinstance(source.dataset, IterableDataset) else len(source.dataset)
     return {
         "format": shards.format,
         "compression": shards.codec.name,
         "level": shards.codec.level,
         "rows": rows,
-        "max_side": source.shrink and source.shrink.max_side,
+        "max_side": source.shrink.max_side if source.shrink else None,
         "witness": source.witness,
     }
 
 
-def _written(job: _Job, cluster: str | None) -> tuple[list[Entry], int]:
+def _written(job: _PackJob, cluster: str | None) -> tuple[list[ShardEntry], int]:
     source, shards = job.source, job.shards
     is_stream = isinstance(source.dataset, IterableDataset)
     entries, resumed = {}, 0
@@ -98,14 +99,14 @@ def _written(job: _Job, cluster: str | None) -> tuple[list[Entry], int]:
     return [entries[start] for start in sorted(entries)], resumed
 
 
-def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, Any]:
+def finish(shards: Shards, entries: list[ShardEntry], source: PackSource) -> Manifest:
     structures: dict[str, int] = {}
-    listed = [
-        entry
-        | {"structure": structures.setdefault(json.dumps(entry["structure"]), len(structures))}
-        for entry in entries
-    ]
-    content = {
+
+    def number_of(entry: ShardEntry) -> int:
+        return structures.setdefault(json.dumps(entry["structure"]), len(structures))
+
+    listed: list[ListedShard] = [{**entry, "structure": number_of(entry)} for entry in entries]
+    content: Manifest = {
         "version": manifest.VERSION,
         "format": shards.format,
         "compression": shards.codec.name,
@@ -122,15 +123,16 @@ def finish(shards: Shards, entries: list[Entry], source: Source) -> dict[str, An
     return content
 
 
-def _attributes(dataset: Any) -> dict[str, Any]:
+def _attributes(dataset: Any) -> DatasetAttributes:
     """The names of its classes, unless its parts number them differently."""
     first, *others = map(_names_in, inner_datasets(dataset, exact_type))
     return first if all(names in (first, {}) for names in others) else {}
 
 
-def _names_in(part: Any) -> dict[str, Any]:
+def _names_in(part: Any) -> DatasetAttributes:
     if type(part) is PackedDataset:
-        return {key: vars(part)[key] for key in ("classes", "class_names") if key in vars(part)}
+        own = {key: vars(part)[key] for key in ("classes", "class_names") if key in vars(part)}
+        return cast(DatasetAttributes, own)
     if type(part).__module__.startswith("datasets.") and part.features:
         return huggingface.class_attributes(part.features.to_dict())
     classes: Any = attributes(part).get("classes")
@@ -147,7 +149,7 @@ def shard_rows(rows: int, sample_bytes: float) -> int:
     return max(1, min(int(n_bytes / sample_bytes), spread))
 
 
-def _rows(job: _Job, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
+def _rows(job: _PackJob, cluster: str | None) -> Iterator[tuple[int, ShardEntry, bool]]:
     source, shards = job.source, job.shards
     rows = len(source.dataset)
     members = source.n_columns * (source.is_bulk and FORMATS[shards.format].has_members)
@@ -160,12 +162,12 @@ def _rows(job: _Job, cluster: str | None) -> Iterator[tuple[int, Entry, bool]]:
     job = replace(job, shards=shards, inherited=inherited)
     tasks = (range(a, min(a + step, z)) for at, z in pairwise(edges) for a in range(at, z, step))
     for task, result in pool.run(_write, tasks, shared=job, cluster=cluster):
-        if isinstance(result, pool.Lost):
+        if isinstance(result, pool.LostTask):
             raise StokerError(f"{described(task)} can't be packed: {result}")
         yield task.start, *result
 
 
-def _write(job: _Job, rows: range) -> tuple[Entry, bool]:
+def _write(job: _PackJob, rows: range) -> tuple[ShardEntry, bool]:
     handles.unshare(job.source.dataset, job.inherited)
     job.inherited = {}
     # Taken before the files are read, so that a change in between shows in the next run.
@@ -179,7 +181,7 @@ def _write(job: _Job, rows: range) -> tuple[Entry, bool]:
     return job.shards.write(rows.start, samples, ends=ends, identity=identity)
 
 
-def _stream(source: Source, shards: Shards) -> Iterator[tuple[int, Entry, bool]]:
+def _stream(source: PackSource, shards: Shards) -> Iterator[tuple[int, ShardEntry, bool]]:
     stream, samples, held, start = iter(source.dataset), [], 0, 0
     for index in count():
         try:

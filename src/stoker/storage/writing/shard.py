@@ -1,4 +1,4 @@
-"""Writes one shard, and the note that says that it is whole."""
+"""Writes one shard, and the note that marks it as complete."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from stoker.storage.blocks import checksum
 from stoker.storage.formats import FORMATS
 from stoker.storage.formats.base import INDEX_FOLDER, even_bounds
 from stoker.storage.formats.compression import Codec
+from stoker.storage.manifest import ShardEntry
 from stoker.storage.samples import structure
 from stoker.storage.samples.columns import Values, to_columns
 from stoker.storage.samples.structure import Node
-from stoker.storage.writing.ownership import Entry, paths_of
+from stoker.storage.writing.ownership import paths_of
 
 _ENTRY_KEYS = ("rows", "structure", "block_rows", "bytes")
 
@@ -31,7 +32,7 @@ class Shards:
     codec: Codec
     like: Node | None
 
-    def write(self, start: int, samples: Values, **evidence: Any) -> tuple[Entry, bool]:
+    def write(self, start: int, samples: Values, **evidence: Any) -> tuple[ShardEntry, bool]:
         """Also says whether an earlier run had written these very values, and so nothing was.
 
         A task may run twice at once, so the files are made apart, and then moved in.
@@ -47,8 +48,9 @@ class Shards:
             for first, last in pairwise(even_bounds(length, rows).tolist())
         ]
         index = np.array(sums, "<u4").tobytes()
-        entry = {"rows": length, "structure": structure.to_plain(node), "block_rows": block_rows}
-        content = hashlib.sha256(ascii(entry).encode() + index).hexdigest()
+        saved = structure.to_plain(node)
+        layout = {"rows": length, "structure": saved, "block_rows": block_rows}
+        content = hashlib.sha256(ascii(layout).encode() + index).hexdigest()
         if kept := self.finished(start, content=content):
             return kept, True
         tag = os.urandom(6).hex()
@@ -59,7 +61,8 @@ class Shards:
             files.write(columns)
             files.index_path(".crc").write_bytes(index)
             written = [*(draft / INDEX_FOLDER).iterdir(), *draft.glob("[0-9]*")]
-            entry["bytes"] = {path.name: _synced(path) for path in written if path.is_file()}
+            sizes = {path.name: _synced(path) for path in written if path.is_file()}
+            entry = ShardEntry(rows=length, structure=saved, block_rows=block_rows, bytes=sizes)
             # See Note [Claim before writing].
             write_whole(self._note(start, f"-{tag}.claim"), entry)
             self._note(start).unlink(missing_ok=True)
@@ -67,21 +70,22 @@ class Shards:
                 _move(path, self.folder / path.relative_to(draft))
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        write_whole(self._note(start), entry | evidence | {"content": content})
+        write_whole(self._note(start), {**entry, **evidence, "content": content})
         return entry, False
 
-    def finished(self, start: int, **evidence: Any) -> Entry | None:
+    def finished(self, start: int, **evidence: Any) -> ShardEntry | None:
         """The shard that an earlier run wrote, if it is whole and its note has this evidence."""
         note = manifest.json_in(self._note(start))
         if any(value is None or note.get(key) != value for key, value in evidence.items()):
             return None
+        entry = cast(ShardEntry, {key: note[key] for key in _ENTRY_KEYS})
         try:
-            for path in paths_of(self.folder, start, note):
-                if (size := path.stat().st_size) != note["bytes"].get(path.name, size):
+            for path in paths_of(self.folder, start, entry):
+                if (size := path.stat().st_size) != entry["bytes"].get(path.name, size):
                     return None
         except OSError:
             return None
-        return {key: note[key] for key in _ENTRY_KEYS}
+        return entry
 
     def _note(self, start: int, ending: str = ".done") -> Path:
         return self.folder / INDEX_FOLDER / f"{start:010d}{ending}"

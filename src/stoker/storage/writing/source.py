@@ -29,8 +29,8 @@ from stoker.storage.writing import bulk, files, steps
 
 
 @dataclass(frozen=True)
-class Run:
-    """Consecutive rows that lose the same steps."""
+class RowRange:
+    """Consecutive rows from which the same transforms are left out."""
 
     start: int
     stop: int
@@ -38,7 +38,7 @@ class Run:
 
 
 @dataclass
-class Source:
+class PackSource:
     #: The user's dataset without the steps that are left out.
     plain: Any
     shrink: Shrink | None
@@ -46,7 +46,7 @@ class Source:
     left_out: list[str] = field(default_factory=list)
     transform: Any = None
     #: Only where the parts of a ConcatDataset differ in that, so no one transform fits all rows.
-    runs: list[Run] = field(default_factory=list)
+    runs: list[RowRange] = field(default_factory=list)
     #: From a few samples: their structure, mean size in memory, and one digest of them all.
     like: Node | None = None
     sample_bytes: float = 0.0
@@ -105,7 +105,7 @@ def described(rows: range) -> str:
     return f"samples {rows.start:,} to {rows.stop - 1:,}"
 
 
-def source_of(dataset: Any, shrink: Shrink | None) -> Source:
+def source_of(dataset: Any, shrink: Shrink | None) -> PackSource:
     length = 1 if isinstance(dataset, IterableDataset) else len(dataset)
     if not length:
         raise StokerError("the dataset is empty, so there is nothing to pack")
@@ -130,20 +130,20 @@ def _may_hold_images(node: Node) -> bool:
     return is_image(node) or any(map(_may_hold_images, node.children))
 
 
-def _of(dataset: Any, shrink: Shrink | None) -> Source:
+def _of(dataset: Any, shrink: Shrink | None) -> PackSource:
     """Leaves out the fewest steps that make the samples fixed, with no work done after them."""
-    if _probe(source := Source(dataset, shrink)):
+    if _probe(source := PackSource(dataset, shrink)):
         return source
     found = steps.named_in(dataset)
     for names in steps.choices(list(found)):
         plain = map_datasets(dataset, partial(steps.without, names, steps.unchanged))
-        source = Source(plain, shrink, list(names), found[names[0]])
+        source = PackSource(plain, shrink, list(names), found[names[0]])
         if steps.come_last(dataset, names) and _probe(source):
             return source
     raise _random(dataset)
 
 
-def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> Source:
+def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> PackSource:
     """Each kind of part is judged by its own rows, so that a fixed one keeps its transforms."""
     by_row = steps.by_row(dataset, kinds)
 
@@ -155,12 +155,12 @@ def _of_parts(dataset: Any, kinds: dict[int, int], shrink: Shrink | None) -> Sou
     plain = map_datasets(
         dataset, lambda part: steps.without(lost.get(kinds[id(part)], ()), steps.unchanged, part)
     )
-    source = Source(plain, shrink, list(dict.fromkeys(chain(*lost.values()))))
+    source = PackSource(plain, shrink, list(dict.fromkeys(chain(*lost.values()))))
     if not _probe(source):
         raise _random(dataset)
     if source.left_out:
         edges = [0, *(np.flatnonzero(np.diff(by_row)) + 1).tolist(), len(by_row)]
-        source.runs = [Run(a, b, lost[by_row.item(a)]) for a, b in pairwise(edges)]
+        source.runs = [RowRange(a, b, lost[by_row.item(a)]) for a, b in pairwise(edges)]
     return source
 
 
@@ -173,8 +173,8 @@ def _random(dataset: Any) -> StokerError:
     )
 
 
-def _probe(source: Source) -> bool:
-    """Fill in what a few samples tell. False if they are random."""
+def _probe(source: PackSource) -> bool:
+    """Set `like`, `sample_bytes` and `witness` from a few samples. False if they are random."""
     inherited = handles.offsets()
 
     def work() -> tuple[Node, float, str] | None:
@@ -201,7 +201,7 @@ def _probe(source: Source) -> bool:
     return found is not None
 
 
-def _some(source: Source) -> list[tuple[Any, int]]:
+def _some(source: PackSource) -> list[tuple[Any, int]]:
     found: list[tuple[Any, int]] = []
     if isinstance(source.dataset, IterableDataset):
         stream = iter(source.dataset)

@@ -1,4 +1,4 @@
-"""Lays one grey image over another, and says how well their detail agrees. All in batches.
+"""Aligns pairs of grey images, and scores how well their detail agrees. All in batches.
 
 A window says where a copy lies in its source: for y and then x, its start and its extent, as
 fractions of the source's side.
@@ -23,7 +23,7 @@ MIN_EXTENT, MAX_EXTENT = 0.55, 1.45
 
 
 @dataclass(frozen=True)
-class Overlay:
+class Alignment:
     windows: np.ndarray
     #: The detail of both images on one grid, zero where they don't overlap.
     sources: np.ndarray
@@ -51,16 +51,16 @@ def grid(cells: int) -> np.ndarray:
     return MARGIN + (1 - 2 * MARGIN) * (np.arange(cells, dtype=np.float32) + 0.5) / cells
 
 
-def overlay(
+def align(
     sources: np.ndarray, copies: np.ndarray, windows: np.ndarray, cells: int, steps: int
-) -> Overlay:
+) -> Alignment:
     """Improve each window by Gauss-Newton steps (Lucas and Kanade's method, inverse form)."""
     sources, windows = sources.astype(np.float32), windows.astype(np.float32)
     whole = sampler(grid(cells), SAMPLING_BLUR / cells, copies.shape[-1])
     target = _detail(whole @ copies.astype(np.float32) @ whole.T)
     solver = _solver(target) if steps else target
     for _ in range(steps):
-        seen, inside = _look(sources, windows, cells)
+        seen, inside = _windowed_detail(sources, windows, cells)
         wanted = target * inside
         gain = np.sqrt(_dot(wanted, wanted) / (_dot(seen, seen) + 1e-6))[:, None, None]
         error = (wanted - gain * seen).reshape(len(seen), -1, 1)
@@ -69,8 +69,8 @@ def overlay(
         )
         windows[..., 0] += windows[..., 1] * (shift - stretch / 2)
         windows[..., 1] = (windows[..., 1] * (1 + stretch)).clip(MIN_EXTENT, MAX_EXTENT)
-    seen, inside = _look(sources, windows, cells)
-    return Overlay(windows, seen, target * inside)
+    seen, inside = _windowed_detail(sources, windows, cells)
+    return Alignment(windows, seen, target * inside)
 
 
 def blurred(images: np.ndarray, blur: float) -> np.ndarray:
@@ -78,7 +78,9 @@ def blurred(images: np.ndarray, blur: float) -> np.ndarray:
     return weights @ images @ weights.T
 
 
-def _look(sources: np.ndarray, windows: np.ndarray, cells: int) -> tuple[np.ndarray, np.ndarray]:
+def _windowed_detail(
+    sources: np.ndarray, windows: np.ndarray, cells: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The detail that each window shows, and which cells of it lie inside the source."""
     positions = windows[..., :1] + windows[..., 1:] * grid(cells)
     blur = windows[..., 1, None, None] * (SAMPLING_BLUR / cells)

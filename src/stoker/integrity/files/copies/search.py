@@ -1,4 +1,4 @@
-"""From sketches to groups of copies: propose pairs, lay them over each other, and judge."""
+"""From sketches to groups of copies: propose pairs, align them, and keep the close ones."""
 
 import statistics
 from collections import defaultdict
@@ -6,21 +6,21 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from stoker.integrity.files.copies.align import overlay
+from stoker.integrity.files.copies.align import align
 from stoker.integrity.files.copies.candidates import propose
 from stoker.processes import pool
 from stoker.progress import progress
 
-#: Pairs are looked at three times, ever more closely: grid cells a side, steps, and the bar.
-GLANCE, LOOK, CLOSE_LOOK = (12, 2, 0.6), (24, 3, 0.8), (56, 3, 0.7)
+#: The three stages of comparison: grid cells a side, alignment steps, and the score to pass.
+COARSE, MEDIUM, FINE = (12, 2, 0.6), (24, 3, 0.8), (56, 3, 0.7)
 CLOSE_SIDE = 96
-#: With less contrast than this, in levels, an image is plain and has no likeness.
+#: With less contrast than this, in levels, an image is plain, and is not compared.
 PLAIN_SPREAD = 2.0
 #: Images that resemble each other are look-alikes if they are more than this, or if they match more
 #: loosely than this. Among them, a copy must be this many times nearer than any other.
-CROWD, LOOSE, MARGIN = 12, 0.87, 6.0
+MAX_GROUP, LOOSE, MARGIN = 12, 0.87, 6.0
 #: Where over this share of the images are look-alikes, stray ones match up to this well.
-CROWDED_SHARE, LOOSE_AMONG_CROWDS = 0.4, 0.95
+LOOK_ALIKE_SHARE, LOOSE_AMONG_LOOK_ALIKES = 0.4, 0.95
 CHUNK = 512
 
 #: Gives some images in grey, `CLOSE_SIDE` pixels a side.
@@ -42,52 +42,52 @@ def similar_pairs(
         return []
     pairs = propose(sketches[varied] if len(varied) < len(sketches) else sketches)
     pairs["source"], pairs["copy"] = varied[pairs["source"]], varied[pairs["copy"]]
-    pairs, scores = _compared(sketches, pairs, (GLANCE, LOOK))
+    pairs, scores = _compared(sketches, pairs, (COARSE, MEDIUM))
     pairs, scores = _best_of_each(pairs, scores)
     large = np.minimum(sides[pairs["source"]], sides[pairs["copy"]]) >= CLOSE_SIDE
-    passes = scores >= LOOK[2]
+    passes = scores >= MEDIUM[2]
     passes &= large | _stands_out(pairs, scores, len(varied))
     if (again := np.flatnonzero(large & passes)).size:
         images = enlarge(sorted({*pairs["source"][again].tolist(), *pairs["copy"][again].tolist()}))
-        _, close = _compared(images, pairs[again], (CLOSE_LOOK,))
-        passes[again] = (close >= CLOSE_LOOK[2]) & _stands_out(pairs[again], close, len(varied))
+        _, close = _compared(images, pairs[again], (FINE,))
+        passes[again] = (close >= FINE[2]) & _stands_out(pairs[again], close, len(varied))
     found = zip(pairs["source"][passes], pairs["copy"][passes], scores[passes], strict=True)
     return [(int(a), int(b), min(round(float(score), 3), 0.999)) for a, b, score in found]
 
 
 def _compared(
-    images: object, pairs: np.ndarray, looks: Sequence[tuple[int, int, float]]
+    images: object, pairs: np.ndarray, stages: Sequence[tuple[int, int, float]]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs with better windows, and their scores in the last look.
+    """The pairs with better windows, and their scores in the last stage.
 
-    It is 0 if they fell before.
+    A pair that failed an earlier stage scores 0.
     """
     pairs, scores = pairs.copy(), np.zeros(len(pairs), np.float32)
     starts = range(0, len(pairs), CHUNK)
     if len(starts) == 1:  # Less work than starting a process.
-        pairs["window"], scores = _compare((images, pairs, looks), 0)
+        pairs["window"], scores = _compare((images, pairs, stages), 0)
         return pairs, scores
     with progress("Comparing", len(starts)) as advance:
-        for start, done in pool.run(_compare, starts, shared=(images, pairs, looks)):
-            if not isinstance(done, pool.Lost):
+        for start, done in pool.run(_compare, starts, shared=(images, pairs, stages)):
+            if not isinstance(done, pool.LostTask):
                 pairs["window"][start : start + CHUNK], scores[start : start + CHUNK] = done
             advance(1)
     return pairs, scores
 
 
 def _compare(shared: tuple, start: int) -> tuple[np.ndarray, np.ndarray]:
-    images, pairs, looks = shared
+    images, pairs, stages = shared
     pairs = pairs[start : start + CHUNK]
     sources, copies = (
         np.stack([images[n] for n in pairs[side].tolist()]) for side in ("source", "copy")
     )
     copies[pairs["mirrored"]] = copies[pairs["mirrored"], :, ::-1]
     windows, left = pairs["window"].copy(), np.arange(len(pairs))
-    for cells, steps, bar in looks:
+    for cells, steps, bar in stages:
         scores = np.zeros(len(pairs), np.float32)
         if len(left):
-            laid = overlay(sources[left], copies[left], windows[left], cells, steps)
-            windows[left], scores[left] = laid.windows, laid.similarity()
+            aligned = align(sources[left], copies[left], windows[left], cells, steps)
+            windows[left], scores[left] = aligned.windows, aligned.similarity()
             left = left[scores[left] >= bar]
     return windows, scores
 
@@ -101,22 +101,22 @@ def _best_of_each(pairs: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _stands_out(pairs: np.ndarray, scores: np.ndarray, n_images: int) -> np.ndarray:
-    """Scans, forms and digits all look alike. Among such images, only a far better match counts.
+    """Scans, forms and digits all look alike. Among them, only a far better match counts.
 
-    Copies of one picture are a small, closed circle. Look-alikes chain on into a large one.
+    Copies of one picture form a small connected component, and look-alikes a large one.
     """
-    alike = scores >= CLOSE_LOOK[2]
+    alike = scores >= FINE[2]
     roots = components(pairs["source"][alike].tolist(), pairs["copy"][alike].tolist())
-    circle = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
+    component = np.array([roots.get(source, -1) for source in pairs["source"].tolist()], np.int64)
     stands_out = np.ones(len(pairs), bool)
     names, sizes = np.unique(list(roots.values()), return_counts=True)
-    order = np.argsort(circle, kind="stable")
-    starts, stops = (circle[order].searchsorted(names, side) for side in ("left", "right"))
+    order = np.argsort(component, kind="stable")
+    starts, stops = (component[order].searchsorted(names, side) for side in ("left", "right"))
     insides = [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
     usual = np.array([statistics.median(scores[own[alike[own]]].tolist()) for own in insides])
-    are_look_alikes = (sizes > CROWD) | ((sizes > 3) & (usual < LOOSE))
-    if sizes[are_look_alikes].sum() > CROWDED_SHARE * n_images:
-        are_look_alikes |= usual < LOOSE_AMONG_CROWDS
+    are_look_alikes = (sizes > MAX_GROUP) | ((sizes > 3) & (usual < LOOSE))
+    if sizes[are_look_alikes].sum() > LOOK_ALIKE_SHARE * n_images:
+        are_look_alikes |= usual < LOOSE_AMONG_LOOK_ALIKES
     for number in np.flatnonzero(are_look_alikes).tolist():
         inside = insides[number]
         rivals = np.maximum(_rival_scores(pairs[inside], scores[inside]), usual[number])
@@ -138,7 +138,7 @@ def _rival_scores(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def components(firsts: Sequence[int], seconds: Sequence[int]) -> dict[int, int]:
-    """For each number in a pair, one that stands for all that it is joined to."""
+    """For each number in a pair, the root of its connected component."""
     parents: dict[int, int] = {}
 
     def root(number: int) -> int:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.integrity.files.labels.finder import Finder
+from stoker.integrity.files.labels.finder import FileFinder
 from stoker.integrity.files.labels.spaced import NUMBER
 from stoker.integrity.files.labels.table import Row
 from stoker.splits import is_image_name, role_of
@@ -42,8 +42,8 @@ def _heads(header: list[str]) -> list[str]:
     return [re.sub(r"[\W_]", "", meaning(head).lower()) for head in header]
 
 
-class Columns:
-    def __init__(self, table: Path, rows: list[Row], files: Finder, asked: str | None) -> None:
+class TableColumns:
+    def __init__(self, table: Path, rows: list[Row], files: FileFinder, asked: str | None) -> None:
         self.table, self.files = table, files
         some = [cells for _, cells in rows[:: 1 + len(rows) // SAMPLED_ROWS]]
         texts = [{cell(cells, n) for cells in some} for n in range(max(map(len, some)))]

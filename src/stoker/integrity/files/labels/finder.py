@@ -16,7 +16,7 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\\", "/").casefold()
 
 
-class Finder:
+class FileFinder:
     """Finds a file by its path, by the end of its path, or without its suffix, in any case."""
 
     def __init__(self, root: Path, table: Path) -> None:

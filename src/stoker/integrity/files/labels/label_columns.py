@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from stoker.errors import StokerError
-from stoker.integrity.files.labels.columns import LABEL, Columns, cell, meaning
+from stoker.integrity.files.labels.columns import LABEL, TableColumns, cell, meaning
 from stoker.integrity.files.labels.spaced import NUMBER
 from stoker.integrity.files.labels.table import whole_number
 
@@ -14,10 +14,10 @@ _BLANK = ("", "na", "n/a", "nan")
 _PREFIX = re.compile(rf"^{LABEL.pattern}_", re.IGNORECASE)
 
 #: Gives the labels in a row's cells.
-Reader = Callable[[list[str]], list[str]]
+LabelReader = Callable[[list[str]], list[str]]
 
 
-def label_reader(columns: Columns, asked: str | None) -> Reader | None:
+def label_reader(columns: TableColumns, asked: str | None) -> LabelReader | None:
     """None for boxes of no class."""
     taken = (columns.path, columns.split)
     filled = [n for n in columns.filled if n not in taken]
@@ -49,7 +49,7 @@ def label_reader(columns: Columns, asked: str | None) -> Reader | None:
     return classes
 
 
-def _chosen(columns: Columns, filled: list[int], headed: list[int]) -> list[int]:
+def _chosen(columns: TableColumns, filled: list[int], headed: list[int]) -> list[int]:
     unfit = (*columns.row_numbers, *columns.geometry, *columns.sizes)
     fitting = headed or [n for n in filled if n not in unfit]
     if not fitting and columns.geometry and (len(columns.geometry) != 2 or columns.sizes):
@@ -73,7 +73,7 @@ def _chosen(columns: Columns, filled: list[int], headed: list[int]) -> list[int]
     )
 
 
-def _flags(columns: Columns, column: int) -> list[bool] | None:
+def _flags(columns: TableColumns, column: int) -> list[bool] | None:
     """For each row, whether it is set. None unless each image has 0 or 1 there."""
     flags = []
     for _, cells in columns.rows:

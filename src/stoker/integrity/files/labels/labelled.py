@@ -8,9 +8,9 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.findings import Finding
-from stoker.integrity.files.items import Collection, Item, splits_in
-from stoker.integrity.files.labels.columns import Columns, cell, meaning
-from stoker.integrity.files.labels.finder import Finder
+from stoker.integrity.files.items import Collection, ImageItem, splits_in
+from stoker.integrity.files.labels.columns import TableColumns, cell, meaning
+from stoker.integrity.files.labels.finder import FileFinder
 from stoker.integrity.files.labels.label_columns import label_reader
 from stoker.integrity.files.labels.table import read_rows
 from stoker.splits import is_image_name, role_of
@@ -21,7 +21,7 @@ MISSING = ("NA", "<NA>", "N/A", "#N/A", "NaN", "null", "\\N")
 
 
 @dataclass(frozen=True)
-class Reading:
+class LabelOptions:
     """The user's answers, where a table can be read in two ways. See `stoker.check`."""
 
     label_column: str | None = None
@@ -30,13 +30,13 @@ class Reading:
     multi_label: bool = False
 
 
-def from_table(table: Path, root: Path, reading: Reading) -> Collection:
-    rows, files = read_rows(table), Finder(root, table)
-    columns = Columns(table, rows, files, reading.path_column)
-    read = label_reader(columns, reading.label_column)
-    words = MISSING if reading.missing_labels is None else reading.missing_labels
+def from_table(table: Path, root: Path, options: LabelOptions) -> Collection:
+    rows, files = read_rows(table), FileFinder(root, table)
+    columns = TableColumns(table, rows, files, options.path_column)
+    read = label_reader(columns, options.label_column)
+    words = MISSING if options.missing_labels is None else options.missing_labels
     missing = {"", *map(meaning, words)}
-    merges = reading.multi_label or bool(columns.geometry)
+    merges = options.multi_label or bool(columns.geometry)
     spellings: dict[str, str] = {}
     labels: dict[tuple[str, str, int], set[str]] = {}
     for line, path, split, cells in _rows(columns, files, missing):
@@ -48,12 +48,12 @@ def from_table(table: Path, root: Path, reading: Reading) -> Collection:
     collection = Collection(labels_are_listed=True)
     for (path, split, _), known in labels.items():
         classes = sorted((label for label in known if meaning(label) not in missing), key=meaning)
-        collection.items.append(Item(path, split, label := ", ".join(classes) or None))
+        collection.items.append(ImageItem(path, split, label := ", ".join(classes) or None))
         if label and len(classes) > 1:
             collection.classes_in[label] = classes
     unsure = [spellings[word] for word in sorted(missing - {""}) if word in spellings]
     if read:
-        _note_blanks(collection, table, unsure if reading.missing_labels is None else [])
+        _note_blanks(collection, table, unsure if options.missing_labels is None else [])
     listed = {item.name for item in collection.items}
     _note(collection, table, [path for path in files.paths if path not in listed], "no row")
     _note_repeats(collection, table)
@@ -61,7 +61,7 @@ def from_table(table: Path, root: Path, reading: Reading) -> Collection:
 
 
 def _rows(
-    columns: Columns, files: Finder, missing: set[str]
+    columns: TableColumns, files: FileFinder, missing: set[str]
 ) -> Iterator[tuple[int, str | None, str, list[str]]]:
     """Each one's number, file, split and cells. With no file, it may be only a remark."""
     folders = {s: os.path.join(os.path.abspath(f), "") for s, f in splits_in(files.root).items()}

@@ -24,7 +24,7 @@ def of_parquet(path: Path) -> list[Record]:
         ]
         return list(enumerate(parquet.read_table(path, columns=plain).to_pylist(), 1))
     except ValueError as error:
-        raise StokerError(f"{path} is not a sound Parquet file: {error}") from None
+        raise StokerError(f"{path} is not a valid Parquet file: {error}") from None
 
 
 def of_json(path: Path, text: str) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Remembers what each file looked like, so that a second scan reads only what has changed."""
+"""Caches each file's summary, so that a second scan decodes only the files that changed."""
 
 import hashlib
 import os
@@ -12,16 +12,16 @@ import platformdirs
 
 from stoker import __version__, overlay
 from stoker.cache.keys import key_of_file
-from stoker.integrity.files.decoding import Look
+from stoker.integrity.files.decoding import ImageSummary
 
 COMMIT_EVERY = 5000
-_COLUMNS = ", ".join(Look._fields)
+_COLUMNS = ", ".join(ImageSummary._fields)
 _CREATE = f"CREATE TABLE IF NOT EXISTS looks (path PRIMARY KEY, stamp, {_COLUMNS})"
 _FIND = f"SELECT {_COLUMNS} FROM looks WHERE path = ? AND stamp = ?"
-_KEEP = f"REPLACE INTO looks VALUES (?, ?{', ?' * len(Look._fields)})"
+_KEEP = f"REPLACE INTO looks VALUES (?, ?{', ?' * len(ImageSummary._fields)})"
 
 
-class Memo:
+class ScanCache:
     """It is only a cache: if it can't be read or written, files are decoded again."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
@@ -29,20 +29,20 @@ class Memo:
         with suppress(sqlite3.Error):
             self._is_new = not database.execute("SELECT 1 FROM looks LIMIT 1").fetchone()
 
-    def find(self, path: str) -> tuple[bytes | None, Look | None]:
-        """The file's stamp, to give to `keep`, and its look if that is known."""
+    def find(self, path: str) -> tuple[bytes | None, ImageSummary | None]:
+        """The file's stamp, to give to `keep`, and its summary if that is known."""
         with suppress(OSError, ValueError, sqlite3.Error):
             stamp = key_of_file(os.stat(path))
             if self._is_new:
                 return stamp, None
             row = self._database.execute(_FIND, (_key(path), stamp)).fetchone()
-            return stamp, row and Look(*row)
+            return stamp, row and ImageSummary(*row)
         return None, None
 
-    def keep(self, path: str, stamp: bytes | None, look: Look) -> None:
-        if stamp is not None and look.damage is None:
+    def keep(self, path: str, stamp: bytes | None, summary: ImageSummary) -> None:
+        if stamp is not None and summary.damage is None:
             with suppress(sqlite3.Error):
-                self._database.execute(_KEEP, (_key(path), stamp, *look))
+                self._database.execute(_KEEP, (_key(path), stamp, *summary))
                 self._unsaved += 1
                 if self._unsaved % COMMIT_EVERY == 0:
                     self._database.commit()
@@ -53,7 +53,7 @@ def _key(path: str) -> bytes:
 
 
 @contextmanager
-def memo_for(paths: Sequence[str]) -> Iterator[Memo]:
+def scan_cache_for(paths: Sequence[str]) -> Iterator[ScanCache]:
     """One file in the user's cache folder for each tree of images."""
     root = os.path.commonpath([os.path.abspath(pick(paths, default="")) for pick in (min, max)])
     name = hashlib.sha256(os.fsencode(f"{root} {__version__} {PIL.__version__}")).hexdigest()[:24]
@@ -68,7 +68,7 @@ def memo_for(paths: Sequence[str]) -> Iterator[Memo]:
         with suppress(sqlite3.Error):
             database.execute(_CREATE)
         try:
-            yield Memo(database)
+            yield ScanCache(database)
         finally:
             with suppress(sqlite3.Error):
                 database.commit()

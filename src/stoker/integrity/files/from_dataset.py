@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from stoker.inspection.datasets import attributes
-from stoker.integrity.files.items import Collection, Item, refuse_too_many
+from stoker.integrity.files.items import Collection, ImageItem, refuse_too_many
 from stoker.integrity.pipeline import labels, limits, stored
-from stoker.integrity.pipeline.overlap import Served
+from stoker.integrity.pipeline.overlap import ServedSamples
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.splits import is_image_name
 
 
-def add_served(collection: Collection, served: Served) -> bool:
+def add_served(collection: Collection, served: ServedSamples) -> bool:
     """False if the split's images can't be found without running its code."""
     split = served.split
     if split.is_stream or not served.keys or type(served.keys[0]) is not int:
@@ -25,7 +25,7 @@ def add_served(collection: Collection, served: Served) -> bool:
         return False
     refuse_too_many(len(collection.items) + len(keys))
     names = {number: name for name, number in (labels.class_map(split) or {}).items()}
-    known, numbers = labels.labels_in_order(split, keys, served.sweep)
+    known, numbers = labels.labels_in_order(split, keys, served.fetched)
     is_class = len(numbers) >= limits.MIN_CLASS_SIZE * len(set(numbers.tolist())) or names
     label_of = {
         k: names.get(n, str(n)) for k, n in zip(known, numbers.tolist(), strict=True) if is_class
@@ -34,11 +34,11 @@ def add_served(collection: Collection, served: Served) -> bool:
     for (_, places, rows), images in zip(leaves, held, strict=True):
         pairs = zip(map(keys.__getitem__, places.tolist()), rows.tolist(), strict=True)
         if isinstance(images, list):
-            items += [Item(images[row], role, label_of.get(key)) for key, row in pairs]
+            items += [ImageItem(images[row], role, label_of.get(key)) for key, row in pairs]
         elif images is not None:
             collection.arrays.append(images)
             number = len(collection.arrays) - 1
-            items += [Item(key, role, label_of.get(key), number, row) for key, row in pairs]
+            items += [ImageItem(key, role, label_of.get(key), number, row) for key, row in pairs]
     # A file that gives several samples, such as patches, is one image.
     collection.items += {item.name: item for item in items}.values()
     collection.labels_are_listed = True

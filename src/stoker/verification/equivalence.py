@@ -8,8 +8,8 @@ from stoker import units
 from stoker.verification.budget import COMPARED_SECONDS, Budget
 from stoker.verification.comparison import Comparison, compare
 from stoker.verification.recording import Recording, record
-from stoker.verification.sides import Side, WorkerSetUp
-from stoker.verification.traits import Traits
+from stoker.verification.sides import LoaderSide, WorkerSetUp
+from stoker.verification.traits import LoaderTraits
 
 
 @dataclass
@@ -18,14 +18,16 @@ class Verdict:
     #: Why `same` is None.
     reason: str | None = None
     comparison: Comparison = field(default_factory=Comparison)
-    #: The exceptions that took another run.
+    #: The documented exceptions that needed a further run.
     applied: set[str] = field(default_factory=set)
     #: The first run of torch, and of stoker if it came to that.
     recordings: list[Recording] = field(default_factory=list)
 
 
-class Sameness:
-    def __init__(self, side: Side, traits: Traits, budget: Budget, folder: Path) -> None:
+class EquivalenceCheck:
+    def __init__(
+        self, side: LoaderSide, traits: LoaderTraits, budget: Budget, folder: Path
+    ) -> None:
         self._traits, self._budget = traits, budget
         self._paths = (folder / str(number) for number in count())
         self._stoker = replace(side, changes=traits.repeatable)
@@ -87,13 +89,13 @@ class Sameness:
             return Verdict(None, reason, found)
         return Verdict(False, None, found)
 
-    def _torch_again(self, side: Side, reference: Recording) -> Comparison:
+    def _torch_again(self, side: LoaderSide, reference: Recording) -> Comparison:
         again = self._record(side, reference)
         found = compare(reference, again)
         again.path.unlink(missing_ok=True)
         return found
 
-    def _record(self, side: Side, like: Recording) -> Recording:
+    def _record(self, side: LoaderSide, like: Recording) -> Recording:
         return record(side, next(self._paths), like, 0.8 * self._budget.left)
 
 
