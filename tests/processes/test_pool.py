@@ -9,7 +9,7 @@ from itertools import count
 
 import psutil
 import pytest
-import stoker.pool
+import stoker.processes.pool
 from dask_cluster import cluster  # noqa: F401
 
 from stoker.errors import StokerError
@@ -21,7 +21,7 @@ def where(request, monkeypatch):
     if request.param == "cluster":
         return {"cluster": request.getfixturevalue("cluster").address}
     if request.param == "fresh":
-        monkeypatch.setattr(stoker.pool, "CAN_FORK", False)
+        monkeypatch.setattr(stoker.processes.pool, "CAN_FORK", False)
     return {"workers": 2}
 
 
@@ -49,8 +49,9 @@ def test_an_error_that_pickle_cannot_rebuild_keeps_its_type():
     def work(_, task):
         raise Awkward("no ", "luck")
 
-    with pytest.raises(Awkward, match="no luck"):
+    with pytest.raises(Exception, match="no luck") as caught:
         list(run(work, [1]))
+    assert caught.type.__name__ == "Awkward"  # A local class arrives as a copy.
 
 
 def test_a_hang_costs_one_task():
@@ -81,17 +82,17 @@ def test_tasks_are_read_lazily_and_leaving_early_ends_the_children():
 def test_a_script_needs_no_main_guard(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(
-        "import stoker.pool\n"
+        "import stoker.processes.pool\n"
         "print('once')\n"
-        "for stoker.pool.CAN_FORK in True, False:\n"
-        "    print(sorted(stoker.pool.run(lambda n, task: n + task, [1, 2], shared=1)))\n"
+        "for stoker.processes.pool.CAN_FORK in True, False:\n"
+        "    print(sorted(stoker.processes.pool.run(lambda n, task: n + task, [1, 2], shared=1)))\n"
     )
     output = subprocess.check_output([sys.executable, script], text=True)
     assert output.splitlines() == ["once", *["[(1, 2), (2, 3)]"] * 2]
 
 
 def test_what_cannot_be_sent_is_refused(monkeypatch):
-    monkeypatch.setattr(stoker.pool, "CAN_FORK", False)
+    monkeypatch.setattr(stoker.processes.pool, "CAN_FORK", False)
     with pytest.raises(StokerError, match="can't be sent"):
         list(run(lambda lock, task: task, [1], shared=threading.Lock()))
 

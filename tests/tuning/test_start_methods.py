@@ -74,7 +74,7 @@ def test_with_no_fork_the_scripts_own_classes_are_timed_and_checked(tmp_path):
     if __name__ == "__main__":
         del os.fork
         multiprocessing.set_start_method("spawn")
-        loader, notes = DataLoader(Rows(), 4, num_workers=1), split.Notes()
+        loader, notes = DataLoader(Rows(), 4, num_workers=1), split.ProbeResults()
         print(stoker.bench(loader, [1], 5).trials[0].batches)
         check = lambda *given: workers.check_randomness(*given, [0])
         sandbox.probe("draws", check, split.Split("rows", "train", loader), notes)

@@ -88,7 +88,7 @@ def pack(
     not_packed = _not_packed(path, [data for _, data in splits.values()])
     packs = [(s, Shards(f, format, codec, s.like)) for s, f in zip(sources, folders, strict=True)]
     written = write_packs(packs, folder, force, assume_unchanged, cluster)
-    each = [
+    each: list[dict[str, Any]] = [
         {"source": name, "path": own, "rows": manifest["rows"], "shards": len(manifest["shards"])}
         | {"resumed_rows": resumed, "bytes": _bytes_in(own)}
         for (name, _), own, (manifest, resumed) in zip(
