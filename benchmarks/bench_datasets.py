@@ -11,6 +11,7 @@ import stoker
 from benchmarks import workloads as w
 from benchmarks.common import copied_photos, epoch_seconds, report, torchs_best, wanted
 from stoker import machine
+from stoker.cache import job
 
 
 def compare(name, dataset, first, later, batch_size=32, workers="auto", **options):
@@ -21,6 +22,7 @@ def compare(name, dataset, first, later, batch_size=32, workers="auto", **option
     next(iter(stoker.DataLoader(dataset, **same, **options)))  # Loads the kernels.
     firsts, laters = [], []
     for _ in range(3):
+        job.leave()  # The cache outlasts a loader.
         loader = stoker.DataLoader(
             dataset, num_workers=workers, persistent_workers=True, **same, **options
         )

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from stoker.api.demo_images import write_images
+from stoker.cache import job
 from stoker.cache.keys import SETTLE_SECONDS
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -45,6 +46,11 @@ def forked(start_method):
 def fork_for_closures(request):
     if request.path.relative_to(Path(__file__).parent).parts[0] in FORKED_FOLDERS:
         request.getfixturevalue("forked")
+
+
+@pytest.fixture(autouse=True)
+def empty_cache():
+    job.leave()
 
 
 @pytest.fixture

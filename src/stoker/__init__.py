@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stoker.errors import StokerError as StokerError
     from stoker.loader.cached import cached as cached
     from stoker.loader.dataloader import DataLoader as DataLoader
+    from stoker.loader.swap import enable as enable
     from stoker.storage.dataset import PackedDataset as PackedDataset
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ _HOMES = {
     "cached": "loader.cached",
     "check": "api.check",
     "compare_formats": "api.formats",
+    "enable": "loader.swap",
     "load": "api.load",
     "pack": "api.pack",
     "profile": "api.profile",

@@ -53,14 +53,23 @@ def local_ranks() -> int:
 
 def own_cores() -> int:
     """This rank's share of the cores, at least one."""
-    return max(1, round(cores() / local_ranks()))
+    return max(1, round(cores() / (1 if _is_bound_to_own_cores() else local_ranks())))
+
+
+def _is_bound_to_own_cores() -> bool:
+    """Whether srun has given this task its own cores, and it starts no further ranks."""
+    each = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    is_task = "SLURM_STEP_ID" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
+    return is_task and each.isdigit() and cores() < int(each) * local_ranks()
 
 
 def memory() -> Memory:
     host = psutil.virtual_memory()
     limits = [Memory(host.total, host.available, getattr(host, "shared", 0))]
     for group in cgroups("memory"):
-        limit = _numbers(group / "memory.max") or _numbers(group / "memory.limit_in_bytes")
+        # Past memory.high a process is not killed, but it is slowed to a crawl.
+        names = ("memory.max", "memory.high", "memory.limit_in_bytes")
+        limit = sorted(number for name in names for number in _numbers(group / name))
         used = _numbers(group / "memory.current") or _numbers(group / "memory.usage_in_bytes")
         if limit and used and limit[0] < host.total:
             stat = counters(group / "memory.stat")

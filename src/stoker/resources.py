@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.fallback import Tally
 from stoker.reading import Allocate, fresh
 

@@ -7,7 +7,7 @@ import pytest
 
 from stoker import machine
 from stoker.cache import budget
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 
 MB = 2**20
 
@@ -45,6 +45,37 @@ def test_other_processes_caches_use_up_the_same_budget(container):
     assert not Cache().put_bytes(b"a", bytes(MB))
     container(300, shared=200)
     assert Cache().put_bytes(b"a", bytes(MB))
+
+
+def test_a_soft_limit_counts(container, tmp_path):
+    (tmp_path / "memory.high").write_text(str(600 * MB))
+    assert machine.memory().available == 500 * MB
+
+
+@pytest.mark.parametrize(("cores", "wanted"), [(8, 8), (64, 8)])
+def test_cores_that_srun_has_bound_are_not_divided_again(monkeypatch, cores, wanted):
+    for name, value in {"STEP_ID": "0", "CPUS_PER_TASK": "8", "NTASKS_PER_NODE": "8"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setattr(machine, "cores", lambda: cores)
+    assert machine.own_cores() == wanted
+
+
+def test_what_no_live_client_uses_makes_room():
+    old, kept, live, new = (Cache(limit=3 * MB) for _ in range(4))
+    for name, cache in {b"old": old, b"kept": kept, b"live": live}.items():
+        assert cache.put_bytes(name, bytes(MB))
+    assert new.find(b"kept")
+    del old, kept, cache
+    assert [bool(new.put_bytes(b"%d" % n, bytes(MB))) for n in range(3)] == [True, True, False]
+    assert [bool(live.find(name)) for name in (b"old", b"kept", b"live")] == [False, True, True]
+
+
+def test_an_entry_larger_than_a_chunk_is_stored_and_freed():
+    cache, data = Cache(), os.urandom(40 * MB)
+    assert cache.put_bytes(b"large", data) and cache.put_bytes(b"small", b"abc")
+    assert cache.view(cache.find(b"large")) == data and cache.view(cache.find(b"small")) == b"abc"
+    cache.release(1)
+    assert not cache.find(b"large") and os.fstat(cache.store.shared.file).st_blocks * 512 < 8 * MB
 
 
 def test_memory_is_given_back_under_pressure(container):

@@ -5,7 +5,7 @@ import torch
 from same_batches import assert_same
 
 from stoker.cache import values
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 
 
 def test_stored_values_come_back_whole_and_own_their_memory():

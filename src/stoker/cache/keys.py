@@ -26,11 +26,15 @@ def key_of_identity(
     settled = time.time_ns() - max(modified_ns, changed_ns) >= SETTLE_SECONDS * 10**9
     if not settled or not stat.S_ISREG(mode):
         return None
-    return _IDENTITY.pack(device % 2**64, inode % 2**64, size, modified_ns, changed_ns)
+    return b"F" + _IDENTITY.pack(device % 2**64, inode % 2**64, size, modified_ns, changed_ns)
 
 
 def key_of_bytes(data: Any) -> bytes:
-    return hashlib.sha256(data).digest()
+    return b"#" + hashlib.sha256(data).digest()
+
+
+def is_by_content(key: bytes) -> bool:
+    return key.startswith(b"#")
 
 
 def pillow_settings() -> bytes:

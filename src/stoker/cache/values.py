@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 
 MISSING: Any = object()
 #: Of the header, with which an entry starts.

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.decoding import jpeg
 from stoker.fallback import Approximate, Event, Fallback
 from stoker.processes.threads import parallel_for
@@ -40,8 +40,8 @@ class Released(Fallback):
 
 
 class ImageBatch:
-    #: The cache that some images lie in, and the lowest offset among them.
-    borrowed: tuple[Cache, int] | None = None
+    #: The cache that some images lie in, and their offsets.
+    borrowed: tuple[Cache, list[int]] | None = None
     _drawn = 0
 
     def __init__(
@@ -127,7 +127,7 @@ class ImageBatch:
             work = size + pixels * (DECODE_COST if self._files else READ_COST)
             threads += work // (BYTES_A_THREAD * (AHEAD_FACTOR if self.resources.ahead else 1))
         self.render(None, threads)
-        if self.borrowed and not self.borrowed[0].holds(self.borrowed[1]):
+        if self.borrowed and not all(map(self.borrowed[0].store.holds, self.borrowed[1])):
             raise Released("the cache gave its memory back during a read")
         if program.approximate:
             self.resources.tally[Approximate(program.level)] += self.count

@@ -9,7 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from stoker.cache.store import Cache, Entry
+from stoker.cache.client import Cache
+from stoker.cache.store import Entry
 from stoker.decoding import entries
 from stoker.decoding.batch import ImageBatch
 from stoker.decoding.entries import HEADER
@@ -38,8 +39,8 @@ def fill(batch: ImageBatch, files: ImageFiles, program: Program) -> None:
         batch.resources.tally[Event.CACHE_HIT] += len(found) - len(missing)
     if missing:
         files.load(batch, missing)
-        named = [(number, key) for number in missing if (key := keys[number])]
-        if named and cache.has_room(1):
+        named = [(number, key) for number in missing if (key := keys[number]) and cache.wants(key)]
+        if named:
             for number, stored in _store(batch, cache, named, first):
                 found[number] = stored
     offsets = []
@@ -48,11 +49,11 @@ def fill(batch: ImageBatch, files: ImageFiles, program: Program) -> None:
             assert isinstance(entry, Entry)
             kind = CACHED_INTERLEAVED if entry.variant == entries.INTERLEAVED else CACHED
             start = 0 if entry.variant in entries.WHOLE else first.n_bytes
-            address = cache.address + entry.offset + HEADER.size
+            address = cache.store.address + entry.offset + HEADER.size
             batch.set(number, (address, kind, *entries.shape_of(cache, entry), start))
             offsets.append(entry.offset)
     if offsets:
-        batch.borrowed = cache, min(offsets)
+        batch.borrowed = cache, offsets
 
 
 def _store(
@@ -71,14 +72,16 @@ def _store(
     sizes = [HEADER.size + height * width * channels for height, width, channels in shapes]
     stored = {
         place: Entry(offset, sizes[place], entries.PLANES if stays[place] else first.variant)
-        for place, offset in enumerate(cache.reserve(sizes))
+        for place, offset in enumerate(cache.reserve([key for _, key in named], sizes))
         if offset is not None
     }
     if stored:
         for place, entry in stored.items():
             HEADER.pack_into(cache.view(entry), 0, *shapes[place])
         admitted = jobs[list(stored)]
-        admitted["out"] = [cache.address + entry.offset + HEADER.size for entry in stored.values()]
+        admitted["out"] = [
+            cache.store.address + entry.offset + HEADER.size for entry in stored.values()
+        ]
         batch.render(admitted, len(admitted))
         cache.publish((named[place][1], entry) for place, entry in stored.items())
     del operations

@@ -5,8 +5,9 @@ from typing import Any
 
 from PIL import Image
 
+from stoker.cache.client import Cache
 from stoker.cache.keys import pillow_settings
-from stoker.cache.store import Cache, Entry
+from stoker.cache.store import Entry
 
 #: Height, width and channels, padded so that the pixels stay aligned.
 HEADER = Struct("3q40x")

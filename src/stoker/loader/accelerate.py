@@ -12,6 +12,7 @@ from stoker.loader.engine import Engine
 from stoker.loader.execution.settings import Options
 from stoker.loader.iterator import Batches
 from stoker.loader.state.position import Position
+from stoker.loader.swap import engine_of
 
 #: The functions that rebuild a loader, and the modules that hold them under those names.
 REBUILDERS = ("prepare_data_loader", "skip_first_batches")
@@ -24,15 +25,15 @@ class Adopted(loading.LoaderBase[Any]):
     _stoker_options: Options
 
     def _new_iterator(self) -> Iterator[Any]:
-        return Batches(Engine.of(self, self._stoker_options), self)
+        return Batches(engine_of(self), self)
 
     @property
     def dl_state_dict(self) -> dict[str, Any]:
         """What `state_dict()` of accelerate's wrapper returns."""
-        return Engine.of(self, self._stoker_options).state()
+        return engine_of(self).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        Engine.of(self, self._stoker_options).resuming = Position.loaded(state_dict)
+        engine_of(self).resuming = Position.loaded(state_dict)
 
 
 def keep_engines() -> None:
@@ -52,7 +53,7 @@ def _keeping(rebuild: Callable[..., Any]) -> Callable[..., Any]:
         if issubclass(type(old), loading.LoaderBase) and type(new) is data.DataLoader:
             object.__setattr__(new, "__class__", Adopted)
             new._stoker_options = old._stoker_options
-            vars(new)[Engine.KEPT_AS] = Engine.of(old, old._stoker_options)
+            vars(new)[Engine.KEPT_AS] = engine_of(old)
         return rebuilt
 
     vars(keeping)["keeps_engine"] = True

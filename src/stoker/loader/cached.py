@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import Dataset, IterableDataset
 
 from stoker.cache import values
-from stoker.cache.store import Cache, make_cache
+from stoker.cache.client import Cache, make_cache
 from stoker.errors import StokerError
 from stoker.fallback import NotKnown
 from stoker.inspection import generators
@@ -69,7 +69,7 @@ class Cached(Dataset, ReadsBatches):
         raise NotKnown("its samples come one at a time from stoker.cached")
 
     def _kept(self, cache: Cache, key: Any) -> Any:
-        name = _name_of(key)
+        name = cache.private(_name_of(key))
         if (found := values.get(cache, name)) is not values.MISSING:
             return found
         made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)

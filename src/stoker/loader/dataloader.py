@@ -81,7 +81,9 @@ class DataLoader(loading.LoaderBase[T_co]):
         # Public, because Lightning rebuilds a loader from its public attributes.
         options = Options(threads, cache, device, on_error, max_skipped)
         for name, value in vars(options).items():
-            if not hasattr(type(self), name):  # A subclass's own meaning of a name comes first.
+            if name != "num_workers" and not hasattr(
+                type(self), name
+            ):  # A subclass's own meaning of a name comes first.
                 vars(self).setdefault(name, value)
         super().__init__(
             dataset,

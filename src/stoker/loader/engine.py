@@ -6,17 +6,17 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from stoker import machine
-from stoker.cache.store import make_cache
+from stoker.cache.client import make_cache
 from stoker.compat import loading
 from stoker.loader import limits
 from stoker.loader.execution import buffers, observers
-from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.explanation import RunReport
 from stoker.loader.execution.index_queue import is_random
 from stoker.loader.execution.jobs import FetchSpec, Skipped
 from stoker.loader.execution.local import LocalExecutor
 from stoker.loader.execution.settings import Options, Settings
-from stoker.loader.state.bookmark import Bookmark
 from stoker.loader.state.position import Position
+from stoker.loader.state.progress import Progress
 from stoker.loader.workers.autoscaler import Autoscaler
 from stoker.resources import Resources
 
@@ -27,11 +27,11 @@ class Engine:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.cache = make_cache(options.cache)
-        self.bookmark: Bookmark | None = None
+        self.progress: Progress | None = None
         #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
         self.resuming: Position | None = None
         self.skipped: list[Skipped] = []
-        self.report = Report()
+        self.report = RunReport()
 
     @classmethod
     def of(cls, loader: DataLoader[Any], options: Options) -> "Engine":
@@ -39,6 +39,8 @@ class Engine:
         engine = vars(loader).get(cls.KEPT_AS)
         if engine is None:
             engine = vars(loader)[cls.KEPT_AS] = cls(options)
+        elif engine.options != options:  # `stoker.enable` has been called since.
+            engine.options, engine.cache = options, make_cache(options.cache)
         return engine
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,17 +87,12 @@ class Engine:
         """The plan of the latest epoch, or else of the first, and then what has really run."""
         if reason := loading.needs_torchs_iterator(loader):
             return [f"It runs on torch's own iterator: {reason}."]
-        if self.bookmark is None:
+        if self.progress is None:
             executor = self.executor(loader)
             self.report.start_epoch(executor.spec, executor.settings, executor.known.plan)
         return self.report.lines()
 
-    def drop_empty_cache(self) -> None:
-        """It was opened for workers that stored nothing, and holds descriptors."""
-        if self.cache and self.cache.address and not self.cache.entries:
-            self.cache = make_cache(self.options.cache)
-
     def state(self) -> dict[str, Any]:
-        if self.resuming is None and self.bookmark:
-            return self.bookmark.saved()
+        if self.resuming is None and self.progress:
+            return self.progress.saved()
         return (self.resuming or Position(between=True)).saved()

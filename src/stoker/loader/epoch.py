@@ -15,7 +15,7 @@ from stoker.inspection.generators import mixed, reachable_generators, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
 from stoker.loader.execution.index_queue import IndexQueue, is_settled
-from stoker.loader.execution.jobs import Job, Source
+from stoker.loader.execution.jobs import BatchJob, BatchSource
 from stoker.loader.execution.local import OnDemand, OneStream
 from stoker.loader.execution.row_copy import FromCopy, copy_rows
 from stoker.loader.execution.seeding import States, draw_base_seed, rank
@@ -23,12 +23,12 @@ from stoker.loader.execution.skips import Skips
 from stoker.loader.execution.whole_batches import ReadAhead, WholeBatches
 from stoker.loader.planning.sampling import row_batches
 from stoker.loader.state import consumers, resuming
-from stoker.loader.state.bookmark import Bookmark, lasting
 from stoker.loader.state.order import Order
 from stoker.loader.state.position import Position
+from stoker.loader.state.progress import Progress, lasting
 from stoker.loader.workers.pool import WorkerPool
 from stoker.loader.workers.scheduling import Autoscaled, Balanced, InTurn
-from stoker.loader.workers.streams import Readers
+from stoker.loader.workers.streams import StreamReaders
 from stoker.reading import Reader
 
 
@@ -70,34 +70,34 @@ class Epoch:
             position.workers = self.pool.states()
         return position
 
-    def _wrapped(self, source: Source) -> Source:
+    def _wrapped(self, source: BatchSource) -> BatchSource:
         saved = self.position.generators
         if saved and not self.settings.workers:
             for name, generator in reachable_generators(self.spec.random_parts).items():
                 if name in saved and not (
-                    self.bookmark.sources and self.bookmark.sources.owns(generator)
+                    self.progress.order_state and self.progress.order_state.owns(generator)
                 ):
                     restore(generator, saved[name])
-            self.bookmark.borrowed = {name: saved[name] for name in self._unrestored}
+            self.progress.borrowed = {name: saved[name] for name in self._unrestored}
         if (device := self.settings.device) is not None:
             source = OnDevice(source, device, look_ahead=self.settings.workers > 0)
         return source
 
     def _open(self, position: Position) -> None:
         self.position = position
-        self.bookmark = Bookmark(position, self.spec, self.settings, consumers.calling())
-        self.bookmark.settle = weakref.WeakMethod(self._settled_states)
-        self._engine.bookmark = self.bookmark
+        self.progress = Progress(position, self.spec, self.settings, consumers.calling())
+        self.progress.settle = weakref.WeakMethod(self._settled_states)
+        self._engine.progress = self.progress
 
     def _settled_states(self) -> list[States]:
         if self.pool is None or not self.position.workers:
             return self.position.workers
-        if isinstance(self._inner, InTurn | Readers):
+        if isinstance(self._inner, InTurn | StreamReaders):
             with suppress(RuntimeError):  # A timeout, which the next batch reports.
                 self._inner.wait_for_all()
         return self.pool.states()
 
-    def _map(self, saved: Position | None) -> Source:
+    def _map(self, saved: Position | None) -> BatchSource:
         executor, settings = self.executor, self.settings
         reads_here = executor.known.plan.read is not None and not settings.needs_processes
         with_count = settings.workers and not settings.auto
@@ -111,16 +111,16 @@ class Epoch:
         order = Order(self.sampler, self._generator, settings, reads_here, self.spec.batched)
         position, queue = resuming.open_order(order, self.position, saved)
         self._open(position)
-        self.queue = self.bookmark.queue = queue
-        self.bookmark.sources = order.sources
+        self.queue = self.progress.queue = queue
+        self.progress.order_state = order.order_state
         self._engine.report.copied = reads_here and bool(self.copy)
         if not settings.workers:
             return (WholeBatches if reads_here else OnDemand)(queue, executor)
         assert position.base_seed is not None and position.at_iter is not None
         seed = mixed(position.base_seed, rank(), position.round, position.at_iter["epoch"] or 0)
-        job = partial(Job, epoch_seed=seed, round=position.round)
+        job = partial(BatchJob, epoch_seed=seed, round=position.round)
         pool = self._pool()
-        on_workers: Callable[[], Source]
+        on_workers: Callable[[], BatchSource]
         if settings.auto:
             # A batch that is made here swaps the global generators, which other threads use too.
             is_main = threading.current_thread() is threading.main_thread()
@@ -135,14 +135,14 @@ class Epoch:
             return FromCopy(queue, executor, self.copy, on_workers)
         return ReadAhead(queue, executor, job, on_workers)
 
-    def _stream(self, saved: Position | None, before: "Epoch | None") -> Source:
+    def _stream(self, saved: Position | None, before: "Epoch | None") -> BatchSource:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
         position = self.position
         if position.base_seed is None:
             position.base_seed = self._base_seed(position)
         # Until a reader gives a batch, it stands where its last epoch or its `__iter__` left it.
         if self.settings.workers:
-            readers = Readers(self._pool(), position.readers, position.turn)
+            readers = StreamReaders(self._pool(), position.readers, position.turn)
             position.readers = lasting(before.position.readers) if before else position.readers
             return readers
         stream = OneStream(self.executor, *position.readers[0])

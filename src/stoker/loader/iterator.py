@@ -38,7 +38,7 @@ class Batches(loading.IteratorBase):
         self._source, self._position, self._stream = epoch.source, epoch.position, epoch.spec.stream
         self._advance = epoch.queue.advance if epoch.queue else None
         self._reported = loading.reported_length(loader)
-        self._is_plain = saved is None and not epoch.bookmark.consumer.reach
+        self._is_plain = saved is None and not epoch.progress.consumer.reach
         #: Kept until a resumed epoch gives a batch. If none was left, the next epoch starts.
         self._resumed = loader if saved and epoch.position.delivered else None
 
@@ -77,27 +77,27 @@ class Batches(loading.IteratorBase):
 
     def _take_and_remember(self) -> Any:
         """After a resume, and for a framework that reads ahead."""
-        engine, bookmark = self._engine, self._epoch.bookmark
-        reach, saved = bookmark.consumer.reach, self._position.generators
-        before = bookmark.now() if reach else self._position
+        engine, progress = self._engine, self._epoch.progress
+        reach, saved = progress.consumer.reach, self._position.generators
+        before = progress.now() if reach else self._position
         loader, self._resumed = self._resumed, None
         try:
-            with borrowing(bookmark.borrowed):
+            with borrowing(progress.borrowed):
                 batch = self._take()
         except StopIteration:
             if loader is None:
                 engine.resuming = None
                 raise
-            engine.resuming = bookmark.next_epoch(saved)
+            engine.resuming = progress.next_epoch(saved)
             self.restart(loader)
             return self._take_and_remember()
         except Exception:
             engine.resuming = None
             raise
-        bookmark.remember(before)
+        progress.remember(before)
         # A framework may drop this iterator before it trains on a batch, and ask for another.
-        if bookmark.taken > reach:
-            engine.resuming, self._is_plain = None, not (reach or bookmark.borrowed)
+        if progress.taken > reach:
+            engine.resuming, self._is_plain = None, not (reach or progress.borrowed)
         return batch
 
     def _accepts(self, info: BatchInfo) -> bool:
@@ -125,6 +125,8 @@ class Batches(loading.IteratorBase):
 
     def _end(self) -> None:
         self._position.between = True
+        if self._engine.cache:
+            self._engine.cache.end_epoch()
         if self._epoch.settings.persistent:
             self._close_source()
         else:
@@ -135,7 +137,6 @@ class Batches(loading.IteratorBase):
         epoch = self._epoch
         if epoch.pool:
             epoch.pool.close()
-            self._engine.drop_empty_cache()
         epoch.pool = epoch.copy = None
 
     def _close_source(self) -> None:

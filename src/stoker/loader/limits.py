@@ -54,7 +54,7 @@ AUTO_HEADROOM = 1.3
 #: The weight of the latest batch in the averages.
 AUTO_WEIGHT = 0.1
 #: Batches before doing without workers, and batches with workers to spare before any leave.
-AUTO_EVIDENCE, AUTO_PATIENCE = 16, 32
+AUTO_EVIDENCE, AUTO_SPARE_BATCHES = 16, 32
 #: Workers that had to come back stay until this many times as many batches have been made.
 AUTO_RETURN_FACTOR = 2
 #: The most that a batch which the main process made can count for.
@@ -85,9 +85,9 @@ POLL_SECONDS = 0.25
 #: long it then has to heed SIGTERM.
 EXIT_SECONDS, TERMINATE_SECONDS = 5.0, 0.1
 #: A sample that was being fetched at this many deaths is their cause.
-STRIKES = 2
+DEATHS_TO_BLAME = 2
 #: Deaths in a row, with nothing begun, after which a worker isn't replaced.
-FRUITLESS_DEATHS = 5
+EARLY_DEATHS = 5
 
 # Skipping
 SKIPPED_SHARE = 0.1

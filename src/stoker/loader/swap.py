@@ -1,8 +1,9 @@
-"""`stoker run --fast`: torch's own loaders run on stoker's engine."""
+"""`stoker.enable` and `stoker run --fast`: torch's own loaders run on stoker's engine."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 from torch.utils.data import DataLoader
 
@@ -12,13 +13,34 @@ from stoker.loader.execution.settings import Options
 from stoker.loader.iterator import Batches
 
 _swapped = False
+#: Options that take the place of every loader's own.
+_overrides: dict[str, Any] = {}
+
+
+def enable(
+    *,
+    num_workers: int | Literal["auto"] | None = None,
+    threads: int | Literal["auto"] | None = None,
+    cache: bool | int | float | str | None = None,
+) -> None:
+    """Run every DataLoader in this process on stoker's engine, as `stoker run --fast` does.
+
+    That includes subclasses, and loaders that libraries build. Each option that is given takes the
+    place of every loader's own, and has the meaning that it has for `stoker.DataLoader`.
+    """
+    global _swapped, _overrides
+    given = {"num_workers": num_workers, "threads": threads, "cache": cache}
+    overrides: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    Options(**overrides)  # It checks them.
+    _overrides = overrides
+    if not _swapped:
+        _swapped = True
+        loading.replace_iterators(_iterate)
 
 
 def swap_in() -> None:
-    """For the rest of the process, subclasses and loaders that frameworks rebuild included."""
-    global _swapped
-    _swapped = True
-    loading.replace_iterators(_iterate)
+    """The same, with the options as they are."""
+    enable(**_overrides)
 
 
 @contextmanager
@@ -56,7 +78,8 @@ def passed_over(loader: DataLoader[Any]) -> str | None:
 
 
 def engine_of(loader: DataLoader[Any]) -> Engine:
-    return Engine.of(loader, vars(loader).get("_stoker_options") or Options())
+    options = vars(loader).get("_stoker_options") or Options()
+    return Engine.of(loader, replace(options, **_overrides) if _overrides else options)
 
 
 def _iterate(loader: DataLoader[Any]) -> Iterator[Any]:

@@ -96,8 +96,8 @@ class FilePixels(Pixels):
 
     def keep_whole(self) -> None:
         cache, key, (height, width, bands) = self._cache, self._key, self.shape
-        fits = cache and height * width and cache.has_room(height * width * bands)
-        if cache and key and fits and not cache.find(key, entries.WHOLE):
+        size = height * width * bands
+        if cache and key and size and cache.wants(key, size) and not cache.find(key, entries.WHOLE):
             entries.put_whole(cache, key, self._uncached(), self.shape)
 
     def _cached_image(self) -> Image.Image | None:

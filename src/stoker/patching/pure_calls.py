@@ -44,7 +44,7 @@ def once(key: bytes | None, decode: Callable[[], Any]) -> Any:
     with suspended():  # One decoder may call another.
         result = decode()
     seconds = time.perf_counter() - start
-    if type(result).__name__ in _RESULTS and cache.has_room(1):
+    if type(result).__name__ in _RESULTS and cache.wants(key):
         parts = values.serialized(result)
         if sum(map(len, parts)) < seconds * COPYING_BYTES_A_SECOND:
             values.put(cache, key, parts)

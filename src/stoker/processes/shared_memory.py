@@ -41,6 +41,8 @@ class SharedMemory:
         # Through libc, because conda's builds of Python lack `os.memfd_create`.
         if (file := ctypes.CDLL(None).memfd_create(label.encode(), _MFD_CLOEXEC)) < 0:
             return None
+        with suppress(OSError):
+            os.fchmod(file, 0o600)
         try:
             os.ftruncate(file, size)
         except OSError:

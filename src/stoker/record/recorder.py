@@ -22,7 +22,7 @@ from torch.utils import data
 from stoker import machine
 from stoker.compat import observing
 from stoker.loader import swap
-from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.explanation import RunReport
 from stoker.loader.iterator import Batches
 from stoker.record import facts, files, holdings, keepers, safety, worker
 from stoker.record.faults import LAST_LOOK_SECONDS, Faults
@@ -52,7 +52,7 @@ class Track:
     finished: Work = field(default_factory=Work)
     faults: Faults = field(default_factory=Faults)
     #: What stoker's loader says of itself.
-    report: Report | None = None
+    report: RunReport | None = None
 
 
 class Recorder:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from stoker.cache.store import make_cache
+from stoker.cache.client import make_cache
 from stoker.errors import StokerError
 from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.transforming import transformed

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.compat import loading
 from stoker.inspection import generators
 from stoker.inspection.datasets import walk

@@ -54,7 +54,7 @@ def _row(read: Callable[..., Any], dataset: Any, layout: _Layout, row: int) -> A
         part = Entry(entry.offset + (row - start) * out.nbytes, out.nbytes)
         fetch.resources.tally[Event.CACHE_HIT] += 1
         return out if cache.copy(part, [out]) else None
-    if not cache.has_room(out.nbytes * layout.block_rows):
+    if not cache.wants(key, out.nbytes * layout.block_rows):
         return None
     block = read(dataset, slice(start, start + layout.block_rows))
     cache.put_bytes(key, block)

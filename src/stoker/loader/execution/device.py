@@ -10,7 +10,7 @@ import torch
 from stoker.compat import loading
 from stoker.errors import StokerError
 from stoker.inspection.samples import map_leaves
-from stoker.loader.execution.jobs import BatchInfo, Delivery, Source
+from stoker.loader.execution.jobs import BatchInfo, BatchSource, Delivery
 from stoker.loader.planning.plan import Unscaled
 from stoker.processes.threads import ThreadPool
 
@@ -105,7 +105,7 @@ class OnDevice:
     With `look_ahead`, each goes during the step before.
     """
 
-    def __init__(self, source: Source, device: torch.device, look_ahead: bool) -> None:
+    def __init__(self, source: BatchSource, device: torch.device, look_ahead: bool) -> None:
         self._source, self._look_ahead = source, look_ahead
         self._link = _CudaLink(device) if device.type == "cuda" else _Link(device)
         self._next: Future[tuple[int, Arrival, BatchInfo | None]] | None = None

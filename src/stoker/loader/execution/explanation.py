@@ -3,7 +3,7 @@
 import weakref
 
 from stoker import units
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.fallback import Event, Tally
 from stoker.loader.execution.jobs import BatchInfo, FetchSpec
 from stoker.loader.execution.settings import Settings
@@ -12,7 +12,7 @@ from stoker.loader.planning.plan import Plan
 SHOWN_REASONS = 5
 
 
-class Report:
+class RunReport:
     """It keeps neither the dataset nor the cache alive, so a profiler can hold it to the end."""
 
     def __init__(self) -> None:
@@ -79,7 +79,7 @@ class Report:
         cache = self._cache and self._cache()
         if cache and cache.used:
             held = units.count(cache.entries, "entry", "entries")
-            return [f"The cache holds {held} in {units.size(cache.used)}."]
+            return [f"The job's cache holds {held} in {units.size(cache.used)}."]
         if cache and cache.unavailable:
             return ["Nothing is cached, as the system refused to map memory for it."]
         return []

@@ -14,7 +14,7 @@ from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import same_fetching, strip_subsets
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import Collation
-from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job, Skipped
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
 from stoker.loader.execution.threads import FetchThreads
@@ -42,7 +42,7 @@ class BaseFetcher:
         self._observed_fetch = wrap("batch", _call_fetch)
         self._observed_collate = wrap("collate", _call_collate)
 
-    def begin(self, job: Job) -> Begun | None:
+    def begin(self, job: BatchJob) -> Begun | None:
         """Start what can be done ahead of `make`."""
         return None
 
@@ -50,7 +50,7 @@ class BaseFetcher:
         """With `wait`, samples that threads are fetching are finished first."""
 
     def make(
-        self, job: Job, begun: Begun | None = None, missed: Missed | None = None
+        self, job: BatchJob, begun: Begun | None = None, missed: Missed | None = None
     ) -> tuple[Any, BatchInfo]:
         info = BatchInfo()
         try:
@@ -59,16 +59,18 @@ class BaseFetcher:
             info.error = error
             return None, info
 
-    def fetch(self, job: Job, begun: Begun | None, missed: Missed | None, info: BatchInfo) -> Any:
+    def fetch(
+        self, job: BatchJob, begun: Begun | None, missed: Missed | None, info: BatchInfo
+    ) -> Any:
         raise NotImplementedError
 
-    def name(self, job: Job) -> str:
+    def name(self, job: BatchJob) -> str:
         raise NotImplementedError
 
     def _collation(self, size: int) -> Collation | None:
         return Collation(size, self._allocate) if self._by_default else None
 
-    def _collate(self, job: Job, samples: Any, collation: Collation | None) -> Any:
+    def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         try:
             return self._observed_collate(
@@ -102,11 +104,11 @@ class Fetcher(BaseFetcher):
         if self._threads:
             self._threads.close(wait)
 
-    def name(self, job: Job) -> str:
+    def name(self, job: BatchJob) -> str:
         return name_job(self.spec, job)
 
-    def begin(self, job: Job) -> Begun | None:
-        if self._threads is None or job.careful:
+    def begin(self, job: BatchJob) -> Begun | None:
+        if self._threads is None or job.one_by_one:
             return None
         if self._whole:
             whole = partial(self._on_thread, self.spec.dataset.__getitems__, job.keys, job, -1)
@@ -118,10 +120,12 @@ class Fetcher(BaseFetcher):
             for position, key in enumerate(keys_of(self.spec, job))
         }
 
-    def fetch(self, job: Job, begun: Begun | None, missed: Missed | None, info: BatchInfo) -> Any:
+    def fetch(
+        self, job: BatchJob, begun: Begun | None, missed: Missed | None, info: BatchInfo
+    ) -> Any:
         self._cells[status.FIRST_THREAD] = 0 if begun else job.serial << status.POSITION_BITS
         known = self.known
-        if missed is None and not job.careful and known.ready():
+        if missed is None and not job.one_by_one and known.ready():
             batch = known.read(job.keys, torch.default_generator)
             if type(batch) is not Missed:
                 known.tally[Event.WHOLE_BATCH] += 1
@@ -138,11 +142,11 @@ class Fetcher(BaseFetcher):
             if missed:
                 known.note_miss(missed, raised)
 
-    def _by_sample(self, job: Job, begun: Begun | None, info: BatchInfo) -> Any:
+    def _by_sample(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         keys = keys_of(self.spec, job)
         collation = self._collation(len(keys))
         with self.known.plan.patched():
-            if self._whole and not (job.careful and self.spec.skip):
+            if self._whole and not (job.one_by_one and self.spec.skip):
                 samples = self._all_at_once(job, begun, info)
             else:
                 samples = self._one_by_one(job, begun, info, collation)
@@ -153,7 +157,7 @@ class Fetcher(BaseFetcher):
         return self._collate(job, samples if self.spec.batched else samples[0], collation)
 
     def _one_by_one(
-        self, job: Job, begun: Begun | None, info: BatchInfo, collation: Collation | None
+        self, job: BatchJob, begun: Begun | None, info: BatchInfo, collation: Collation | None
     ) -> list[Any]:
         samples: list[Any] = []
         cells, mark = self._cells, (job.serial << status.POSITION_BITS) + 1
@@ -180,13 +184,13 @@ class Fetcher(BaseFetcher):
                 del sample  # So that the next one can have its memory.
         return samples
 
-    def _all_at_once(self, job: Job, begun: Begun | None, info: BatchInfo) -> Any:
+    def _all_at_once(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         try:
             return begun[-1].result() if begun else self.spec.dataset.__getitems__(job.keys)
         except Exception as error:
             if self.spec.skip:
                 return self._one_by_one(job, None, info, None)
-            raise failures.located(error, self._culprit(job, type(error)))  # noqa: B904
+            raise failures.located(error, self._failing_sample(job, type(error)))  # noqa: B904
 
     def _alone(self, key: Any) -> Any:
         samples = self.spec.dataset.__getitems__([key])
@@ -194,7 +198,7 @@ class Fetcher(BaseFetcher):
             return samples[0]
         raise TypeError("__getitems__ gives no list of samples, so one can't be left out")
 
-    def _culprit(self, job: Job, kind: type[Exception]) -> str:
+    def _failing_sample(self, job: BatchJob, kind: type[Exception]) -> str:
         """torch doesn't fetch again, so these fetches must not move any generator."""
         with preserved(*reachable_generators(self.spec.random_parts).values()):
             for key in job.keys:
@@ -205,7 +209,9 @@ class Fetcher(BaseFetcher):
                         return failures.name_sample(self.spec.dataset, key)
         return self.name(job)
 
-    def _on_thread(self, fetch: Callable[[Any], Any], key: Any, job: Job, position: int) -> Any:
+    def _on_thread(
+        self, fetch: Callable[[Any], Any], key: Any, job: BatchJob, position: int
+    ) -> Any:
         assert self._threads
         thread = self._threads.number()
         self._cells[status.FIRST_THREAD + thread] = (
@@ -221,11 +227,11 @@ class Fetcher(BaseFetcher):
         return Skipped(failures.plain_key(key), sample_path(self.spec.dataset, key), cause)
 
 
-def keys_of(spec: FetchSpec, job: Job) -> Sequence[Any]:
+def keys_of(spec: FetchSpec, job: BatchJob) -> Sequence[Any]:
     return job.keys if spec.batched else [job.keys]
 
 
-def name_job(spec: FetchSpec, job: Job, position: int | None = None) -> str:
+def name_job(spec: FetchSpec, job: BatchJob, position: int | None = None) -> str:
     """A job's batch, or one sample of it, as an error names it."""
     if spec.stream:
         return f"batch {job.number} of the stream {type(spec.dataset).__name__}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.loader import limits
 from stoker.loader.execution import observers
 from stoker.loader.execution.seeding import States
@@ -53,7 +53,7 @@ class FetchSpec:
 
 
 @dataclass(slots=True, eq=False)
-class Job:
+class BatchJob:
     """One batch to make."""
 
     #: Counts from 0 in each epoch; for a stream, in each worker.
@@ -67,7 +67,7 @@ class Job:
     #: Positions in `keys` to leave out, because they kill workers, and how they did.
     fatal: dict[int, str] = field(default_factory=dict)
     #: Whether to fetch one sample at a time, so that a death has one suspect.
-    careful: bool = False
+    one_by_one: bool = False
     #: Whether a stream is to be opened first, and the state to give it.
     opens: bool = False
     stream_state: dict[str, Any] | None = None
@@ -123,7 +123,7 @@ class BatchInfo:
 Delivery = tuple[int, Any, BatchInfo | None]
 
 
-class Source(Protocol):
+class BatchSource(Protocol):
     """One epoch's batches. A sample's error comes in its `BatchInfo`, and the epoch goes on."""
 
     def __next__(self) -> Delivery: ...

@@ -7,10 +7,10 @@ from typing import Any
 from stoker.compat import loading
 from stoker.inspection.generators import preserved
 from stoker.loader import limits
-from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.explanation import RunReport
 from stoker.loader.execution.fetcher import Begun, Fetcher, fetches_batches
 from stoker.loader.execution.index_queue import IndexQueue
-from stoker.loader.execution.jobs import Delivery, FetchSpec, Job
+from stoker.loader.execution.jobs import BatchJob, Delivery, FetchSpec
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
 from stoker.loader.execution.seeding import BatchSeeder
@@ -24,7 +24,7 @@ class LocalExecutor:
     """Makes batches in the calling thread."""
 
     def __init__(
-        self, spec: FetchSpec, settings: Settings, resources: Resources, report: Report
+        self, spec: FetchSpec, settings: Settings, resources: Resources, report: RunReport
     ) -> None:
         self.spec, self.settings, self._report = spec, settings, report
         self.known = KnownCode(spec, resources)
@@ -41,7 +41,9 @@ class LocalExecutor:
     def _seeder(self) -> BatchSeeder:
         return BatchSeeder(self.spec.random_parts, self.spec.shuffled)
 
-    def make(self, job: Job, begun: Begun | None = None, missed: Missed | None = None) -> Delivery:
+    def make(
+        self, job: BatchJob, begun: Begun | None = None, missed: Missed | None = None
+    ) -> Delivery:
         """`missed` is what the plan's reader gave for this job, if it has been tried."""
         if self.settings.workers:
             # Stand in for a worker: the same draws, and none from the caller's generators.
@@ -63,12 +65,12 @@ class OnDemand:
 
     def __init__(self, queue: IndexQueue, executor: LocalExecutor) -> None:
         self._queue, self._executor = queue, executor
-        self._begun: deque[tuple[Job, Begun | None]] = deque()
+        self._begun: deque[tuple[BatchJob, Begun | None]] = deque()
         self._depth = depth_for_threads(executor.spec)
 
     def __next__(self) -> Delivery:
         while len(self._begun) < self._depth and (item := self._queue.take(self._depth > 1)):
-            job = Job(*item)
+            job = BatchJob(*item)
             self._begun.append((job, self._executor.fetcher.begin(job)))
         if not self._begun:
             raise StopIteration
@@ -106,7 +108,7 @@ class OneStream:
     def __next__(self) -> Delivery:
         if self._ended:
             raise StopIteration
-        batch, info = self._fetcher.make(Job(self._number, None))
+        batch, info = self._fetcher.make(BatchJob(self._number, None))
         self._number += 1
         self._ended, info.worker = info.empty, 0
         info.stream_state = self.state

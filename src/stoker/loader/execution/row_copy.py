@@ -16,7 +16,7 @@ from stoker.fallback import Event
 from stoker.loader import limits
 from stoker.loader.execution.bundles import Bundles, is_text, n_bytes
 from stoker.loader.execution.index_queue import IndexQueue
-from stoker.loader.execution.jobs import Delivery, Source
+from stoker.loader.execution.jobs import BatchSource, Delivery
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.local import LocalExecutor
 from stoker.reading import Reader, Rows
@@ -65,14 +65,14 @@ class FromCopy:
         queue: IndexQueue,
         executor: LocalExecutor,
         copy: Reader,
-        on_workers: Callable[[], Source],
+        on_workers: Callable[[], BatchSource],
     ) -> None:
         """`on_workers` takes the queue over at a key that the copy has no row for."""
         self._queue, self._on_workers = queue, on_workers
         self._read, self._tally = executor.wrap("batch", copy), executor.known.tally
         self._pin = executor.settings.pin
         self._bundles = Bundles(queue, self._read_rows, not self._pin)
-        self._successor: Source | None = None
+        self._successor: BatchSource | None = None
 
     def __next__(self) -> Delivery:
         if self._successor:

@@ -28,6 +28,8 @@ class Options:
     device: torch.device | str | int | None = None
     on_error: Literal["raise", "skip"] = "raise"
     max_skipped: float = limits.SKIPPED_SHARE
+    #: From `stoker.enable`, in place of the loader's own.
+    num_workers: int | Literal["auto"] | None = None
 
     def __post_init__(self) -> None:
         counted = type(self.threads) is int and 0 <= self.threads <= limits.MAX_THREADS
@@ -35,6 +37,11 @@ class Options:
             raise StokerError(
                 f'threads={self.threads!r} is no count of threads: give "auto", '
                 f"or a whole number from 0 to {limits.MAX_THREADS}"
+            )
+        is_count = type(self.num_workers) is int and self.num_workers >= 0
+        if not is_count and self.num_workers not in (None, "auto"):
+            raise StokerError(
+                f'num_workers={self.num_workers!r} is unknown: give a count, or "auto"'
             )
         if self.on_error not in ("raise", "skip"):
             raise StokerError(f'on_error={self.on_error!r} is unknown: give "raise" or "skip"')
@@ -69,10 +76,11 @@ class Settings:
 
     @classmethod
     def of(cls, loader: DataLoader[Any], options: Options) -> "Settings":
-        auto = isinstance(loader.num_workers, Auto)
-        workers = 1 if auto else operator.index(loader.num_workers)
+        asked = loader.num_workers if options.num_workers is None else options.num_workers
+        auto = isinstance(asked, Auto | str)
+        workers = 1 if auto else operator.index(asked)  # type: ignore[arg-type]
         # The same errors as torch's, at the same moment.
-        if loader.timeout and not workers:
+        if loader.timeout and not loader.num_workers:
             raise AssertionError("timeout needs workers: set num_workers, or timeout=0")
         if workers and loader.prefetch_factor == 0:
             raise AssertionError("prefetch_factor must be greater than 0 when there are workers")
@@ -87,7 +95,7 @@ class Settings:
             workers=workers,
             prefetch=loader.prefetch_factor or 2,
             in_order=loader.in_order,
-            persistent=loader.persistent_workers,
+            persistent=loader.persistent_workers and workers > 0,
             timeout=loader.timeout,
             context=loader.multiprocessing_context,
             pin=to_cuda or (loader.pin_memory and loading.can_pin()),

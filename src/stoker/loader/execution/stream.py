@@ -11,7 +11,7 @@ from stoker.loader import limits
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import Collation
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Stopped, name_job
-from stoker.loader.execution.jobs import BatchInfo, Job, Skipped
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, Skipped
 from stoker.loader.execution.known_code import Missed
 from stoker.loader.execution.plain import to_plain
 
@@ -92,10 +92,12 @@ class StreamFetcher(BaseFetcher):
         except Exception:  # Nobody may ever ask for it, so it must not stop the training.
             return None
 
-    def name(self, job: Job) -> str:
+    def name(self, job: BatchJob) -> str:
         return name_job(self.spec, job)
 
-    def fetch(self, job: Job, begun: Begun | None, missed: Missed | None, info: BatchInfo) -> Any:
+    def fetch(
+        self, job: BatchJob, begun: Begun | None, missed: Missed | None, info: BatchInfo
+    ) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         if job.opens:
             self.open(job.stream_state)

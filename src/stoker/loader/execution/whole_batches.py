@@ -13,7 +13,7 @@ from stoker.fallback import Event
 from stoker.loader import limits
 from stoker.loader.execution.bundles import Bundles
 from stoker.loader.execution.index_queue import IndexQueue
-from stoker.loader.execution.jobs import Delivery, Job, Source
+from stoker.loader.execution.jobs import BatchJob, BatchSource, Delivery
 from stoker.loader.execution.known_code import Missed
 from stoker.loader.execution.local import LocalExecutor, background
 from stoker.loader.execution.seeding import batch_seed
@@ -36,7 +36,7 @@ class WholeBatches:
         number, keys = item
         batch = self._read(keys, torch.default_generator) if self._known.ready() else None
         if batch is None or type(batch) is Missed:
-            return self._executor.make(Job(number, self._queue.listed(keys)), missed=batch)
+            return self._executor.make(BatchJob(number, self._queue.listed(keys)), missed=batch)
         self._tally[_WHOLE] += 1
         return number, loading.pin(batch) if self._pin else batch, None
 
@@ -54,8 +54,8 @@ class ReadAhead:
         self,
         queue: IndexQueue,
         executor: LocalExecutor,
-        job: Callable[[int, Any], Job],
-        on_workers: Callable[[], Source],
+        job: Callable[[int, Any], BatchJob],
+        on_workers: Callable[[], BatchSource],
     ) -> None:
         """`on_workers` takes the queue over if this process is no place for the work."""
         self._queue, self._executor, self._known = queue, executor, executor.known
@@ -63,7 +63,7 @@ class ReadAhead:
         self._read, self._tally = executor.wrap("batch", self._known.read), self._known.tally
         self._ahead, self._pin = self._known.resources.ahead, executor.settings.pin
         self._epoch_seed = job(0, None).epoch_seed
-        self._successor: Source | None = None
+        self._successor: BatchSource | None = None
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
         self._threads: ThreadPool | None = None
         self._generator = torch.Generator()
@@ -93,7 +93,7 @@ class ReadAhead:
             self._tally[_WHOLE] += 1
             return bundled
         if self._plan.read is None or self._slow_reads >= limits.SLOW_READS:
-            return next(self._hand_over())
+            return next(self._switch_to_workers())
         if self._flight:
             number, keys, future = self._flight.popleft()
             batch = future.result()
@@ -125,7 +125,7 @@ class ReadAhead:
         while self._flight:
             self._flight.pop()[2].cancel()
 
-    def _hand_over(self) -> Source:
+    def _switch_to_workers(self) -> BatchSource:
         self._recall()
         if self._threads:
             self._threads.close(wait=True)  # Workers may be forked next.

@@ -16,7 +16,7 @@ from stoker.loader.execution.seeding import draw_base_seed, rank
 from stoker.loader.execution.settings import Settings
 from stoker.loader.planning.sampling import as_rows, row_batches
 from stoker.loader.state.position import Position
-from stoker.loader.state.snapshot import Sources
+from stoker.loader.state.snapshot import OrderState
 
 Items = Iterator[tuple[int, Any]]
 
@@ -32,7 +32,7 @@ class Order:
     ) -> None:
         """`arrays` asks for keys as arrays of rows, where the sampler is one of torch's own."""
         self._sampler, self._generator, self._settings = sampler, generator, settings
-        self.sources = Sources(sampler, generator)
+        self.order_state = OrderState(sampler, generator)
         self.as_arrays = arrays and row_batches(sampler) is not None
         self._settled, self._batched = is_settled(sampler), batched
 
@@ -43,7 +43,7 @@ class Order:
                 # With workers torch calls iter() twice, which a sampler that shuffles there shows.
                 self._keys()
                 position.base_seed = draw_base_seed(self._generator)
-            position.at_iter = self.sources.take()
+            position.at_iter = self.order_state.take()
             keys = self._keys()
             if position.base_seed is None:
                 position.base_seed = draw_base_seed(self._generator)
@@ -55,12 +55,12 @@ class Order:
     def resume(self, position: Position) -> IndexQueue:
         """The batches that are left, with no draw from the caller's global generators."""
         assert position.at_iter is not None
-        self.sources.put_back(position.at_iter)
+        self.order_state.put_back(position.at_iter)
         with borrowing(dict(position.at_iter["shared"])):
             items: Items = enumerate(self._keys())
         assert position.at_first is not None
-        self.sources.put_back(position.at_first)
-        if position.witness and position.rank == rank() and not self.sources.sharded:
+        self.order_state.put_back(position.at_first)
+        if position.witness and position.rank == rank() and not self.order_state.sharded:
             items = _checked(items, *position.witness)
         done, also = position.done, set(position.also)
         states = dict(position.at_first["shared"])
@@ -86,7 +86,7 @@ class Order:
         return list(keys) if is_lazy else keys
 
     def _noting_first(self, keys: Iterator[Any], position: Position) -> Iterator[Items]:
-        position.at_first = self.sources.generators()
+        position.at_first = self.order_state.generators()
         yield enumerate(keys)
 
     def _borrowing(self, items: Items, states: dict[str, Any]) -> Items:

@@ -21,7 +21,7 @@ def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Pos
     assert saved.at_iter is not None
     if saved.between:
         return _next_epoch(order, new, saved, saved.at_iter)
-    epoch, saved_epoch = order.sources.epoch(), saved.at_iter["epoch"]
+    epoch, saved_epoch = order.order_state.epoch(), saved.at_iter["epoch"]
     if epoch is not None and saved_epoch is not None and epoch > saved_epoch:
         return new, order.start(new, None)
     is_as_long = None in (saved.length, new.length) or saved.length == new.length
@@ -54,7 +54,7 @@ def _next_epoch(
 ) -> tuple[Position, IndexQueue]:
     """The order that would have come next, even if the caller has not restored its generators."""
     new = _continued(new, saved)
-    order.sources.put_back(snapshot | {"epoch": saved.next_epoch})
+    order.order_state.put_back(snapshot | {"epoch": saved.next_epoch})
     restored = torch.equal(snapshot["shared"]["torch"], torch.get_rng_state())
     queue = order.start(new, None if restored else snapshot)
     if new.generators:  # The dataset's draws follow on from the sampler's.

@@ -14,7 +14,7 @@ from stoker.loader.execution.stream import is_stateful
 Snapshot = dict[str, Any]
 
 
-class Sources:
+class OrderState:
     """The generators that a loader's sampler may draw from, and the samplers' own states."""
 
     def __init__(self, sampler: Any, generator: torch.Generator | None) -> None:

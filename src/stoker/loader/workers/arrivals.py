@@ -6,7 +6,7 @@ from typing import Any
 from stoker.compat import loading
 from stoker.loader.execution import failures
 from stoker.loader.execution.fetcher import name_job
-from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec
 from stoker.loader.execution.local import background
 from stoker.loader.execution.settings import Settings
 from stoker.loader.workers.transport import Message
@@ -21,14 +21,14 @@ class Arrivals:
         #: By serial, in order of arrival.
         self.ready: dict[int, tuple[Message | Future[Any] | None, BatchInfo]] = {}
 
-    def accept(self, job: Job, message: Message) -> None:
+    def accept(self, job: BatchJob, message: Message) -> None:
         held = self._pinner.submit(_pinned, message) if self._pinner else message
         self.ready[job.serial] = held, message.info
 
-    def fail(self, job: Job, error: Exception) -> None:
+    def fail(self, job: BatchJob, error: Exception) -> None:
         self.ready[job.serial] = None, BatchInfo(error)
 
-    def take(self, job: Job) -> tuple[Any, BatchInfo]:
+    def take(self, job: BatchJob) -> tuple[Any, BatchInfo]:
         held, info = self.ready.pop(job.serial)
         if held is None:
             return None, info

@@ -67,7 +67,7 @@ class Autoscaler:
         self._too_many = self._too_many + 1 if wanted < self.workers and not waited else 0
         if wanted > self.workers and waited:
             self.workers = max(self.workers, min(wanted, self._room(pid)))
-        elif self._too_many >= limits.AUTO_PATIENCE:
+        elif self._too_many >= limits.AUTO_SPARE_BATCHES:
             self.workers, self._too_many = wanted, 0
 
     def _room(self, pid: int) -> int:

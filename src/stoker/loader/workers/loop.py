@@ -23,7 +23,7 @@ from stoker.loader import limits
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import avoid_torchs_shared_memory
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Fetcher, Stopped, name_job
-from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec
 from stoker.loader.execution.known_code import KnownCode
 from stoker.loader.execution.plain import to_plain
 from stoker.loader.execution.seeding import LAZY, BatchSeeder, States, WorkerGenerators, reseed_held
@@ -46,7 +46,7 @@ class WorkerArgs:
     workers: int
     base_seed: int
     spec: FetchSpec
-    line: Connection
+    pipe: Connection
     #: Nothing is ever written to it. It closes when the main process ends.
     lifeline: Connection
     stacks: Connection
@@ -72,7 +72,7 @@ def serve(args: WorkerArgs) -> None:
     _die_with(args.lifeline)
     _keep_freed_memory()
     inbox: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(None, _read, "stoker-jobs", (args.line, inbox), daemon=True).start()
+    threading.Thread(None, _read, "stoker-jobs", (args.pipe, inbox), daemon=True).start()
     WorkerLoop(args).serve(inbox)
 
 
@@ -97,11 +97,11 @@ def _keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, limits.HEAP_SPARE_BYTES)
 
 
-def _read(line: Connection, inbox: SimpleQueue[bytes]) -> None:
+def _read(pipe: Connection, inbox: SimpleQueue[bytes]) -> None:
     """A thread of its own, so that the main process never blocks when it sends a job."""
     try:
         while True:
-            inbox.put(line.recv_bytes())
+            inbox.put(pipe.recv_bytes())
     except (EOFError, OSError):
         os._exit(0)
 
@@ -158,12 +158,12 @@ class WorkerLoop:
             self._fetcher.close(wait=True)
 
     def _serve(self, inbox: SimpleQueue[bytes]) -> None:
-        waiting: deque[tuple[Job, Begun | None]] = deque()
+        waiting: deque[tuple[BatchJob, Begun | None]] = deque()
         while not self._cells[status.STOP]:
             while not waiting or not inbox.empty():
                 if not (message := inbox.get()):
                     return
-                job = Job(*pickle.loads(message))
+                job = BatchJob(*pickle.loads(message))
                 waiting.append((job, self._fetcher.begin(job) if self._fetcher else None))
             job, begun = waiting.popleft()
             if job.serial < self._cells[status.WANTED_FROM]:
@@ -176,7 +176,7 @@ class WorkerLoop:
                 self._run(self._fetcher, job, begun)
             self._cells[status.FIRST_THREAD] = 0
 
-    def _run(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> None:
+    def _run(self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None) -> None:
         start = clocks.read()
         if self._is_first:
             batch, info = self._first_batch(fetcher, job, begun)
@@ -196,13 +196,15 @@ class WorkerLoop:
         info.cpu, info.work = spent.process_cpu, spent.wall - (spent.queued or 0.0)
         self._send(batch, job, info)
 
-    def _batch(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> tuple[Any, BatchInfo]:
+    def _batch(
+        self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None
+    ) -> tuple[Any, BatchInfo]:
         if self._seeder:
             self._seeder.seed(job.epoch_seed, job.round, job.number)
         return fetcher.make(job, begun)
 
     def _first_batch(
-        self, fetcher: BaseFetcher, job: Job, begun: Begun | None
+        self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None
     ) -> tuple[Any, BatchInfo]:
         """Many datasets make a generator on first use. To set it, the batch is then made again."""
         self._is_first, states = False, self._args.states or {}
@@ -219,7 +221,7 @@ class WorkerLoop:
                 return self._batch(fetcher, job, None)
         return batch, info
 
-    def _pack_and_send(self, batch: Any, job: Job, info: BatchInfo) -> None:
+    def _pack_and_send(self, batch: Any, job: BatchJob, info: BatchInfo) -> None:
         if info.error:
             info.error = portable(info.error, f"DataLoader worker process {self._args.id}")
         try:
@@ -228,7 +230,7 @@ class WorkerLoop:
             where = f"{name_job(self._spec, job)}, which can't be pickled to leave its worker"
             lost = BatchInfo(failures.located(error, where), worker=info.worker, states=info.states)
             return self._pack_and_send(None, job, lost)
-        self._args.line.send_bytes(message)
+        self._args.pipe.send_bytes(message)
 
 
 def _plain_or_none(state: Any) -> Any:

@@ -15,9 +15,9 @@ import torch.multiprocessing
 from stoker import machine
 from stoker.loader import limits
 from stoker.loader.execution import status
-from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.explanation import RunReport
 from stoker.loader.execution.fetcher import name_job
-from stoker.loader.execution.jobs import FetchSpec, Job
+from stoker.loader.execution.jobs import BatchJob, FetchSpec
 from stoker.loader.execution.seeding import MAX_ORIGINS, States
 from stoker.loader.execution.settings import Settings
 from stoker.loader.workers import shutdown
@@ -27,7 +27,7 @@ from stoker.loader.workers.process import Worker
 from stoker.loader.workers.transport import Message
 
 #: A worker with its answer, or with None if it has died.
-News = tuple[Worker, tuple[Job, Message] | None]
+News = tuple[Worker, tuple[BatchJob, Message] | None]
 
 
 class WorkerPool:
@@ -38,7 +38,7 @@ class WorkerPool:
         base_seed: int,
         most: int,
         states: list[States],
-        report: Report,
+        report: RunReport,
     ) -> None:
         """`states` are those that each worker goes on from. With none, each batch is seeded."""
         self.spec, self.settings, self._report = spec, settings, report
@@ -106,7 +106,7 @@ class WorkerPool:
         if not is_finalizing():  # By then, they have been ended.
             self.close()
 
-    def give(self, worker: Worker, job: Job) -> None:
+    def give(self, worker: Worker, job: BatchJob) -> None:
         job.serial = self._serial = self._serial + 1
         worker.send(job)
 
@@ -132,7 +132,7 @@ class WorkerPool:
         for worker in self.workers if os.getpid() == self._pid else ():  # Not from a forked child.
             worker.cells[status.WANTED_FROM] = self._wanted_from
 
-    def wants(self, job: Job) -> bool:
+    def wants(self, job: BatchJob) -> bool:
         return job.serial >= self._wanted_from
 
     def listen(self, seconds: float) -> Iterator[News]:
@@ -143,7 +143,7 @@ class WorkerPool:
         ready = _readable(self.workers, seconds)
         if seconds and not ready:  # A child of a dead worker may hold its pipe open.
             for worker in [worker for worker in self.workers if not worker.process.is_alive()]:
-                if not worker.line.poll():
+                if not worker.pipe.poll():
                     yield self._lost(worker)
         while ready:
             for worker in ready:
@@ -164,7 +164,7 @@ class WorkerPool:
         worker.join()
         return worker, None
 
-    def describe(self, job: Job) -> str:
+    def describe(self, job: BatchJob) -> str:
         """Where the worker that has this job stands, with its stack."""
         worker = next(worker for worker in self.workers if job.serial in worker.jobs)
         if held := worker.in_progress():
@@ -177,10 +177,10 @@ class WorkerPool:
         if STACK_SIGNAL is None or self._stacks is None or not worker.cells[status.GIVES_STACK]:
             return ""
         os.kill(worker.pid, STACK_SIGNAL)
-        text, patience = b"", 1.0
-        while self._stacks[0].poll(patience):
+        text, seconds = b"", 1.0
+        while self._stacks[0].poll(seconds):
             text += os.read(self._stacks[0].fileno(), 1 << 16)
-            patience = 0.05
+            seconds = 0.05
         return text.decode(errors="replace")
 
 
@@ -204,10 +204,10 @@ def _finish_all() -> None:
 
 def _readable(workers: list[Worker], seconds: float) -> list[Worker]:
     if not hasattr(select, "poll"):
-        lines = connection.wait([worker.line for worker in workers], seconds)
-        return [worker for worker in workers if worker.line in lines]
+        lines = connection.wait([worker.pipe for worker in workers], seconds)
+        return [worker for worker in workers if worker.pipe in lines]
     # Ten times quicker than `connection.wait`, which shows on small batches.
-    poll, by_descriptor = select.poll(), {worker.line.fileno(): worker for worker in workers}
+    poll, by_descriptor = select.poll(), {worker.pipe.fileno(): worker for worker in workers}
     for descriptor in by_descriptor:
         poll.register(descriptor, select.POLLIN)
     return [by_descriptor[descriptor] for descriptor, _ in poll.poll(seconds * 1000)]
@@ -223,7 +223,7 @@ class Deadline:
     def waited(self) -> float:
         return time.monotonic() - self._since
 
-    def allowance(self, job: Job) -> float:
+    def allowance(self, job: BatchJob) -> float:
         """How long to wait for this job before asking again."""
         timeout, waited = self._pool.settings.timeout, self.waited
         if timeout and waited >= timeout:

@@ -12,7 +12,7 @@ from typing import Any
 from stoker.inspection import handles
 from stoker.loader import limits
 from stoker.loader.execution import status
-from stoker.loader.execution.jobs import FetchSpec, Job
+from stoker.loader.execution.jobs import BatchJob, FetchSpec
 from stoker.loader.workers import loop
 from stoker.loader.workers.arena import Arena
 from stoker.loader.workers.transport import Message
@@ -47,20 +47,20 @@ class Worker:
     ) -> None:
         self.id, self.arena = id, arena
         #: The jobs that it has been sent and has not answered, by serial.
-        self.jobs: dict[int, Job] = {}
+        self.jobs: dict[int, BatchJob] = {}
         self.answered = 0
         #: Whether a Ctrl-C has cut a message short, so that its pipe is of no more use.
         self.is_torn = False
-        self.line, far_line = context.Pipe()
+        self.pipe, worker_pipe = context.Pipe()
         far_lifeline, self._lifeline = context.Pipe(duplex=False)
-        _own_ends.update((self.line, self._lifeline))
+        _own_ends.update((self.pipe, self._lifeline))
         shared = context.RawArray("q", status.size(spec.most_threads))
         self.cells = status.cells_of(shared)
         forked = context.get_start_method() == "fork"
         given = loop.WorkerArgs(
             id=id,
             spec=spec,
-            line=far_line,
+            pipe=worker_pipe,
             lifeline=far_lifeline,
             cells=shared,
             arena=arena,
@@ -69,25 +69,25 @@ class Worker:
             **more,
         )
         self.process = context.Process(target=loop.serve, args=(given,), daemon=True)
-        with far_line, far_lifeline:
+        with worker_pipe, far_lifeline:
             self.process.start()
         self.pid: int = self.process.pid
 
-    def send(self, job: Job) -> None:
+    def send(self, job: BatchJob) -> None:
         message = pickle.dumps(job.fields(), 5)
         self.jobs[job.serial] = job
         try:
-            self.line.send_bytes(message)
+            self.pipe.send_bytes(message)
         except OSError:  # It has died, which the pool is about to notice.
             pass
         except BaseException:
             self.is_torn = True
             raise
 
-    def receive(self) -> tuple[Job, Message] | None:
+    def receive(self) -> tuple[BatchJob, Message] | None:
         """The next answer, or None if the worker has died."""
         try:
-            message = Message(self.line.recv_bytes(), self.arena)
+            message = Message(self.pipe.recv_bytes(), self.arena)
             self.answered += 1
             return self.jobs.pop(message.serial), message
         except (EOFError, OSError):
@@ -96,12 +96,12 @@ class Worker:
             self.is_torn = True
             raise
 
-    def in_progress(self) -> list[tuple[Job, int | None]]:
+    def in_progress(self) -> list[tuple[BatchJob, int | None]]:
         """Each job that it is working on, with the sample's position where there is one."""
         held = status.in_progress(self.cells)
         return [(self.jobs[serial], at) for serial, at in held if serial in self.jobs]
 
-    def fate(self) -> str:
+    def exit_reason(self) -> str:
         """How it ended, as the end of a sentence."""
         code = self.process.exitcode
         if code is None or code >= 0:
@@ -115,7 +115,7 @@ class Worker:
     def ask_to_stop(self) -> None:
         self.cells[status.STOP] = 1
         with suppress(OSError):
-            self.line.send_bytes(b"")
+            self.pipe.send_bytes(b"")
 
     def join(self) -> None:
         """End it if it is still there, and free all that it had."""
@@ -127,7 +127,7 @@ class Worker:
                 end()
                 self.process.join(seconds)
         with _closing:
-            self.line.close()
+            self.pipe.close()
             self._lifeline.close()
         if self.arena and not self.process.is_alive():
             self.arena.give_back()

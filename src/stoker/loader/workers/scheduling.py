@@ -8,7 +8,7 @@ from typing import Any
 from stoker import machine
 from stoker.loader import limits
 from stoker.loader.execution.index_queue import IndexQueue
-from stoker.loader.execution.jobs import BatchInfo, Delivery, Job
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, Delivery
 from stoker.loader.execution.local import LocalExecutor, depth_for_threads
 from stoker.loader.workers.arrivals import Arrivals
 from stoker.loader.workers.autoscaler import Autoscaler
@@ -20,13 +20,15 @@ from stoker.loader.workers.process import Worker
 class InTurn:
     """As in torch: batch n goes to worker n mod W, as soon as its keys are drawn."""
 
-    def __init__(self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], Job]) -> None:
+    def __init__(
+        self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], BatchJob]
+    ) -> None:
         self._queue, self._pool, self._job = queue, pool, job
         self._arrivals = Arrivals(pool.spec, pool.settings)
         self._crashes = CrashPolicy(pool.spec)
         self._depth = max(pool.settings.prefetch, depth_for_threads(pool.spec))
         #: Jobs that have not been delivered, in order.
-        self._open: deque[Job] = deque()
+        self._open: deque[BatchJob] = deque()
         self._largest = 0
         self._start()
         self._dispatch()
@@ -55,10 +57,10 @@ class InTurn:
     def _start(self) -> None:
         self._pool.start_all()
 
-    def _due(self) -> Job | None:
+    def _due(self) -> BatchJob | None:
         return self._open[0] if self._open[0].serial in self._arrivals.ready else None
 
-    def _wait(self) -> Job:
+    def _wait(self) -> BatchJob:
         deadline = Deadline(self._pool)
         while (job := self._due()) is None:
             self._listen(self._allowance(deadline))
@@ -110,14 +112,16 @@ class InTurn:
             raise
         return True
 
-    def _worker_for(self, job: Job) -> Worker:
+    def _worker_for(self, job: BatchJob) -> Worker:
         return self._pool.worker(job.number % self._pool.settings.workers)
 
 
 class Balanced(InTurn):
     """Each job goes to the worker with the fewest, and prefetching deepens behind a slow batch."""
 
-    def __init__(self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], Job]) -> None:
+    def __init__(
+        self, queue: IndexQueue, pool: WorkerPool, job: Callable[[int, Any], BatchJob]
+    ) -> None:
         self._deepened_to = 0
         budget = machine.memory().available * limits.DEEP_MEMORY_SHARE / machine.local_ranks()
         self._budget = min(limits.DEEP_BYTES, budget)
@@ -128,7 +132,7 @@ class Balanced(InTurn):
         """How many workers there should be."""
         return self._pool.settings.workers
 
-    def _due(self) -> Job | None:
+    def _due(self) -> BatchJob | None:
         ready = self._arrivals.ready
         if ready and not self._pool.settings.in_order:
             return next(job for job in self._open if job.serial in ready)
@@ -154,7 +158,7 @@ class Balanced(InTurn):
         fitting = int(self._budget // self._largest) if self._largest else 0
         return max(self._depth * size, min(fitting, limits.DEEP_BATCHES_PER_WORKER * size))
 
-    def _worker_for(self, job: Job) -> Worker:
+    def _worker_for(self, job: BatchJob) -> Worker:
         size = max(self.size, 1)
         if len(self._pool.workers) < size:
             return self._pool.start_worker()
@@ -168,7 +172,7 @@ class Autoscaled(Balanced):
         self,
         queue: IndexQueue,
         pool: WorkerPool,
-        job: Callable[[int, Any], Job],
+        job: Callable[[int, Any], BatchJob],
         scaler: Autoscaler,
         executor: LocalExecutor | None,
     ) -> None:
@@ -200,7 +204,7 @@ class Autoscaled(Balanced):
             raise StopIteration
         wall, cpu = time.perf_counter(), time.thread_time()
         delivery = self._executor.make(self._job(*item))
-        # Only twice the cost of a hand-over sends the work back, so that it doesn't see-saw.
+        # Only twice the cost of a hand-over sends the work back, so that it does not oscillate.
         cost = BatchInfo(work=(time.perf_counter() - wall) / 2, cpu=(time.thread_time() - cpu) / 2)
         self._scaler.note_batch(cost, here=True)
         return delivery

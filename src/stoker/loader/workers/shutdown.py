@@ -38,11 +38,11 @@ def wait_for_stopped() -> None:
 def _join(workers: Sequence[Worker], deadline: float) -> None:
     for worker in workers:
         # Its answers are read and dropped, lest it block on a full pipe.
-        awaited = [worker.process.sentinel, worker.line]
+        awaited = [worker.process.sentinel, worker.pipe]
         while (left := deadline - time.monotonic()) > 0 and worker.process.is_alive():
-            if connection.wait(awaited, min(left, limits.POLL_SECONDS)) == [worker.line]:
+            if connection.wait(awaited, min(left, limits.POLL_SECONDS)) == [worker.pipe]:
                 try:
-                    worker.line.recv_bytes()
+                    worker.pipe.recv_bytes()
                 except (EOFError, OSError):
                     awaited.pop()
     for worker in workers:

@@ -5,28 +5,28 @@ from collections import deque
 from typing import Any
 
 from stoker.loader.execution.fetcher import name_job
-from stoker.loader.execution.jobs import Delivery, Job
+from stoker.loader.execution.jobs import BatchJob, Delivery
 from stoker.loader.workers.arrivals import Arrivals
 from stoker.loader.workers.pool import Deadline, WorkerPool
 from stoker.loader.workers.process import Worker
 
 
-class Readers:
+class StreamReaders:
     def __init__(self, pool: WorkerPool, resumed: list[tuple[int, Any]], turn: int) -> None:
         """`resumed` has each reader's count of batches and its state."""
         self._pool = pool
         self._arrivals = Arrivals(pool.spec, pool.settings)
         pool.start_all()
         #: The jobs of each reader that has not ended, and whose turn it is.
-        self._jobs: dict[Worker, deque[Job]] = {}
+        self._jobs: dict[Worker, deque[BatchJob]] = {}
         self._turns = deque(sorted(pool.workers, key=lambda worker: worker.id))
         for worker, (number, state) in zip(self._turns, resumed, strict=True):
             self._jobs[worker] = deque()
-            self._give(worker, Job(number, None, opens=True, stream_state=state))
+            self._give(worker, BatchJob(number, None, opens=True, stream_state=state))
             for _ in range(pool.settings.prefetch - 1):
                 self._ask_more(worker)
         self._turns.rotate(-turn)
-        self._suspect = len(resumed) > 1 and pool.spec.worker_init_fn is None
+        self._may_repeat = len(resumed) > 1 and pool.spec.worker_init_fn is None
 
     def __next__(self) -> Delivery:
         if not self._turns:
@@ -42,8 +42,8 @@ class Readers:
             self._turns.append(worker)
             self._ask_more(worker)
             self._jobs[worker].popleft()
-        if self._suspect and not info.splits:
-            self._suspect = False
+        if self._may_repeat and not info.splits:
+            self._may_repeat = False
             warnings.warn(
                 f"{type(self._pool.spec.dataset).__name__} never asked "
                 "get_worker_info(), so each "
@@ -71,12 +71,12 @@ class Readers:
                 break
         return None
 
-    def _give(self, worker: Worker, job: Job) -> None:
+    def _give(self, worker: Worker, job: BatchJob) -> None:
         self._pool.give(worker, job)
         self._jobs[worker].append(job)
 
     def _ask_more(self, worker: Worker) -> None:
-        self._give(worker, Job(self._jobs[worker][-1].number + 1, None))
+        self._give(worker, BatchJob(self._jobs[worker][-1].number + 1, None))
 
     def _listen(self, seconds: float) -> None:
         for worker, answer in self._pool.listen(seconds):
@@ -86,6 +86,6 @@ class Readers:
                 self._turns.clear()
                 job = next(iter(worker.jobs.values()), self._jobs[worker][-1])
                 raise RuntimeError(
-                    f"{worker} {worker.fate()} at {name_job(self._pool.spec, job)}. A stream's "
-                    "place is lost with its worker, so the epoch can't go on."
+                    f"{worker} {worker.exit_reason()} at {name_job(self._pool.spec, job)}. "
+                    "A stream's place is lost with its worker, so the epoch can't go on."
                 )

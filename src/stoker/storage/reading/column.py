@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.errors import StokerError
 from stoker.processes.threads import parallel_for
 from stoker.reading import Rows
@@ -41,8 +41,8 @@ class _Places:
     #: For each block of fixed-size rows, the address that the column's row 0 would have. Or 0.
     origins: np.ndarray
     ragged: dict[int, Block] = field(default_factory=dict)
-    #: The lowest offset in the cache.
-    oldest: int | None = None
+    #: The cache's count of releases, from before the first block was found there.
+    releases: int | None = None
 
 
 class Column:
@@ -133,7 +133,7 @@ class Column:
         return block.ctypes.data - self._starts.item(number) * self._row_bytes
 
     def _held(self, places: _Places) -> bool:
-        if places.oldest is None or self._cache is None or self._cache.holds(places.oldest):
+        if self._cache is None or places.releases in (None, self._cache.releases):
             return True
         self._places = _Places(np.zeros_like(places.origins))
         return False
@@ -155,14 +155,14 @@ class Column:
                 self._decoding.pop(key, None)
 
     def _through(self, cache: Cache, which: int, number: int, places: _Places) -> Block:
-        key = b"%d " % number + self._name
+        key = cache.private(b"%d " % number + self._name)
+        places.releases = cache.releases if places.releases is None else places.releases
         if (entry := cache.find(key)) is None:
             block = self._read(which, number)
-            is_stored = cache.has_room(block.nbytes) and cache.put_bytes(key, _flat(block))
+            is_stored = cache.wants(key, block.nbytes) and cache.put_bytes(key, _flat(block))
             if not is_stored or (entry := cache.find(key)) is None:
                 return block
             self._latest = None
-        places.oldest = min(entry.offset, places.oldest or entry.offset)
         data, (start, stop) = np.frombuffer(cache.view(entry), np.uint8), self._rows(which, number)
         if self.spec.shape is not None:
             block = data.view(self.spec.dtype).reshape(stop - start, *self.spec.shape)

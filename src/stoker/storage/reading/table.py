@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.storage.blocks import Spec
 from stoker.storage.formats.base import Contents, Piece
 from stoker.storage.reading.column import Column

@@ -16,10 +16,10 @@ from stoker.loader.execution.seeding import States
 from stoker.loader.execution.settings import Settings
 from stoker.loader.state.order import checksum
 from stoker.loader.state.position import Position
-from stoker.loader.state.snapshot import Sources
+from stoker.loader.state.snapshot import OrderState
 
 
-class Bookmark:
+class Progress:
     """It outlives its iterator, and holds no worker."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Bookmark:
         #: A stream saves its own generators, and workers have copies.
         self._live = None if settings.workers or spec.stream else spec.random_parts
         self.consumer = consumer
-        self.sources: Sources | None = None
+        self.order_state: OrderState | None = None
         self.queue: IndexQueue | None = None
         #: The states that a resumed epoch draws from, in place of the global generators'.
         self.borrowed: dict[str, Any] = {}
@@ -55,7 +55,9 @@ class Bookmark:
                 return self._history[-unused].saved()
         is_whole = position.length is not None and position.delivered >= position.length
         # A sampler may draw once more when it runs out. That is replayed after a resume.
-        is_spent = self.queue and self.sources and (self.queue.ended or not self.sources.has_own)
+        is_spent = (
+            self.queue and self.order_state and (self.queue.ended or not self.order_state.has_own)
+        )
         return (
             self.next_epoch() if position.between or (is_whole and is_spent) else self.now()
         ).saved()
@@ -70,8 +72,8 @@ class Bookmark:
             readers=[(n, state() if callable(state) else state) for n, state in position.readers],
             generators=self._generators(),
         )
-        if self.sources and self.queue:
-            now.at_first = now.at_first or self.sources.generators()
+        if self.order_state and self.queue:
+            now.at_first = now.at_first or self.order_state.generators()
             if self.queue.last and (check := checksum(self.queue.last[1])) is not None:
                 now.witness = self.queue.last[0], check
         return now
@@ -81,8 +83,8 @@ class Bookmark:
         now = self.now()
         after = Position(between=True, rank=now.rank, seed=now.seed)
         after.generators = now.generators | (borrowed or {})
-        if self.sources:
-            after.at_iter = self.sources.take()
+        if self.order_state:
+            after.at_iter = self.order_state.take()
             after.at_iter["shared"] = {n: after.generators[n] for n in after.at_iter["shared"]}
         if self._settings.persistent:
             after.base_seed, after.round = now.base_seed, now.round + 1

@@ -1,0 +1,207 @@
+"""One loader's use of the job's store."""
+
+import os
+import sys
+import time
+import weakref
+from collections.abc import Callable, Container, Iterable, Sequence
+from multiprocessing.context import get_spawning_popen
+from typing import Any
+
+import numpy as np
+
+from stoker import machine
+from stoker.cache import budget, job
+from stoker.cache.keys import is_by_content
+from stoker.cache.store import MAX_CLIENTS, MAX_ENTRIES, Entry, Store
+
+#: Linux's IOV_MAX.
+_PARTS_A_CALL = 1024
+#: Entries that are found by content don't come back if an epoch has fewer hits than this for each.
+REPEATED_SHARE = 0.05
+#: One in this many is still stored then, to show if they start to. Too few entries show nothing.
+PROBE_EVERY, LEAST_ENTRIES = 32, 8
+
+
+def make_cache(option: bool | int | float | str | None) -> "Cache | None":
+    """The cache for a loader's `cache=` argument. It takes no memory until it is used."""
+    limit = None if option is True else budget.parse_size(option or 0)
+    return Cache(limit) if limit != 0 and sys.platform == "linux" else None
+
+
+class Cache:
+    """When the store is full, what no live client uses makes room. All else stays: under
+    shuffling, LRU would evict each entry just before its next use.
+    """
+
+    def __init__(
+        self,
+        limit: int | None = None,
+        store: Store | None = None,
+        number: int = 0,
+        name: bytes = b"",
+    ) -> None:
+        #: The most for what it uses, and what nobody does. None means a share of the free memory.
+        self.limit = limit
+        self._store, self._number, self._name = store, number, name or os.urandom(16)
+        #: Whether the system gave no memory for it.
+        self.unavailable = False
+        self._refused_until = 0.0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker that is being started is the same client. Any other copy is a new one."""
+        is_worker = get_spawning_popen() is not None
+        return Cache, (self.limit, self._store, self._number, self._name) if is_worker else (
+            self.limit,
+        )
+
+    def open(self) -> Store | None:
+        """Call before workers start, so that they share it. None if the system refuses."""
+        if self._store is None and not self.unavailable:
+            store = job.store()
+            self.unavailable = store is None
+            if store:
+                with store.locked():
+                    if self._store is None:
+                        self._number, self._store = store.add_client(), store
+                        store.counters["sized"] |= self.limit is not None
+                        weakref.finalize(self, _leave, store, self._number, os.getpid())
+        return self._store
+
+    @property
+    def store(self) -> Store:
+        """For a cache that has given an entry."""
+        assert self._store is not None
+        return self._store
+
+    @property
+    def used(self) -> int:
+        """By the whole job, as are the entries."""
+        return int(self._store.counters["used"]) if self._store else 0
+
+    @property
+    def entries(self) -> int:
+        return int(self._store.chunks["entries"].sum()) if self._store else 0
+
+    @property
+    def releases(self) -> int:
+        """While this stays the same, so does every entry."""
+        return int(self._store.counters["releases"]) if self._store else 0
+
+    def private(self, key: bytes) -> bytes:
+        """For a key that means something only to this client, such as a row's number."""
+        return b"P%b%b" % (self._name, key)
+
+    def find(self, key: bytes, variants: Container[int] | None = None) -> Entry | None:
+        """The latest entry under this key, of one of these variants or else of any."""
+        store = self._store or self.open()
+        return store.find(key, variants, 1 << self._number) if store else None
+
+    def holds(self, offset: int) -> bool:
+        """See Note [Space is never reused]."""
+        return self.store.holds(offset)
+
+    def view(self, entry: Entry) -> memoryview:
+        return self.store.memory[entry.offset : entry.offset + entry.size]
+
+    def copy(self, entry: Entry, targets: list[Any]) -> bool:
+        """Through the file, here and in `put_parts`, as the mapping would fault on each page."""
+        whole = self._transfer(os.preadv, targets, entry.offset) == entry.size
+        return whole and self.holds(entry.offset)
+
+    def wants(self, key: bytes, size: int = 1) -> bool:
+        """False if it is plain that this entry would be refused."""
+        if self.unavailable or time.monotonic() < self._refused_until:
+            return False
+        if self._store and is_by_content(key) and self._store.clients[self._number]["unrepeated"]:
+            return key[1] % PROBE_EVERY == 0
+        return self.limit is None or size <= self.limit
+
+    def reserve(self, keys: Sequence[bytes], sizes: Iterable[int]) -> list[int | None]:
+        """An offset to write each entry at, or None where it is not to be stored."""
+        if (store := self.open()) is None:
+            return [None] * len(keys)
+        with store.locked():
+            return [self._take(store, *each) for each in zip(keys, sizes, strict=True)]
+
+    def publish(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
+        """Let every process find entries whose bytes have been written."""
+        with self.store.locked():
+            for key, entry in entries:
+                self.store.publish(key, entry)
+
+    def put_bytes(self, key: bytes, data: Any) -> Entry | None:
+        return self.put_parts(key, [data])
+
+    def put_parts(self, key: bytes, parts: list[Any], variant: int = 0) -> Entry | None:
+        """Store contiguous buffers end to end, if there is room."""
+        size = sum(memoryview(part).nbytes for part in parts)
+        (offset,) = self.reserve([key], [size])
+        try:
+            if offset is None or self._transfer(os.pwritev, parts, offset) != size:
+                return None
+        except OSError:  # A limit on the size of files, or on memory.
+            return None
+        self.publish([(key, entry := Entry(offset, size, variant))])
+        return entry
+
+    def release(self, n_bytes: int) -> None:
+        with self.store.locked():
+            self.store.release(n_bytes, unused_only=False)
+
+    def end_epoch(self) -> None:
+        """Free the entries that were found by content and did not come back, and store no more.
+
+        JPEG compression as an augmentation makes new bytes for each sample.
+        """
+        if (store := self._store) is None:
+            return
+        with store.locked():
+            client, chunks = store.clients[self._number], store.chunks
+            own = np.flatnonzero(chunks["trial"] == self._number + 1)
+            old = own[chunks["age"][own] > 0]
+            count, hits = chunks["entries"][old].sum(), chunks["hits"][old].sum()
+            client["ends"][1] = 0
+            chunks["age"][own], chunks["hits"][own] = 1, 0
+            if count >= LEAST_ENTRIES or hits:
+                is_first = not client["unrepeated"]
+                client["unrepeated"] = unrepeated = hits < REPEATED_SHARE * count
+                chunks["trial"][old] = 0
+                if unrepeated:  # The latest probes have yet to be tried.
+                    store.free((own if is_first else old).tolist())
+
+    def _transfer(self, call: Callable[..., int], parts: list[Any], offset: int) -> int:
+        done, file = 0, self.store.shared.file
+        for start in range(0, len(parts), _PARTS_A_CALL):
+            done += call(file, parts[start : start + _PARTS_A_CALL], offset + done)
+        return done
+
+    def _take(self, store: Store, key: bytes, size: int) -> int | None:
+        size = -(-max(size, 1) // 64) * 64
+        if not self.wants(key, size) or store.counters["entries"] >= MAX_ENTRIES:
+            return None
+        if (lacking := self._lacking(store, size)) > 0:
+            if store.release(lacking, unused_only=True) < lacking:
+                self._refused_until = time.monotonic() + budget.RETRY_SECONDS
+                return None
+            store.counters["granted"] = store.counters["used"] + size
+        return store.append(self._number, is_by_content(key), size)
+
+    def _lacking(self, store: Store, size: int) -> int:
+        used = int(store.counters["used"])
+        if self.limit is not None and (excess := used + size - self.limit) > 0:
+            excess -= store.used_by_others(self._number)
+            if excess > 0:
+                return excess
+        if used + size > store.counters["granted"]:
+            room = budget.room(machine.memory(), by_share=self.limit is None)
+            if room < size:
+                return size
+            store.counters["granted"] = used + max(size, min(room, budget.GRANT_BYTES))
+        return 0
+
+
+def _leave(store: Store, number: int, pid: int) -> None:
+    """Not from a forked worker, and not for the number that many may share."""
+    if os.getpid() == pid and number < MAX_CLIENTS - 1:
+        store.clients[number]["pid"] = 0
