@@ -22,6 +22,7 @@ def test_the_names_in_saved_states_stay_the_same():
 
 
 def test_the_check_enters_a_global_of_a_library_that_holds_generators(monkeypatch):
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     albumentations = pytest.importorskip("albumentations")
     monkeypatch.setitem(globals(), "AUGMENT", albumentations.HorizontalFlip())
     names = user_generators(Noisy(), None)

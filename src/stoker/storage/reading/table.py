@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from stoker.cache.store import Cache
+from stoker.cache.client import Cache
 from stoker.storage.blocks import ColumnSpec
 from stoker.storage.formats.base import ColumnPiece, PartContents
 from stoker.storage.reading.column import ColumnReader
