@@ -9,9 +9,9 @@ from itertools import count
 
 import psutil
 import pytest
-import stoker.processes.pool
 from dask_cluster import cluster  # noqa: F401
 
+import stoker.processes.pool
 from stoker.errors import StokerError
 from stoker.processes.pool import LostTask, run
 

@@ -38,7 +38,9 @@ def propose(sketches: np.ndarray) -> np.ndarray:
     return isolated(work)
 
 
-def _proposed(sketches: np.ndarray, describe: Describer, index: indexes.Index) -> np.ndarray:
+def _proposed(
+    sketches: np.ndarray, describe: Describer, index: indexes.NeighbourIndex
+) -> np.ndarray:
     total = len(sketches)
     step = min(SEARCH_CHUNK, -(-total // index.threads))
 

@@ -22,7 +22,7 @@ PROBES = 8
 TRAINING_POINTS_PER_CLUSTER, TRAINING_ROUNDS = 20, 6
 
 
-class Index(Protocol):
+class NeighbourIndex(Protocol):
     #: How many threads may use it at once. With one, vectors are added in order.
     threads: int
 
@@ -43,7 +43,7 @@ def require_faiss_for(n_images: int) -> None:
         )
 
 
-def trained(describe: Describer, sketches: np.ndarray, min_score: float) -> Index:
+def trained(describe: Describer, sketches: np.ndarray, min_score: float) -> NeighbourIndex:
     """An empty index, clustered for these images. It may leave out hits below `min_score`."""
     clusters = int(2 * len(sketches) ** 0.5)
     examples = describe(evenly_spaced(sketches, TRAINING_POINTS_PER_CLUSTER * clusters), 1)
