@@ -21,7 +21,7 @@ from toy_data import Calls, Made, flat
 import stoker
 from stoker.loader import limits
 from stoker.loader.execution import buffers
-from stoker.loader.workers import arena
+from stoker.loader.workers import arena, set_up
 from stoker.processes.shared_memory import SharedMemory
 
 
@@ -184,3 +184,39 @@ def test_an_epoch_goes_on_after_a_ctrl_c_in_the_middle_of_a_message(monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     assert flat(batches) == list(range(8))
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_libraries_get_one_thread_in_a_worker_unless_the_user_chose(monkeypatch, chosen):
+    import cv2
+    import threadpoolctl
+
+    def counts(_):
+        blas = [each for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"]
+        return max(each["num_threads"] for each in blas), cv2.getNumThreads()
+
+    for name in set_up.THREAD_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    if chosen:
+        monkeypatch.setenv("OPENBLAS_NUM_THREADS", "3")
+    cv2.setNumThreads(cv2.getNumberOfCPUs() + chosen)
+    with threadpoolctl.threadpool_limits(3, "blas"):
+        (got,) = stoker.DataLoader(Calls(counts, 1), None, num_workers=1)
+        assert tuple(got) == (counts(0) if chosen else (1, 1))
+    cv2.setNumThreads(-1)
+
+
+def test_a_library_that_getitem_imports_is_cached(image_folder):
+    code = """
+import glob
+from stoker.loader.swap import engine_of
+paths = glob.glob(sys.argv[1] + "/*/0*")
+
+def read(index):
+    import cv2
+    return cv2.imread(paths[index])[:9, :9].copy()
+
+loader = stoker.DataLoader(Calls(read, 8), num_workers=1, persistent_workers=True)
+print(sum(len(list(loader)) for _ in range(3)), engine_of(loader).report.tally["cache hits"])
+"""
+    assert run_python(code, image_folder) == ["24", "15"]

@@ -118,6 +118,9 @@ class Adapter:
         """How to turn one of the library's transforms into named operations, if it is known."""
         return None
 
+    def limit_threads(self) -> None:
+        """In a worker, turn the library's own pool of threads off, unless the user has sized it."""
+
     def tables(self) -> Tables | None:
         return None
 

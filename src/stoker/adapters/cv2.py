@@ -1,5 +1,7 @@
 """OpenCV."""
 
+import sys
+
 from stoker.adapters.base import Adapter, PureCall
 
 
@@ -9,6 +11,11 @@ class OpenCV(Adapter):
         PureCall("cv2.imdecode", takes_bytes=True, positional=True, unless=("dst",)),
     )
     native_decoders = ("imread", "imdecode", "VideoCapture")
+
+    def limit_threads(self) -> None:
+        cv2 = sys.modules["cv2"]
+        if cv2.getNumThreads() == cv2.getNumberOfCPUs():
+            cv2.setNumThreads(0)  # 1 would wait for the threads of the process that forked.
 
 
 ADAPTER = OpenCV

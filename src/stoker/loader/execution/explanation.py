@@ -22,7 +22,7 @@ class RunReport:
         self.notes: tuple[str, ...] = ()
         #: How many workers there were at the latest batch, and whether a copy stands in for them.
         self.workers, self.copied = 0, False
-        self._is_known = self._stream = False
+        self.is_known = self._stream = False
         self._cache: weakref.ref[Cache] | None = None
 
     def start_epoch(self, spec: FetchSpec, settings: Settings, plan: Plan) -> None:
@@ -32,7 +32,7 @@ class RunReport:
 
     def note_plan(self, plan: Plan) -> None:
         """For a batch that the main process has made."""
-        self.notes, self._is_known, self.workers = plan.notes, plan.read is not None, 0
+        self.notes, self.is_known, self.workers = plan.notes, plan.read is not None, 0
 
     def note_answer(self, info: BatchInfo, workers: int) -> None:
         self.notes, self.workers, self.copied = info.notes or self.notes, workers, False
@@ -40,7 +40,7 @@ class RunReport:
 
     def lines(self) -> list[str]:
         tally, notes = self.tally, self.notes
-        if self._is_known and tally[Event.SAMPLE_BATCH] and not tally[Event.WHOLE_BATCH]:
+        if self.is_known and tally[Event.SAMPLE_BATCH] and not tally[Event.WHOLE_BATCH]:
             notes = (
                 notes if notes[0].startswith("Your code") else ("Your code ran for each sample.",)
             )
@@ -50,7 +50,7 @@ class RunReport:
         settings, tally = self.settings, self.tally
         assert settings is not None
         if not settings.workers:
-            if self._is_known and not tally[Event.SAMPLE_BATCH]:
+            if self.is_known and not tally[Event.SAMPLE_BATCH]:
                 return "Batches are made when they are asked for, with none of your code."
             return 'Batches are made in the training thread. num_workers="auto" would overlap them.'
         if self.copied:
@@ -60,7 +60,7 @@ class RunReport:
             return f"Batches are made by {workers}, in shared buffers that are used again."
         if self.workers:
             return f"Worker processes follow the work ({self.workers} now), with shared buffers."
-        if self._is_known and not settings.needs_processes:
+        if self.is_known and not settings.needs_processes:
             return "Batches are made ahead of the loop, with no worker process."
         if tally[Event.SAMPLE_BATCH]:
             return (

@@ -1,10 +1,13 @@
 """Runs a plan's reader, keeps the plan current, and gives it up if it keeps failing."""
 
+import sys
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from stoker import adapters
 from stoker.fallback import Fallback
 from stoker.loader import limits
 from stoker.loader.execution.jobs import FetchSpec
@@ -26,6 +29,7 @@ class KnownCode:
     def __init__(self, spec: FetchSpec, resources: Resources) -> None:
         self._spec, self.resources, self.tally = spec, resources, resources.tally
         self.plan: Plan = spec.plan(resources)
+        self._modules, self._adapters = len(sys.modules), adapters.loaded()
         self.reads = self._setbacks = 0
 
     def ready(self) -> bool:
@@ -35,7 +39,16 @@ class KnownCode:
                 self._give_up("the dataset changes too often")
             else:
                 self.plan = self._spec.plan(self.resources)
+        elif self.plan.read is None and len(sys.modules) != self._modules:
+            self._follow_imports()
         return self.plan.read is not None
+
+    def _follow_imports(self) -> None:
+        """A library that `__getitem__` has imported gets its adapter too."""
+        self._modules, before, self._adapters = len(sys.modules), self._adapters, adapters.loaded()
+        if self._adapters != before:
+            patched = planner.by_sample(self._spec.dataset, self.resources, "").patched
+            self.plan = replace(self.plan, patched=patched)
 
     def read(self, keys: Any, generator: torch.Generator, batches: int = 1) -> Any:
         """The batch, or `Missed`. Safe on any thread."""

@@ -101,6 +101,7 @@ class StreamFetcher(BaseFetcher):
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         if job.opens:
             self.open(job.stream_state)
+        self.known.ready()
         size = self.spec.batch_size or 1
         collation = self._collation(size)
         with self.known.plan.patched():

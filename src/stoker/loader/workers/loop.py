@@ -1,10 +1,8 @@
 """A worker process, from its start to its exit."""
 
-import ctypes
 import faulthandler
 import os
 import pickle
-import platform
 import signal
 import sys
 import threading
@@ -19,7 +17,6 @@ from stoker import clocks
 from stoker.compat import loading
 from stoker.fallback import Event
 from stoker.inspection import handles
-from stoker.loader import limits
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import avoid_torchs_shared_memory
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Fetcher, Stopped, name_job
@@ -28,14 +25,13 @@ from stoker.loader.execution.known_code import KnownCode
 from stoker.loader.execution.plain import to_plain
 from stoker.loader.execution.seeding import LAZY, BatchSeeder, States, WorkerGenerators, reseed_held
 from stoker.loader.execution.stream import StreamFetcher
-from stoker.loader.workers import transport
+from stoker.loader.workers import set_up, transport
 from stoker.loader.workers.arena import Arena, ArenaAllocator, Block
 from stoker.processes.errors import portable
 from stoker.resources import Resources
 
 #: Makes a worker write its stack. Programs don't use it.
 STACK_SIGNAL = signal.SIGRTMIN + 6 if sys.platform == "linux" else getattr(signal, "SIGINFO", None)
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,8 @@ class WorkerArgs:
     origins: Any
     #: Its share of the cores, for known code.
     cores: int
+    #: Whether the main process found the code to be known, which calls no library with a pool.
+    is_known: bool
 
 
 def serve(args: WorkerArgs) -> None:
@@ -70,7 +68,8 @@ def serve(args: WorkerArgs) -> None:
         faulthandler.register(STACK_SIGNAL, args.stacks.fileno(), all_threads=True)
         args.cells[status.GIVES_STACK] = 1
     _die_with(args.lifeline)
-    _keep_freed_memory()
+    set_up.keep_freed_memory()
+    set_up.leave_inherited_objects()
     inbox: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(None, _read, "stoker-jobs", (args.pipe, inbox), daemon=True).start()
     WorkerLoop(args).serve(inbox)
@@ -84,17 +83,6 @@ def _die_with(lifeline: Connection) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _keep_freed_memory() -> None:
-    """glibc gives a sample's large arrays back to the system, and the next pays for fresh pages."""
-    is_set = any(
-        name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUN")) for name in os.environ
-    )
-    if sys.platform == "linux" and not is_set and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, limits.HEAP_BLOCK_BYTES)
-        mallopt(M_TRIM_THRESHOLD, limits.HEAP_SPARE_BYTES)
 
 
 def _read(pipe: Connection, inbox: SimpleQueue[bytes]) -> None:
@@ -134,6 +122,8 @@ class WorkerLoop:
             )
         loading.become_worker(args.id, args.workers, args.base_seed, spec.dataset)
         avoid_torchs_shared_memory()
+        if not args.is_known:
+            set_up.limit_threads()
         if args.states is None:
             self._seeder = BatchSeeder(spec.random_parts, spec.shuffled)
         elif spec.shuffled:

@@ -20,7 +20,7 @@ from stoker.loader.execution.fetcher import name_job
 from stoker.loader.execution.jobs import BatchJob, FetchSpec
 from stoker.loader.execution.seeding import MAX_ORIGINS, States
 from stoker.loader.execution.settings import Settings
-from stoker.loader.workers import shutdown
+from stoker.loader.workers import set_up, shutdown
 from stoker.loader.workers.arena import Arena
 from stoker.loader.workers.loop import STACK_SIGNAL
 from stoker.loader.workers.process import Worker
@@ -74,6 +74,8 @@ class WorkerPool:
             _finish_at_exit(self)
         if not self._states and self._origins is None:
             self._origins = self._context.RawArray("q", 1 + MAX_ORIGINS)
+        if not self._report.is_known:
+            set_up.find_thread_pools()
         cores = min(machine.own_cores(), limits.KNOWN_CODE_CORES)
         worker = Worker(
             self._context,
@@ -85,6 +87,7 @@ class WorkerPool:
             stacks=self._stacks[1],
             states=self._states[id] if self._states else None,
             origins=self._origins,
+            is_known=self._report.is_known,
             cores=-(-cores // self.settings.workers) if self._states else 1,
         )
         self.workers.append(worker)
