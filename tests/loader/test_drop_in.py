@@ -356,3 +356,37 @@ def test_small_batches_that_are_read_together(size, dtype):
         return list(loader), torch.rand(1, generator=generator)
 
     assert_same(epochs(stoker.DataLoader, "auto"), epochs(data.DataLoader, 0))
+
+
+def test_a_worker_that_is_stopped_ends_its_streams_with_block(tmp_path):
+    class Logged(data.IterableDataset):
+        def __iter__(self):
+            with (tmp_path / "log").open("w") as log:
+                for i in itertools.count():
+                    print(i, file=log)
+                    yield i
+
+    next(iter(stoker.DataLoader(Logged(), num_workers=1)))
+    list(stoker.DataLoader(range(1), num_workers=1))  # It waits for the workers that are stopping.
+    assert (tmp_path / "log").read_text().startswith("0\n")
+
+
+def test_a_copy_keeps_its_own_place():
+    loader = stoker.DataLoader(range(8), 2)
+    next(iter(loader))
+    state = loader.state_dict()
+    assert flat(copy.copy(loader)) == list(range(8))
+    assert loader.state_dict()["done"] == state["done"] == 1
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "stand_in"),
+    [
+        (data.Subset, "__getitems__", lambda self, keys: [7 for _ in keys]),
+        (data._utils.fetch._MapDatasetFetcher, "fetch", lambda self, keys: torch.tensor([7, 7])),
+        (data._utils.collate, "collate", lambda batch, **_: torch.tensor([7, 7])),
+    ],
+)
+def test_a_replaced_part_of_torchs_loader_is_used(monkeypatch, owner, name, stand_in):
+    monkeypatch.setattr(owner, name, stand_in)
+    assert flat(stoker.DataLoader(data.Subset([1, 2, 3], [0, 1]), 2)) == [7, 7]

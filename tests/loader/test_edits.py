@@ -135,11 +135,31 @@ def test_a_small_dataset_is_copied_in_place_of_workers(copies, monkeypatch):
     assert ("no worker process" in " ".join(edited.loader.explain().split())) == copies
 
 
-def test_auto_drops_what_it_read_ahead_of_a_change(monkeypatch):
+def test_auto_does_not_see_a_name_that_is_bound_during_the_epoch(monkeypatch):
     monkeypatch.setattr(limits, "LOOK_SECONDS", 0)
     seen = edited(stoker.DataLoader, {1: "counter"}, num_workers="auto")
-    assert [batch["constants"][0][0] for batch in seen[:3]] == [0, 1, 1]
+    assert [batch["constants"][0][0] for batch in seen[:3]] == [0, 0, 0]
     assert_read_whole(edited.loader)
+
+
+def test_auto_drops_what_it_read_ahead_of_a_change_in_place(monkeypatch):
+    monkeypatch.setattr(limits, "LOOK_SECONDS", 0)
+    dataset = Made(lambda self, i: self.x[i] + self.add[0], 400, x=np.zeros(5000), add=[0])
+    batches = iter(stoker.DataLoader(dataset, 2, num_workers="auto"))
+    assert [next(batches).sum() for _ in range(3)] == [0, 0, 0]
+    dataset.add[0] = 1
+    assert next(batches).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("in_tuples", [False, True])
+def test_workers_see_edits_to_shared_tensors_in_a_list(in_tuples):
+    def run(kind):
+        shared = torch.zeros(100, 2).share_memory_()
+        rows = [(row, 0) if in_tuples else row for row in shared]
+        loader = kind(rows, 100, num_workers=2, persistent_workers=True)
+        return [(list(loader), shared.add_(1).sum()) for _ in range(2)]
+
+    assert_as_in_torch(run)
 
 
 def test_a_large_array_is_not_computed_with_ahead_of_its_batch():

@@ -231,3 +231,76 @@ def test_states_of_format_1_still_resume(name):
         resumed = RELEASED[name]()
         resumed.load_state_dict(state)
         assert state["format"] == 1 and flat(resumed) == wanted
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_seeding_after_the_load_counts(own):
+    generator = torch.Generator() if own else None
+    seed = generator.manual_seed if own else torch.manual_seed
+    first, second = (stoker.DataLoader(range(8), 2, True, generator=generator) for _ in range(2))
+    seed(0)
+    flat(first)
+    state = through_a_file(first.state_dict())
+    seed(1)
+    expected = flat(first)
+    second.load_state_dict(state)
+    seed(1)
+    assert flat(second) == expected
+
+
+def test_a_streams_set_epoch_after_the_load_counts():
+    first, second = (stoker.DataLoader(Reshuffling(), 3) for _ in range(2))
+    flat(first)
+    second.load_state_dict(through_a_file(first.state_dict()))
+    first.dataset.epoch = second.dataset.epoch = 7
+    assert flat(second) == flat(first)
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_two_loaders_that_share_a_generator_resume_together(own):
+    def build():
+        torch.manual_seed(0)
+        generator = torch.Generator().manual_seed(0) if own else None
+        return [stoker.DataLoader(range(8), 2, True, generator=generator) for _ in range(2)]
+
+    loaders = build()
+    list(map(flat, loaders))
+    states, generator = [loader.state_dict() for loader in loaders], torch.get_rng_state()
+    expected = list(map(flat, loaders * 3))
+    for loader, state in zip(loaders := build(), states, strict=True):
+        loader.load_state_dict(through_a_file(state))
+    torch.set_rng_state(generator)
+    assert list(map(flat, loaders * 3)) == expected
+
+
+def test_ranks_with_their_own_seeds_do_not_draw_alike_after_rank_0s_state(monkeypatch):
+    def on_rank(rank):
+        monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda: rank)
+        torch.manual_seed(0)
+        dataset = Made(lambda self, i: (i, self.rng.random()), 8, rng=np.random.default_rng(rank))
+        return stoker.DataLoader(dataset, 6, True, generator=torch.Generator().manual_seed(rank))
+
+    next(iter(loader := on_rank(0)))
+    state, batches = through_a_file(loader.state_dict()), []
+    for rank in (0, 1):
+        (loader := on_rank(rank)).load_state_dict(state)
+        batches.append([*loader, *loader][1])
+    assert not any(map(torch.equal, *batches))
+
+
+@pytest.mark.parametrize("taken", [1, 4])
+def test_a_hugging_face_stream_is_whole_again_after_its_resumed_epoch(taken):
+    datasets = pytest.importorskip("datasets")
+
+    def build():
+        return stoker.DataLoader(
+            datasets.Dataset.from_dict({"x": range(8)}).to_iterable_dataset(), 2
+        )
+
+    first, second = build(), build()
+    batches = iter(first)
+    list(itertools.islice(batches, taken))
+    second.load_state_dict(through_a_file(first.state_dict()))
+    expected = [*batches, *first, *first]
+    assert_same([*second, *second, *second][: len(expected)], expected)

@@ -14,6 +14,7 @@ class _PreparedLoader(Consumer):
         self._wrapper = weakref.ref(wrapper)
         deals = type(wrapper).__name__ == "DataLoaderDispatcher" and not wrapper.split_batches
         self._reach: int = wrapper.state.num_processes if deals else 1
+        self._epoch: int = wrapper.iteration
 
     @property
     def reach(self) -> int:
@@ -23,6 +24,14 @@ class _PreparedLoader(Consumer):
         wrapper = self._wrapper()
         is_at_end = ended and (wrapper is None or wrapper.end_of_dataloader)
         return 0 if is_at_end or not taken else (taken - 1) % self.reach + 1
+
+    def epoch(self) -> int | None:
+        return self._epoch
+
+    def resume_at(self, epoch: int | None) -> None:
+        if (wrapper := self._wrapper()) is not None and epoch is not None and self._epoch < epoch:
+            wrapper.set_epoch(epoch)
+            self._epoch = epoch
 
 
 class Accelerate(Adapter):

@@ -8,6 +8,8 @@ from stoker.adapters.base import Adapter, Consumer
 
 
 class _FitLoop(Consumer):
+    restores_generators = False
+
     def __init__(self, trainer: Any) -> None:
         self._trainer = weakref.ref(trainer)
         self._fetcher = weakref.ref(trainer.fit_loop._data_fetcher)
@@ -32,6 +34,15 @@ class _FitLoop(Consumer):
     def next_epoch(self) -> int | None:
         trainer = self._trainer()
         return None if trainer is None else trainer.fit_loop.epoch_progress.current.started
+
+    def unloaded_state(self, loader: Any) -> dict[str, Any] | None:
+        """It loads none from a checkpoint that was written at an epoch's end."""
+        if (trainer := self._trainer()) is None:
+            return None
+        loaders = trainer.fit_loop._combined_loader.flattened
+        stateful = (each for each in loaders if hasattr(each, "load_state_dict"))
+        pairs = zip(stateful, trainer.fit_loop._combined_loader_states_to_load, strict=False)
+        return next((state for each, state in pairs if each is loader), None)
 
 
 class Lightning(Adapter):

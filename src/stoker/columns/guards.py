@@ -8,7 +8,7 @@ and the values of each small array. A large array's values are never used ahead 
 import builtins
 import ctypes
 import inspect
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from operator import call, is_
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
@@ -41,7 +41,11 @@ class Guards:
         self.arrays: list[Any] = []
 
     def is_current(self) -> bool:
-        (getters, objects), (functions, values) = self._same, self._equal
+        return self.is_intact(*self._same)
+
+    def is_intact(self, getters: Iterable[Any] = (), objects: Iterable[Any] = ()) -> bool:
+        """Whether nothing was changed in place. A name may have been bound to another object."""
+        functions, values = self._equal
         try:
             same = all(map(is_, map(call, getters), objects))
             return same and list(map(call, functions)) == values
@@ -138,6 +142,11 @@ class Guards:
         is_fixed = type(owner).__flags__ & _IMMUTABLE_TYPE
         return get() if is_fixed or not self._is_new((id(owner), type), owner) else self.same(get)
 
+    def _namespace(self, owner: Any) -> Any:
+        get = partial(vars, owner)
+        is_dict = type(get()) is dict
+        return self.same(get) if is_dict and self._is_new((id(owner), vars), owner) else get()
+
     def attribute(self, owner: Any, name: str) -> Any:
         """As Python looks it up. A property is returned as it is, for the caller to follow."""
         kind = self.class_of(owner)
@@ -148,7 +157,7 @@ class Guards:
             return shared
         if type(shared) is MemberDescriptorType:
             return self.same(partial(getattr, owner, name))
-        own = vars(owner) if of_class(kind, "__dict__") is not MISSING else {}
+        own = {} if of_class(kind, "__dict__") is MISSING else self._namespace(owner)
         if (
             not inspect.isdatadescriptor(shared)
             and (value := self.lookup(own, name)) is not MISSING

@@ -29,6 +29,12 @@ PRIVATE_NAMES = (
     "utils.data._utils.worker._worker_info",
     "multiprocessing._set_thread_name",
 )
+#: What stoker's engine does in its own way, under `torch.utils.data._utils`.
+BYPASSED = (
+    "fetch._MapDatasetFetcher.fetch",
+    "fetch._IterableDatasetFetcher.fetch",
+    "collate.collate",
+)
 # torch documents these two, though they are in a private module.
 collate = _collate.collate
 collate_rules = _collate.default_collate_fn_map
@@ -39,7 +45,7 @@ stock_array_rule: Any = getattr(_collate, "collate_numpy_array_fn", None)
 @cache
 def missing_name() -> str | None:
     """The self-check for this module."""
-    for name in PRIVATE_NAMES:
+    for name in (*PRIVATE_NAMES, *(f"utils.data._utils.{name}" for name in BYPASSED)):
         try:
             attrgetter(name)(torch)
         except AttributeError:
@@ -73,6 +79,10 @@ class IteratorBase:
         """Private in torch, yet scripts and frameworks call it."""
         self.shut_down()
 
+    # Scripts read these two as well.
+    _num_yielded = property(attrgetter("delivered"))
+    _dataset = property(attrgetter("dataset"))
+
 
 def replace_iterators(make: Callable[[data.DataLoader[Any]], Iterator[Any]]) -> None:
     own = data.DataLoader._get_iterator
@@ -97,6 +107,10 @@ def needs_torchs_iterator(loader: data.DataLoader[Any]) -> str | None:
         return "it is being compared with torch"
     if name := missing_name():
         return f"this version of torch has no {name}"
+    for name in BYPASSED:
+        home = getattr(attrgetter(name)(_utils), "__globals__", {}).get("__name__", "")
+        if not home.startswith(("torch.", "stoker.")):
+            return f"the program has replaced torch's {name}"
     if isinstance(loader.dataset, data.IterDataPipe | data.MapDataPipe):
         return "its dataset is a DataPipe"
     context = loader.multiprocessing_context
@@ -156,7 +170,7 @@ class WatchedWorkerInfo(_utils.worker.WorkerInfo):
     asked = False
 
     def __getattribute__(self, name: str) -> Any:
-        if name in ("id", "num_workers", "dataset"):
+        if name in ("id", "num_workers", "seed", "dataset"):
             WatchedWorkerInfo.asked = True
         return super().__getattribute__(name)
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import ConcatDataset, Subset
 
+from stoker.inspection.code import package_of
 from stoker.inspection.datasets import runs_as
 
 Match = Callable[[Any, type], bool]
@@ -29,7 +30,9 @@ def same_indexing(dataset: Any, wrapper: type) -> bool:
 
 def same_fetching(dataset: Any, wrapper: type) -> bool:
     """A subclass counts if it keeps both `__getitem__` and `__getitems__`."""
-    return runs_as(dataset, wrapper, "__getitem__", "__getitems__")
+    names = "__getitem__", "__getitems__"
+    methods = (getattr(wrapper, name) for name in names if hasattr(wrapper, name))
+    return runs_as(dataset, wrapper, *names) and all(package_of(m) == "torch" for m in methods)
 
 
 class LocatedRows(NamedTuple):

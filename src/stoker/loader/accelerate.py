@@ -11,7 +11,6 @@ from stoker.compat import loading
 from stoker.loader.engine import Engine
 from stoker.loader.execution.settings import Options
 from stoker.loader.iterator import Batches
-from stoker.loader.state.position import Position
 from stoker.loader.swap import engine_of
 
 #: The functions that rebuild a loader, and the modules that hold them under those names.
@@ -33,7 +32,7 @@ class Adopted(loading.LoaderBase[Any]):
         return engine_of(self).state()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        engine_of(self).resuming = Position.loaded(state_dict)
+        engine_of(self).load(self, state_dict)
 
 
 def keep_engines() -> None:

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from types import GenericAlias
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import torch
 from torch.utils.data import Dataset
@@ -12,10 +12,10 @@ from stoker import machine
 from stoker.compat import loading
 from stoker.errors import StokerError
 from stoker.loader import accelerate, limits
+from stoker.loader.engine import Engine
 from stoker.loader.execution.jobs import Skipped
 from stoker.loader.execution.settings import Auto, Options
 from stoker.loader.iterator import Batches
-from stoker.loader.state.position import Position
 from stoker.loader.swap import engine_of
 
 T_co = TypeVar("T_co", covariant=True)
@@ -111,6 +111,13 @@ class DataLoader(loading.LoaderBase[T_co]):
     def __class_getitem__(cls, item: Any) -> GenericAlias:
         return GenericAlias(cls, item)
 
+    def __copy__(self) -> Self:
+        """The copy keeps its own place."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _iterator=None)
+        vars(other).pop(Engine.KEPT_AS, None)
+        return other
+
     @property
     def _is_accelerate_prepared(self) -> bool:
         """accelerate reads this just before it rebuilds a loader, however late it was imported."""
@@ -133,7 +140,7 @@ class DataLoader(loading.LoaderBase[T_co]):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next `iter()` give the batches that were left, or the next epoch."""
-        engine_of(self).resuming = Position.loaded(state_dict)
+        engine_of(self).load(self, state_dict)
 
 
 class _Printed(str):

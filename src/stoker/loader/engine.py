@@ -1,11 +1,13 @@
 """All that a loader keeps from one epoch to the next."""
 
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
 from stoker import machine
+from stoker.adapters import Consumer
 from stoker.cache.client import make_cache
 from stoker.compat import loading
 from stoker.loader import limits
@@ -15,6 +17,8 @@ from stoker.loader.execution.index_queue import is_random
 from stoker.loader.execution.jobs import FetchSpec, Skipped
 from stoker.loader.execution.local import LocalExecutor
 from stoker.loader.execution.settings import Options, Settings
+from stoker.loader.state import consumers
+from stoker.loader.state.loading import Loaded
 from stoker.loader.state.position import Position
 from stoker.loader.state.progress import Progress
 from stoker.loader.workers.autoscaler import Autoscaler
@@ -30,6 +34,7 @@ class Engine:
         self.progress: Progress | None = None
         #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
         self.resuming: Position | None = None
+        self._loaded: Loaded | None = None
         self.skipped: list[Skipped] = []
         self.report = RunReport()
 
@@ -91,6 +96,22 @@ class Engine:
             executor = self.executor(loader)
             self.report.start_epoch(executor.spec, executor.settings, executor.known.plan)
         return self.report.lines()
+
+    def load(self, loader: DataLoader[Any], state: dict[str, Any]) -> None:
+        asked = loader.num_workers if self.options.num_workers is None else self.options.num_workers
+        self._loaded = Loaded(Position.loaded(state), loader, has_workers=bool(asked))
+        self.resuming = self._loaded.position
+
+    def begin(self, loader: DataLoader[Any]) -> Consumer:
+        """Find who takes the next epoch, and bring a loaded state up to date for it."""
+        consumer = consumers.calling()
+        with suppress(AttributeError):  # A framework's private names have changed.
+            is_new = self.progress is None and self.resuming is None
+            if is_new and (state := consumer.unloaded_state(loader)) and state.get("between"):
+                self.load(loader, state)
+        if self._loaded:
+            self.resuming, self._loaded = self._loaded.at_first_iter(loader, consumer), None
+        return consumer
 
     def state(self) -> dict[str, Any]:
         if self.resuming is None and self.progress:

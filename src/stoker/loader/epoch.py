@@ -1,6 +1,8 @@
 """Sets one epoch up: its order, its seed, and who makes its batches."""
 
+import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +12,9 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from stoker.adapters import Consumer
 from stoker.compat import loading
+from stoker.inspection.code import is_user_file
 from stoker.inspection.generators import mixed, reachable_generators, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
@@ -22,7 +26,7 @@ from stoker.loader.execution.seeding import States, draw_base_seed, rank
 from stoker.loader.execution.skips import Skips
 from stoker.loader.execution.whole_batches import ReadAhead, WholeBatches
 from stoker.loader.planning.sampling import row_batches
-from stoker.loader.state import consumers, resuming
+from stoker.loader.state import resuming
 from stoker.loader.state.order import Order
 from stoker.loader.state.position import Position
 from stoker.loader.state.progress import Progress, lasting
@@ -33,9 +37,11 @@ from stoker.reading import Reader
 
 
 class Epoch:
-    def __init__(self, engine: Engine, loader: DataLoader[Any], before: "Epoch | None") -> None:
+    def __init__(
+        self, engine: Engine, loader: DataLoader[Any], consumer: Consumer, before: "Epoch | None"
+    ) -> None:
         """`before` is the last epoch, if its workers persist."""
-        self._engine, self._generator = engine, loader.generator
+        self._engine, self._generator, self._consumer = engine, loader.generator, consumer
         self.executor = executor = engine.executor(loader)
         self.spec, self.settings = executor.spec, executor.settings
         self.sampler = loading.index_sampler(loader)
@@ -85,7 +91,7 @@ class Epoch:
 
     def _open(self, position: Position) -> None:
         self.position = position
-        self.progress = Progress(position, self.spec, self.settings, consumers.calling())
+        self.progress = Progress(position, self.spec, self.settings, self._consumer)
         self.progress.settle = weakref.WeakMethod(self._settled_states)
         self._engine.progress = self.progress
 
@@ -123,8 +129,7 @@ class Epoch:
         on_workers: Callable[[], BatchSource]
         if settings.auto:
             # A batch that is made here swaps the global generators, which other threads use too.
-            is_main = threading.current_thread() is threading.main_thread()
-            may_stand_in = is_main and not (settings.needs_processes or settings.persistent)
+            may_stand_in = not (settings.needs_processes or settings.persistent) and _is_alone()
             local = executor if may_stand_in else None
             on_workers = partial(Autoscaled, queue, pool, job, self._engine.scaler, local)
         else:
@@ -171,3 +176,11 @@ class Epoch:
                 self.spec, settings, position.base_seed, most, position.workers, self._engine.report
             )
         return self.pool
+
+
+def _is_alone() -> bool:
+    """Whether this is the main thread, and no other is in the user's code."""
+    others = [top for ident, top in sys._current_frames().items() if ident != threading.get_ident()]
+    files = (frame.f_code.co_filename for top in others for frame, _ in traceback.walk_stack(top))
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and not any(map(is_user_file, files))

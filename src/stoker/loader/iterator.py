@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from torch.utils.data import DataLoader
 
+from stoker.adapters import Consumer
 from stoker.compat import loading
 from stoker.inspection.generators import borrowing
 from stoker.loader.engine import Engine
@@ -31,10 +32,13 @@ class Batches(loading.IteratorBase):
             self.shut_down()
             self._open(loader, None)
 
-    def _open(self, loader: DataLoader[Any], before: Epoch | None) -> None:
+    def _open(
+        self, loader: DataLoader[Any], before: Epoch | None, consumer: Consumer | None = None
+    ) -> None:
         shutdown.wait_for_stopped()
+        consumer = consumer or self._engine.begin(loader)
         saved = self._engine.resuming
-        self._epoch = epoch = Epoch(self._engine, loader, before)
+        self._epoch = epoch = Epoch(self._engine, loader, consumer, before)
         self._source, self._position, self._stream = epoch.source, epoch.position, epoch.spec.stream
         self._advance = epoch.queue.advance if epoch.queue else None
         self._reported = loading.reported_length(loader)
@@ -47,6 +51,14 @@ class Batches(loading.IteratorBase):
 
     def __len__(self) -> int:
         return len(self._epoch.sampler)
+
+    @property
+    def delivered(self) -> int:
+        return self._position.delivered
+
+    @property
+    def dataset(self) -> Any:
+        return self._epoch.spec.dataset
 
     def __getstate__(self) -> NoReturn:
         raise NotImplementedError("a loader's iterator can't be pickled: use loader.state_dict()")
@@ -89,7 +101,8 @@ class Batches(loading.IteratorBase):
                 engine.resuming = None
                 raise
             engine.resuming = progress.next_epoch(saved)
-            self.restart(loader)
+            self.shut_down()
+            self._open(loader, None, progress.consumer)
             return self._take_and_remember()
         except Exception:
             engine.resuming = None

@@ -19,6 +19,8 @@ from stoker.loader.planning.sampling import in_batches
 Item = tuple[int, Any]
 #: A sampler whose code has a name with one of these in it is taken to shuffle.
 RANDOM_WORDS = ("rand", "shuffle", "permut", "choice", "multinomial")
+#: It is not, if the first of these attributes that it has is False.
+SHUFFLE_FLAGS = ("shuffle", "_shuffle", "shuffled", "random", "train", "training", "is_train")
 #: These make all their draws for the first batch, except for one more when they run out.
 DRAW_AT_FIRST = (
     data.SequentialSampler,
@@ -50,10 +52,12 @@ def is_shuffled(sampler: Any) -> bool:
 def is_random(sampler: Any) -> bool:
     """Whether there is a sign that the order is random. An unknown one may just be sorted."""
     for link in chain_of(sampler):
-        if type(flag := attributes(link).get("shuffle")) is bool:
-            if flag:
+        own = attributes(link)
+        if flags := [own[name] for name in SHUFFLE_FLAGS if type(own.get(name)) is bool]:
+            if "shuffle" in own and flags[0]:
                 return True
-            continue
+            if not flags[0]:
+                continue
         methods = [member for kind in type(link).__mro__ for member in vars(kind).values()]
         names = [name for m in methods if type(m) is FunctionType for name in m.__code__.co_names]
         if any(word in name.lower() for name in names for word in RANDOM_WORDS):

@@ -115,4 +115,4 @@ class OneStream:
         return self._number - 1, loading.pin(batch) if self._pin else batch, info
 
     def close(self) -> None:
-        pass
+        self._fetcher.close()

@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from types import GeneratorType
 from typing import Any
 
+from stoker.adapters import adapter_for
 from stoker.fallback import Event
+from stoker.inspection.code import package_of
+from stoker.inspection.datasets import walk
 from stoker.loader import limits
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import Collation
@@ -20,7 +23,15 @@ def is_stateful(value: Any) -> bool:
     return hasattr(type(value), "state_dict") and hasattr(type(value), "load_state_dict")
 
 
-def _loads(dataset: Any, state: Any) -> bool:
+def described(stateful: Any) -> str | None:
+    """Equal for equal states. None if it can't say."""
+    try:
+        return repr(to_plain(stateful.state_dict()))
+    except Exception:  # Its state may be in something that only `__iter__` builds.
+        return None
+
+
+def loads(dataset: Any, state: Any) -> bool:
     """False if the state goes into something that only `__iter__` builds."""
     try:
         dataset.load_state_dict(copy.deepcopy(state))
@@ -32,7 +43,8 @@ def _loads(dataset: Any, state: Any) -> bool:
 class StreamFetcher(BaseFetcher):
     _samples: Iterator[Any] = iter(())
     _taken = 0
-    _ended = False
+    _ended = _is_resumed = False
+    _last_state: dict[str, Any] | None = None
 
     #: Ways to start again, if a state from before the first sample lies at the last epoch's end.
     _restarts: Sequence[Any] = ()
@@ -40,14 +52,16 @@ class StreamFetcher(BaseFetcher):
     def open(self, state: dict[str, Any] | None) -> None:
         """Start an epoch. As in torchdata, the dataset and its iterator may each have a state."""
         dataset, state = self.spec.dataset, copy.deepcopy(state or {})
-        self._samples, self._restarts = iter(()), ()
+        self._samples = iter(())
+        self._forget_loaded_state()
+        self._restarts, self._last_state, self._is_resumed = (), None, "dataset" in state
         self._taken, self._ended = state.get("taken", 0), state.get("ended", False)
         if "dataset" in state and not (self._taken or self._ended):
             self._restarts = [
                 None,
                 *([own["dataset"]] if "dataset" in (own := self.state() or {}) else []),
             ]
-        is_late = "dataset" in state and not _loads(dataset, state["dataset"])
+        is_late = "dataset" in state and not loads(dataset, state["dataset"])
         if self._ended and not is_late:
             return
         self._samples = iter(dataset)
@@ -62,13 +76,26 @@ class StreamFetcher(BaseFetcher):
         """Whether `__iter__` has just built a new place for the stream, over the loaded one."""
         if inspect.isgeneratorfunction(type(self.spec.dataset).__iter__):
             return False
-        states = (self.state() or loaded)["dataset"], loaded["dataset"]
-        return len({repr(to_plain(state)) for state in states}) > 1
+        return described(self.spec.dataset) not in (None, repr(to_plain(loaded["dataset"])))
+
+    def close(self, wait: bool = False) -> None:
+        """Let the iterator go, so that its `with` and `finally` blocks end, as in torch."""
+        self._last_state, self._samples = self.state(), iter(())
+        self._forget_loaded_state()
+
+    def _forget_loaded_state(self) -> None:
+        if self._is_resumed:
+            self._is_resumed = False
+            for part in walk([self.spec.dataset]):
+                libraries = {package_of(kind) for kind in type(part.value).__mro__}
+                for adapter in filter(None, map(adapter_for, libraries)):
+                    adapter.end_resumed_epoch(part.value)
 
     def _restarted(self) -> bool:
         if self._taken or not self._restarts:
             return False
         state, *self._restarts = self._restarts
+        self._forget_loaded_state()
         if state is not None:
             self.spec.dataset.load_state_dict(state)
         self._samples = iter(self.spec.dataset)
@@ -80,8 +107,8 @@ class StreamFetcher(BaseFetcher):
 
     def state(self) -> dict[str, Any] | None:
         """Where the stream stands, or None if it can't say."""
-        if not self.stateful:
-            return None
+        if self._last_state or not self.stateful:
+            return self._last_state
         state: dict[str, Any] = {"taken": self._taken, "ended": self._ended}
         parts = {"dataset": self.spec.dataset}
         if self._samples is not self.spec.dataset:

@@ -47,7 +47,8 @@ class WholeBatches:
 class ReadAhead:
     """`num_workers="auto"`: threads read ahead, and small batches are read many at a time.
 
-    What was read ahead is dropped if the dataset turns out to have changed.
+    As with workers, an attribute that is set during the epoch is not seen. What was read ahead is
+    dropped if an object turns out to have changed in place.
     """
 
     def __init__(
@@ -85,7 +86,8 @@ class ReadAhead:
         now = time.perf_counter()
         if now > self._look_at or (self._plan.borrows and not self._bundles.left):
             self._look_at = now + limits.LOOK_SECONDS
-            self._known.ready()
+            if not self._plan.is_intact():
+                self._known.ready()
         if self._known.plan is not self._plan:
             self._recall()
             self._adopt_plan()

@@ -23,6 +23,8 @@ class Plan:
     notes: tuple[str, ...] = ()
     #: Whether all that `read` rests on is as it was. Ask just before each read.
     is_current: Callable[[], bool] = always
+    #: The same, but for names that were bound to other objects, which a worker would not see.
+    is_intact: Callable[[], bool] = always
     draws: bool = False
     #: Whether `read` only copies from this process's memory, and gives each row the same values
     #: whatever other rows are read with it. Only found out for reading ahead.

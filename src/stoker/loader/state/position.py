@@ -12,7 +12,7 @@ from stoker.loader.state.snapshot import Snapshot
 
 FORMAT = 2
 #: The fields that format 1 lacks. Their defaults say that nothing is known.
-ADDED_IN_2 = {"workers", "generators", "seed", "next_epoch"}
+ADDED_IN_2 = {"workers", "generators", "seed", "next_epoch", "consumer_epoch"}
 
 
 @dataclass
@@ -44,6 +44,8 @@ class Position:
     seed: int | None = None
     #: What to give the sampler's `set_epoch`, where a framework would do so too late.
     next_epoch: int | None = None
+    #: A framework's own count of epochs.
+    consumer_epoch: int | None = None
 
     @property
     def delivered(self) -> int:

@@ -28,7 +28,7 @@ class Progress:
         self.position, self._settings = position, settings
         #: A stream saves its own generators, and workers have copies.
         self._live = None if settings.workers or spec.stream else spec.random_parts
-        self.consumer = consumer
+        self.consumer, position.consumer_epoch = consumer, consumer.epoch()
         self.order_state: OrderState | None = None
         self.queue: IndexQueue | None = None
         #: The states that a resumed epoch draws from, in place of the global generators'.
@@ -82,6 +82,7 @@ class Progress:
         """All that the next epoch would start from."""
         now = self.now()
         after = Position(between=True, rank=now.rank, seed=now.seed)
+        after.consumer_epoch = None if now.consumer_epoch is None else now.consumer_epoch + 1
         after.generators = now.generators | (borrowed or {})
         if self.order_state:
             after.at_iter = self.order_state.take()

@@ -12,12 +12,13 @@ from stoker.loader.execution.index_queue import IndexQueue
 from stoker.loader.execution.seeding import rank
 from stoker.loader.state.order import Order
 from stoker.loader.state.position import Position
+from stoker.loader.state.snapshot import OrderState
 
 
 def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Position, IndexQueue]:
     if saved is None or saved.at_iter is None:
         return new, order.start(new, None)
-    saved = _for_this_job(saved, new)
+    saved = _for_these_workers(saved, new)
     assert saved.at_iter is not None
     if saved.between:
         return _next_epoch(order, new, saved, saved.at_iter)
@@ -35,14 +36,26 @@ def open_order(order: Order, new: Position, saved: Position | None) -> tuple[Pos
     return replace(saved, rank=rank(), witness=None, seed=new.seed), queue
 
 
-def _for_this_job(saved: Position, new: Position) -> Position:
-    """A copy, less the generators' states where they are another rank's or other workers'."""
-    saved = copy.deepcopy(saved)
+def for_this_rank(saved: Position, order: OrderState, worker_init_fn: Any) -> Position:
+    """Less the generators' states that would make this rank draw what another one does."""
+    if saved.rank == rank():
+        return saved
     # Ranks that are seeded alike draw alike in an unbroken run too.
-    is_own = saved.rank == new.rank or saved.seed == new.seed
-    if not is_own:
-        saved.generators = {}
-    if not is_own or len(saved.workers) != len(new.workers):
+    is_alike = saved.seed == torch.initial_seed()
+    saved.generators = {n: s for n, s in saved.generators.items() if is_alike and n in GLOBALS}
+    if not is_alike or worker_init_fn or any(own.keys() - GLOBALS.keys() for own in saved.workers):
+        saved.workers = []
+    if not order.sharded:
+        for snapshot in filter(None, (saved.at_iter, saved.at_first)):
+            snapshot["own"] = order.seeded_as_in(snapshot)
+            snapshot["shared"] = snapshot["shared"] if is_alike else {}
+    return saved
+
+
+def _for_these_workers(saved: Position, new: Position) -> Position:
+    """A copy, less the workers' states if they are not for as many."""
+    saved = copy.deepcopy(saved)
+    if len(saved.workers) != len(new.workers):
         if new.workers and saved.base_seed is not None:  # Lest they repeat the first draws.
             saved.base_seed = mixed(saved.base_seed, new.rank, saved.round, saved.delivered) >> 1
         saved.workers = new.workers
@@ -55,7 +68,7 @@ def _next_epoch(
     """The order that would have come next, even if the caller has not restored its generators."""
     new = _continued(new, saved)
     order.order_state.put_back(snapshot | {"epoch": saved.next_epoch})
-    restored = torch.equal(snapshot["shared"]["torch"], torch.get_rng_state())
+    restored = "torch" not in unrestored(snapshot["shared"])
     queue = order.start(new, None if restored else snapshot)
     if new.generators:  # The dataset's draws follow on from the sampler's.
         shared = {name: state_of(GLOBALS[name]) for name in GLOBALS} if restored else {}
@@ -73,7 +86,7 @@ def open_stream(new: Position, readers: int, saved: Position | None) -> Position
     new.readers = [(0, None)] * readers
     if saved is None:
         return new
-    saved, is_own = _for_this_job(saved, new), saved.rank == rank()
+    saved, is_own = _for_these_workers(saved, new), saved.rank == rank()
     if saved.between:
         lasts = is_own and len(saved.readers) == readers
         return replace(_continued(new, saved), readers=saved.readers if lasts else new.readers)

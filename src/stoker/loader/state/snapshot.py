@@ -36,7 +36,21 @@ class OrderState:
     @property
     def sharded(self) -> bool:
         """Whether each rank has another order."""
-        return any("num_replicas" in attributes(link) for link in self._chain)
+        names = {"num_replicas", "num_processes", "world_size"}
+        return any(names & attributes(link).keys() for link in self._chain)
+
+    def seeded_as_in(self, snapshot: Snapshot) -> dict[str, Any]:
+        """The states of the sampler's own generators whose seeds are known to be these ones'."""
+        return {
+            name: state
+            for name, state in snapshot["own"].items()
+            if isinstance(own := self._own.get(name), torch.Generator)
+            and torch.Generator().set_state(torch.as_tensor(state)).initial_seed()
+            == own.initial_seed()
+        }
+
+    def stateful(self) -> dict[str, Any]:
+        return {str(depth): link for depth, link in enumerate(self._chain) if is_stateful(link)}
 
     @property
     def has_own(self) -> bool:
@@ -50,10 +64,9 @@ class OrderState:
 
     def take(self) -> Snapshot:
         samplers = {}
-        for depth, link in enumerate(self._chain):
-            if is_stateful(link):
-                with suppress(Exception):  # Nobody may ever ask for it.
-                    samplers[str(depth)] = copy.deepcopy(link.state_dict())
+        for name, link in self.stateful().items():
+            with suppress(Exception):  # Nobody may ever ask for it.
+                samplers[name] = copy.deepcopy(link.state_dict())
         return self.generators() | {"samplers": samplers, "epoch": self.epoch()}
 
     def put_back(self, snapshot: Snapshot) -> None:

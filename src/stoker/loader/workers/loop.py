@@ -17,6 +17,7 @@ from stoker import clocks
 from stoker.compat import loading
 from stoker.fallback import Event
 from stoker.inspection import handles
+from stoker.inspection.generators import preserved
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import avoid_torchs_shared_memory
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Fetcher, Stopped, name_job
@@ -105,6 +106,8 @@ class WorkerLoop:
         self._seeder: BatchSeeder | None = None
         self._notes: tuple[str, ...] | None = None
         self._is_first = True
+        #: Whether the dataset made a generator on first use, which only a worker sets right.
+        self._is_lazy = False
         try:
             self._fetcher = self._set_up()
         except Exception as error:  # Each batch reports it.
@@ -173,7 +176,7 @@ class WorkerLoop:
         else:
             batch, info = self._batch(fetcher, job, begun)
         known = fetcher.known
-        info.worker, info.splits = self._args.id, loading.WatchedWorkerInfo.asked
+        info.worker, info.splits = self._args.id, loading.WatchedWorkerInfo.asked or self._is_lazy
         info.counts = known.tally.take()
         is_drawless = Event.SAMPLE_BATCH not in info.counts and not known.plan.draws
         if self._seeder is None and (self._spec.stream or not is_drawless):
@@ -199,11 +202,13 @@ class WorkerLoop:
         """Many datasets make a generator on first use. To set it, the batch is then made again."""
         self._is_first, states = False, self._args.states or {}
         if LAZY in states:
-            fetcher.make(job)
+            with preserved():
+                fetcher.make(job)
             self._generators.look_again()
         self._generators.restore(states)
         batch, info = self._batch(fetcher, job, begun)
         if self._generators.look_again():
+            self._is_lazy = True
             if self._seeder is None:
                 info.states = {LAZY: pickle.dumps(True)}
             elif not self._spec.threads:

@@ -27,7 +27,7 @@ from stoker.columns.values import (
 from stoker.compat.collation_rules import changed_rule
 from stoker.compat.loading import collate_rules
 from stoker.fallback import NotKnown
-from stoker.inspection.datasets import attributes
+from stoker.inspection.datasets import attributes, walk
 from stoker.inspection.wrappers import same_fetching
 from stoker.loader.planning.plan import Plan, always
 from stoker.loader.planning.protocol import reads_batches
@@ -65,6 +65,7 @@ def whole_batches(dataset: Any, resources: Resources) -> Plan:
         lambda rows: fields(not_negative(rows)),
         notes=tuple(dict.fromkeys(known.notes)),
         is_current=guards.is_current,
+        is_intact=guards.is_intact,
         draws=known.draws,
         light=known.light and resources.ahead > 0 and all(map(is_private, guards.arrays)),
         borrows=torch.Tensor in map(type, guards.arrays),
@@ -170,7 +171,15 @@ def _proved(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Kno
     what = "loads and transforms an image" if images else "indexes"
     notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
     notes += [note for image in images for note in image.notes]
-    return Known(read, tuple(notes), collation.draws, not images)
+    light = not images and _from_private_memory([*proof.computed, *collation.leaves])
+    return Known(read, tuple(notes), collation.draws, light)
+
+
+def _from_private_memory(computed: list[Varying]) -> bool:
+    """The guards know the arrays that are indexed, but not those that a list holds."""
+    examples = ([value.example] for value in computed if isinstance(value, Column))
+    parts = (part.value for example in examples for part in walk(example))
+    return all(is_private(part) for part in parts if type(part) in ARRAYS)
 
 
 def _unused(computed: list[Varying], leaves: list[Varying]) -> list[Callable[[Rows], Any]]:

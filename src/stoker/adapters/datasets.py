@@ -1,0 +1,15 @@
+"""Hugging Face's datasets."""
+
+from typing import Any
+
+from stoker.adapters.base import Adapter
+
+
+class Datasets(Adapter):
+    def end_resumed_epoch(self, stream: Any) -> None:
+        """Its streams would start every later epoch from the loaded state too."""
+        if getattr(stream, "_starting_state_dict", None):
+            stream._starting_state_dict = None
+
+
+ADAPTER = Datasets
