@@ -132,7 +132,7 @@ def test_workers_are_not_told_to_persist_in_loaders_that_do_not():
 )
 def test_a_wait_that_other_programs_cause_is_not_put_down_to_the_code(cores, warned):
     """A saved record, with figures from a worker that waited for a core half of the time."""
-    record = saved.read(next((Path(__file__).parents[1] / "reports/saved/records-1").iterdir()))
+    record = saved.read(next((Path(__file__).parents[1] / "report/saved/records-1").iterdir()))
     loader, record["cores"] = record.loaders[0], cores
     loader.series.wait["total"], loader.series.step["total"] = 0.6, 0.6
     loader.overheads.update(first_batch=0.05, shutdown=0.0, receiving=0.012)

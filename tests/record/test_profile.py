@@ -82,7 +82,7 @@ def test_other_sources_are_seen_from_inside(make):
 
 def test_a_failure_of_the_profiler_does_not_end_training(monkeypatch, capsys):
     monkeypatch.setattr("stoker.record.safety.failures", {})
-    monkeypatch.setattr("stoker.record.contents.weigh", lambda *_: 1 / 0)
+    monkeypatch.setattr("stoker.record.contents.measure_batch", lambda *_: 1 / 0)
     with stoker.profile(quiet=True) as result:
         assert len(list(data.DataLoader(range(5)))) == 5
     assert "ZeroDivisionError" in result.failures[0] and "incomplete" in capsys.readouterr().err
@@ -116,7 +116,7 @@ def test_a_long_run_keeps_its_totals_in_bounded_memory():
     for part in waits:
         series.waits.extend(part)
         series.steps.extend(part * 0 + 1)
-        series = series.folded()
+        series = series.downsampled()
     saved = series.to_json(0, exact=True)
     assert (saved["batches"], saved["n_stalls"]) == (10**6, (waits > 0.005).sum())
     assert (

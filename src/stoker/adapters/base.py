@@ -86,6 +86,12 @@ class Adapter:
     roles: Mapping[Role, str] = MappingProxyType({})
     #: Its decoding functions that have no Python frame, and so are known only by the calling line.
     native_decoders: Sequence[str] = ()
+    #: By qualified name, its functions that start decoding a file, in files that have no role.
+    openers: Sequence[str] = ()
+    #: The same for those that are a part of decoding only if no transform calls them.
+    converters: Sequence[str] = ()
+    #: Its methods that decode their `self`, an image whose size the profiler then notes.
+    pixel_loaders: Sequence[str] = ()
     #: By a finding's kind, what helps where this library is the cause.
     advice: Mapping[str, str] = MappingProxyType({})
     #: Whether its objects hold random generators of their own.
@@ -100,6 +106,11 @@ class Adapter:
     def caches(self) -> bool:
         """Whether the loader caches what this library decodes."""
         return bool(self.pure_calls) or type(self).caching is not Adapter.caching
+
+    @property
+    def fuses(self) -> bool:
+        """Whether the loader runs this library's transforms in its own kernels."""
+        return type(self).translator is not Adapter.translator
 
     def role_of(self, path: str) -> Role | None:
         """For a file of the library's, given as `PIL/Image.py`."""

@@ -9,6 +9,7 @@ class OpenCV(Adapter):
         PureCall("cv2.imdecode", takes_bytes=True, positional=True, unless=("dst",)),
     )
     native_decoders = ("imread", "imdecode", "VideoCapture")
+    advice = {"cpu-contention": "Call cv2.setNumThreads(0) in worker_init_fn."}
 
 
 ADAPTER = OpenCV

@@ -5,7 +5,9 @@ from stoker.adapters.base import Adapter
 
 class H5py(Adapter):
     roles = {"read": "_hl/(dataset|selections)"}
-    advice = {"slow-getitem": "Open the file once in each worker, on first use, and keep it open."}
+    advice = {
+        "slow-dataset-code": "Open the file once in each worker, on first use, and keep it open."
+    }
 
 
 ADAPTER = H5py

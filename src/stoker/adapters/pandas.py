@@ -6,7 +6,7 @@ from stoker.adapters.base import Adapter, PureCall
 class Pandas(Adapter):
     pure_calls = (PureCall("pandas.read_csv", unless=("iterator", "chunksize")),)
     advice = {
-        "slow-getitem": "Take the columns out of the DataFrame once, in __init__, as NumPy arrays."
+        "slow-dataset-code": "Take the columns out of the DataFrame once, in __init__, as NumPy arrays."
     }
 
 

@@ -7,8 +7,8 @@ from numbers import Integral
 from typing import Any
 
 from stoker import machine
+from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
-from stoker.api.subject import Subject
 from stoker.errors import StokerError
 from stoker.progress import progress
 from stoker.tuning.trial import Effort
@@ -52,20 +52,20 @@ def bench(
         raise StokerError(
             f"n_batches={n_batches!r} is not a whole number from 1 to {MAX_BATCHES:,}"
         )
-    subject, trials = Subject.of(loader_or_factory, keywords), []
+    factory, trials = LoaderFactory.of(loader_or_factory, keywords), []
     with progress("Timing", count) as advance:
         for values in product(*axes.values()):
             each = dict(zip(axes, values, strict=True))
-            trials.append(subject.trial(each, effort))
+            trials.append(factory.trial(each, effort))
             advance(1)
     timed = [trial for trial in trials if trial.error is None]
     if not timed:
-        raise StokerError(f"{subject.name} failed under every setting: {trials[0].error}")
+        raise StokerError(f"{factory.name} failed under every setting: {trials[0].error}")
     best = max(timed, key=lambda trial: trial.samples_per_second or trial.batches_per_second or 0)
-    notes = [note for trial in trials for note in subject.start(trial.settings).notes]
+    notes = [note for trial in trials for note in factory.start(trial.settings).notes]
     return BenchResult(
         {
-            "target": subject.name,
+            "target": factory.name,
             "best": best.settings,
             "chosen": trials.index(best),
             "trials": trials,

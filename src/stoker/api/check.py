@@ -64,7 +64,7 @@ def check(
         multi_label: Several rows for one image are its classes, and no conflict.
         sample: Scan only this many images, chosen at random.
         embeddings: Also rank likely wrong labels. This downloads a model, which may be named here.
-        ranks: Play this many ranks, whether or not the code shows a distributed job.
+        ranks: Simulate this many ranks, whether or not the code shows a distributed job.
         cluster: A Dask scheduler's address, to decode the images there.
     """
     for name, number in (("sample", sample), ("ranks", ranks)):
@@ -118,7 +118,11 @@ def check(
         | {"images": scanned.images, "decoded": scanned.decoded, "thumbnails": scanned.thumbnails}
         | {
             "findings": ranked(
-                [*_not_in(scanned.findings, findings), *collection.findings, *scanned.findings]
+                [
+                    *_without_repeats(scanned.findings, findings),
+                    *collection.findings,
+                    *scanned.findings,
+                ]
             )
         }
     )
@@ -151,8 +155,8 @@ def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
     return [*classes.mismatches(collection.class_maps), *filter(None, uneven)]
 
 
-def _not_in(scanned: list[Finding], findings: list[Finding]) -> list[Finding]:
-    """A sample that raised is told once, by the scan, if that found its file to be bad."""
+def _without_repeats(scanned: list[Finding], findings: list[Finding]) -> list[Finding]:
+    """`findings` without the unreadable samples that the file scan reports too."""
     bad = {
         group[0] for finding in scanned if finding.kind == "unreadable" for group in finding.samples
     }

@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker.api.pack import sources_of
-from stoker.api.target import Source
+from stoker.api.target import TargetData
 from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.inspection.datasets import attributes
@@ -70,8 +70,8 @@ def check_loaders(
     return collection, ignored + ("deep", "unsupported") * bool(program.calls("imread"))
 
 
-def _sources(given: dict[Role, Any]) -> list[Source]:
-    sources: list[Source] = []
+def _sources(given: dict[Role, Any]) -> list[TargetData]:
+    sources: list[TargetData] = []
     for role, value in given.items():
         if not (found := sources_of(value, role, role)):
             raise StokerError(

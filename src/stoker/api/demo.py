@@ -28,7 +28,7 @@ IMAGES_A_CORE, MOST_IMAGES, BATCH_SIZE, EPOCHS = 256, 2048, 32, 4
 BYTES_AN_IMAGE = 250_000
 
 
-def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
+def demo(folder: str | None, report: Callable[[Result], None]) -> None:
     require("torchvision", "vision")
     count = min(IMAGES_A_CORE * machine.own_cores(), MOST_IMAGES)
     with ExitStack() as stack:
@@ -46,7 +46,7 @@ def demo(folder: str | None, deliver: Callable[[Result], None]) -> None:
         )
         with profile(quiet=True) as result:
             slow = _train(data.DataLoader(dataset, BATCH_SIZE, True, num_workers=workers), classes)
-        deliver(result)
+        report(result)
         print("\nThe same loop, with `from stoker import DataLoader`.\n", flush=True)
         loader = DataLoader(dataset, BATCH_SIZE, True, num_workers=workers)
         loader.explain()

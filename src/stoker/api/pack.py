@@ -13,7 +13,7 @@ from torch.utils.data import Dataset, Subset, SubsetRandomSampler
 
 from stoker import overlay
 from stoker.api.result import Result
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.datasets import walk
 from stoker.integrity.files.items import beside_splits, image_files
@@ -118,7 +118,7 @@ def _refuse_own_source(datasets: list[Any], folders: list[Path]) -> None:
 
 
 def _not_packed(path: Path | None, datasets: list[Any]) -> list[str]:
-    """What the source holds beside its rows."""
+    """The files or arrays of the source that are in none of its rows."""
     if isinstance(datasets[0], PackedDataset):
         return list(dict.fromkeys(name for dataset in datasets for name in dataset.unread))
     if path is None:
@@ -149,17 +149,17 @@ def _splits_in(path: Any) -> dict[str, tuple[str, Any]]:
     }
 
 
-def sources_of(given: Any, name: str, role: Role | None = None) -> list[Source]:
+def sources_of(given: Any, name: str, role: Role | None = None) -> list[TargetData]:
     """The loaders or datasets of a target, a data path or an object."""
     if path := _path_of(given):
         opened = datasets_at(path, given.columns if isinstance(given, Target) else None)
-        found = [Source(own, data, role=split) for own, data, split in opened]
+        found = [TargetData(own, data, role=split) for own, data, split in opened]
         return found if len(found) > 1 else [replace(found[0], role=found[0].role or role)]
     return given.sources if isinstance(given, Target) else sources_in(given, name, role)
 
 
 def dataset_in(given: Any) -> tuple[str, Any]:
-    """Its name, and the dataset. Of several splits, it is the one for training, and says so."""
+    """A name and a dataset. Of several splits it picks training, and the name lists the rest."""
     if isinstance(given, list | tuple) and not any(
         isinstance(part, Dataset) or hasattr(part, "dataset") for part in given[:1]
     ):
@@ -173,8 +173,8 @@ def dataset_in(given: Any) -> tuple[str, Any]:
     return f"{source.name} (not {others})" if others else source.name, _served(source)
 
 
-def _served(source: Source) -> Any:
-    """A sampler that lists indices is how a split is often made: the rest is not its data."""
+def _served(source: TargetData) -> Any:
+    """The dataset, cut down to the sampler's indices if it lists them, as a split often does."""
     batches = getattr(source.loader, "batch_sampler", None)
     sampler = getattr(batches, "sampler", getattr(source.loader, "sampler", None))
     listed = sampler.indices if isinstance(sampler, SubsetRandomSampler) else sampler

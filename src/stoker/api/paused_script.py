@@ -20,11 +20,11 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from stoker import overlay
-from stoker.api.target import Source, Target
+from stoker.api.target import Target, TargetData
 from stoker.errors import StokerError
+from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import MAX_ITEMS, attributes
 from stoker.processes.isolate import finish
-from stoker.record.frames import library_path
 from stoker.script import Script
 from stoker.splits import Role, role_of
 
@@ -141,7 +141,9 @@ class _Pause:
         return self.work(Target(self.command, lambda: sources, script=self.script))
 
 
-def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: Any) -> list[Source]:
+def _loaders(
+    built: list[_Built], variables: list[tuple[str, Any]], iterated: Any
+) -> list[TargetData]:
     if iterated is not None and all(b.loader is not iterated for b in built):
         iterated = next((b.loader for b in built if b.loader.dataset is iterated.dataset), None)
     sources, names_of = [], defaultdict(list)
@@ -156,7 +158,7 @@ def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: An
         role = next(filter(None, map(role_of, clues)), None)
         variable = names[0] if names else None
         sources.append(
-            Source(item.place, loader.dataset, loader, role, variable, loader is iterated)
+            TargetData(item.place, loader.dataset, loader, role, variable, loader is iterated)
         )
     taken = {source.role for source in sources}
     for number, source in enumerate(sources):
@@ -166,7 +168,7 @@ def _loaders(built: list[_Built], variables: list[tuple[str, Any]], iterated: An
     return sources
 
 
-def _guess_role(source: Source) -> Role | None:
+def _guess_role(source: TargetData) -> Role | None:
     """Where names say nothing: by shuffling, or by what torchvision's datasets were asked for."""
     if isinstance(source.loader.sampler, RandomSampler):
         return "train"
@@ -176,9 +178,9 @@ def _guess_role(source: Source) -> Role | None:
     return role_of(str(own.get("split") or os.path.basename(str(own.get("root", "")))))
 
 
-def _datasets(variables: list[tuple[str, Any]]) -> list[Source]:
+def _datasets(variables: list[tuple[str, Any]]) -> list[TargetData]:
     found = {
-        id(v): Source(n, v, None, role_of(n), n)
+        id(v): TargetData(n, v, None, role_of(n), n)
         for n, v in reversed(variables)
         if issubclass(type(v), Dataset)
     }
@@ -208,6 +210,6 @@ def _user_frames() -> Iterator[FrameType]:
     """Frames of the user's own code, innermost first, past a loader subclass's constructor."""
     for frame in _frames_below(None):
         is_main = frame.f_globals is vars(sys.modules["__main__"])
-        is_own = is_main or library_path(frame.f_code.co_filename) is None
+        is_own = is_main or is_user_file(frame.f_code.co_filename)
         if is_own and not issubclass(type(frame.f_locals.get("self")), DataLoader):
             yield frame

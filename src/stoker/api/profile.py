@@ -14,10 +14,10 @@ from stoker.diagnosis.run import diagnose
 from stoker.errors import StokerError
 from stoker.record import hooks
 from stoker.record.frames import calling_place
-from stoker.record.options import STALL_THRESHOLD, Options
+from stoker.record.loader_timer import LoaderTimer
+from stoker.record.options import STALL_THRESHOLD, RecordOptions
 from stoker.record.recorder import Recorder
-from stoker.record.safety import harmless
-from stoker.record.tape import Tape
+from stoker.record.safety import never_raises
 from stoker.report.saved import Fields
 
 T = TypeVar("T")
@@ -33,15 +33,15 @@ class Counters(NamedTuple):
 
 
 class Profile(RunResult):
-    """Everything can be read inside the block too.
+    """A running or finished profile. Each attribute can be read inside the block too.
 
-    `counters()` and the three totals cost nothing.
+    There, `counters()`, `data_wait_fraction`, `n_stalls` and `stall_pct` cost nothing.
     """
 
     def __init__(self, stall_threshold: float, quiet: bool) -> None:
         if not isinstance(stall_threshold, int | float) or not stall_threshold >= 0:
             raise StokerError(f"stall_threshold={stall_threshold!r} is not a number of seconds")
-        self._recorder: Recorder = Recorder(Options(float(stall_threshold)))
+        self._recorder: Recorder = Recorder(RecordOptions(float(stall_threshold)))
         self._quiet: bool = quiet
         self._final: Fields | None = None
 
@@ -55,33 +55,35 @@ class Profile(RunResult):
         hooks.pop(self._recorder)
         self._finish()
 
-    @harmless
+    @never_raises
     def _finish(self) -> None:
         if (record := self._recorder.close()) is None:
             return
         if (outer := hooks.current()) and record["loaders"]:
             outer.adopt(record["loaders"])
-        self._final = self._stamped(diagnose([record]))
+        self._final = self._as_saved(diagnose([record]))
         if not self._quiet:
             self.show(sys.stderr)
 
     @property
     def data(self) -> Fields:  # type: ignore[override]
-        return self._final or self._stamped(diagnose([self._recorder.record()]))
+        return self._final or self._as_saved(diagnose([self._recorder.record()]))
 
     def counters(self) -> Counters:
-        tape = self._main_tape()
+        timer = self._main_timer()
         return (
-            Counters(tape.batches, tape.stalls, tape.waited, tape.stepped) if tape else Counters()
+            Counters(timer.batches, timer.stalls, timer.waited, timer.stepped)
+            if timer
+            else Counters()
         )
 
-    def _main_tape(self) -> Tape | None:
-        tapes = [track.tape for track in self._recorder.tracks if track.tape.batches]
-        return max(tapes, key=lambda tape: (not tape.is_aside, tape.waited), default=None)
+    def _main_timer(self) -> LoaderTimer | None:
+        timers = [each.timer for each in self._recorder.loaders if each.timer.batches]
+        return max(timers, key=lambda timer: (not timer.is_background, timer.waited), default=None)
 
     def _times(self, part: str) -> list[float]:
-        if self._final is None and (tape := self._main_tape()):
-            return tape.series.times(part, tape.last_step())
+        if self._final is None and (timer := self._main_timer()):
+            return timer.series.times(part, timer.last_step())
         return super()._times(part)
 
     def __getattr__(self, name: str) -> Any:
@@ -122,18 +124,18 @@ class Watched(Generic[T]):
             recorder = self.profile._recorder
         elif isinstance(self._batches, DataLoader):
             return iter(self._batches)
-        if (tape := recorder.tape_for(self, self._name)) is None:
+        if (timer := recorder.timer_for(self, self._name)) is None:
             return iter(self._batches)
-        start = tape.enter()
+        start = timer.enter()
         try:
             iterator = iter(self._batches)
         finally:
-            tape.started(start)
+            timer.started(start)
 
         def advance(source: Iterator[T]) -> T:
-            return tape.probe.fetch(None, next, source)
+            return timer.probe.fetch(None, next, source)
 
-        return _Calls(lambda: hooks.timed_next(recorder, tape, advance, iterator))
+        return _CallingIterator(lambda: hooks.timed_next(recorder, timer, advance, iterator))
 
 
 @cache
@@ -145,7 +147,7 @@ def _profile_until_exit(pid: int) -> Profile:
     return shared
 
 
-class _Calls(Iterator[T]):
+class _CallingIterator(Iterator[T]):
     def __init__(self, advance: Any) -> None:
         self._advance = advance
 

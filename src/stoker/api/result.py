@@ -1,4 +1,4 @@
-"""What every result object can do."""
+"""The base class of results: attributes, reports and saving."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ class Result:
 
     def __init__(self, data: Any) -> None:
         """Take a dataclass or a mapping."""
-        self.data = self._stamped(data)
+        self.data = self._as_saved(data)
 
     @classmethod
     def of_saved(cls, data: saved.Fields) -> Self:
@@ -26,7 +26,7 @@ class Result:
         result.data = data
         return result
 
-    def _stamped(self, data: Any) -> saved.Fields:
+    def _as_saved(self, data: Any) -> saved.Fields:
         stamp = {"schema": saved.SCHEMA, "kind": self.kind}
         return saved.Fields(stamp | redacted(saved.plain(data)))
 

@@ -23,8 +23,8 @@ KINDS = "a training script, module:name, or a data path"
 
 
 @dataclass(frozen=True)
-class Source:
-    """One loader, or a dataset that has none."""
+class TargetData:
+    """One of a target's loaders, or a dataset that has no loader."""
 
     #: Where it came from: `train.py:41`, `data:train_set` or `photos/train`.
     name: str
@@ -41,7 +41,7 @@ class Source:
 class Target:
     text: str
     #: Called on first use, as opening a large folder takes time that a caller may not need.
-    find: Callable[[], list[Source]]
+    find: Callable[[], list[TargetData]]
     #: The data path, if the target is one.
     path: Path | None = None
     script: Path | None = None
@@ -51,13 +51,13 @@ class Target:
     columns: list[str] | None = None
 
     @cached_property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[TargetData]:
         """Training data first, then what has no known role, then evaluation data."""
         order = ("train", None, "val", "test")
         return sorted(self.find(), key=lambda s: (order.index(s.role), not s.iterated))
 
     @property
-    def main(self) -> Source:
+    def main(self) -> TargetData:
         return self.sources[0]
 
 
@@ -98,16 +98,16 @@ def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
         return work(Target(text, lambda: _open_path(Path(text)), path=Path(text)))
 
 
-def sources_in(value: Any, name: str, role: Role | None = None) -> list[Source]:
+def sources_in(value: Any, name: str, role: Role | None = None) -> list[TargetData]:
     """The loaders or datasets that `value` is, or holds for each split."""
     from torch.utils.data import DataLoader, Dataset
 
     if isinstance(value, str | os.PathLike):
         return [replace(source, role=source.role or role) for source in _open_path(Path(value))]
     if isinstance(value, DataLoader):
-        return [Source(name, value.dataset, value, role)]
+        return [TargetData(name, value.dataset, value, role)]
     if isinstance(value, Dataset):
-        return [Source(name, value, None, role)]
+        return [TargetData(name, value, None, role)]
     if parts := _parts(value):
         found = [
             sources_in(part, f"{name}{key}", role_of(key) or guess) for key, guess, part in parts
@@ -115,7 +115,7 @@ def sources_in(value: Any, name: str, role: Role | None = None) -> list[Source]:
         return [source for sources in found for source in sources]
     indexed = hasattr(type(value), "__getitem__") and hasattr(type(value), "__len__")
     if indexed and not isinstance(value, str | bytes | Mapping):
-        return [Source(name, value, None, role)]
+        return [TargetData(name, value, None, role)]
     return []
 
 
@@ -181,7 +181,7 @@ def _named(text: str, module: str, name: str) -> Target:
     takes_workers = inspect.isroutine(value) or inspect.isclass(value) or hasattr(value, "func")
     factory = value if takes_workers and _accepts_workers(value) else None
 
-    def find() -> list[Source]:
+    def find() -> list[TargetData]:
         found = sources_in(_call(value, text) if takes_workers else value, text, role_of(name))
         if not found:
             raise StokerError(f"{text} is not a loader, a dataset or a function that returns one.")
@@ -222,7 +222,9 @@ def _call(function: Callable[..., Any], text: str) -> Any:
         raise StokerError(f"calling {text} failed: {type(error).__name__}: {error}") from error
 
 
-def _open_path(path: Path, columns: list[str] | None = None) -> list[Source]:
+def _open_path(path: Path, columns: list[str] | None = None) -> list[TargetData]:
     from stoker.storage.paths import datasets_at
 
-    return [Source(name, dataset, role=role) for name, dataset, role in datasets_at(path, columns)]
+    return [
+        TargetData(name, dataset, role=role) for name, dataset, role in datasets_at(path, columns)
+    ]

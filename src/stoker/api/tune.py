@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
-from stoker.api.subject import Subject
 from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.integrity.pipeline.program import read_program
@@ -45,21 +45,21 @@ def tune(
         raise StokerError(
             f"there are {len(batch_sizes):,} batch sizes; give up to {MAX_BATCH_SIZES}"
         )
-    given = Subject.of(loader, keywords)
+    given = LoaderFactory.of(loader, keywords)
     own = given.built()
     if not isinstance(own, data.DataLoader):
         raise StokerError(f"{given.name} gives a {type(own).__name__}, and not a DataLoader")
     if batch_sizes and own.batch_size is None:
         raise StokerError("the loader has no batch_size to choose: its sampler makes the batches")
     program = read_program(isinstance(loader, Target) and loader.script is not None)
-    subject = Subject(given.name, own)
-    if not (start := subject.start({"num_workers": 1})).is_possible:
+    factory = LoaderFactory(given.name, own)
+    if not (start := factory.start({"num_workers": 1})).is_possible:
         raise StokerError(f"{given.name} can't be tuned. {start.obstacle}")
     allowed = allowed_for(own, program)
 
     def measure(settings: Settings, effort: Effort) -> Trial:
         scale = settings.get("batch_size", 0) / (own.batch_size or 1) or 1
-        return subject.trial(settings, replace(effort, step=effort.step * scale))
+        return factory.trial(settings, replace(effort, step=effort.step * scale))
 
     with progress("Tuning", USUAL_TRIALS + len(batch_sizes)) as advance:
         search = Search(measure, allowed, float(step or 0), _length(own), advance)
@@ -67,10 +67,10 @@ def tune(
         if alone.error:
             raise StokerError(f"{given.name} fails even with no workers: {alone.error}")
         winner = search.best(alone)
-        _need_one_of([t for t in search.trials if t is not alone], given.name, "with workers")
+        _require_success([t for t in search.trials if t is not alone], given.name, "with workers")
         before = _current(own)
         baseline, confirmed = search.confirm(winner, alone, before)
-        _need_one_of([confirmed], given.name, "that was to confirm the best settings")
+        _require_success([confirmed], given.name, "that was to confirm the best settings")
         if search.period(confirmed) > search.period(baseline) and _is_allowed(before, search):
             confirmed = baseline
         best = dict(confirmed.settings)
@@ -78,7 +78,7 @@ def tune(
             best["persistent_workers"] &= search.needs_persistence(confirmed)
         if batch_sizes:
             sized = [search.run(best | {"batch_size": size}) for size in batch_sizes]
-            _need_one_of(sized, given.name, "of a batch size")
+            _require_success(sized, given.name, "of a batch size")
             best = max(sized, key=lambda trial: trial.samples_per_second or 0).settings
         ours = search.run({"num_workers": "auto"}, WARM_UP_BATCHES * search.period(alone))
     if best.items() >= before.items():
@@ -106,8 +106,8 @@ def tune(
     )
 
 
-def _need_one_of(trials: list[Trial], name: str, which: str) -> None:
-    """What is left when they all fail is not the best, only the rest."""
+def _require_success(trials: list[Trial], name: str, which: str) -> None:
+    """Raise if they all failed: the other trials would then win only by default."""
     if trials and all(trial.error for trial in trials):
         raise StokerError(
             f"there is no advice for {name}, as every trial {which} failed: {trials[0].error}"

@@ -10,9 +10,9 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
-from stoker.api.subject import Subject
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.generators import preserved
 from stoker.progress import progress
@@ -64,7 +64,7 @@ def verify(loader: Any, seconds: float | None = None) -> VerifyResult:
     )
 
 
-def _sources(given: Any) -> tuple[str, list[Source]]:
+def _sources(given: Any) -> tuple[str, list[TargetData]]:
     """A name with none of a script's arguments, and the loaders, training data first."""
     if isinstance(given, Target):
         is_module = given.text.startswith("-m ")
@@ -91,5 +91,5 @@ def _called(factory: Callable[..., Any]) -> Any:
     return factory()
 
 
-def _loader_of(source: Source) -> Any:
-    return Subject.of(source.dataset if source.loader is None else source.loader, {}).make({})
+def _loader_of(source: TargetData) -> Any:
+    return LoaderFactory.of(source.dataset if source.loader is None else source.loader, {}).make({})

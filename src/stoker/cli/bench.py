@@ -5,7 +5,7 @@ import ast
 from typing import Any
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -33,5 +33,7 @@ def main(args: argparse.Namespace) -> int:
     from stoker.api.target import on_target
 
     grid = dict(args.grid)
-    deliver(on_target(args.target, lambda t: bench(t, args.workers, args.batches, grid=grid)), args)
+    write_outputs(
+        on_target(args.target, lambda t: bench(t, args.workers, args.batches, grid=grid)), args
+    )
     return 0

@@ -2,7 +2,7 @@
 
 import argparse
 
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.errors import StokerError
 
 
@@ -15,12 +15,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from stoker.api.load import load
     from stoker.api.result import Result
-    from stoker.diagnosis.changes import changes
+    from stoker.diagnosis.compare import compare_runs
 
     runs = []
     for path in (args.first, args.second):
         runs.append(data := load(path).data)
         if data["kind"] != "run" or data["data_wait_fraction"] is None:
             raise StokerError(f"{path} is not a run that loaded batches, so it can't be compared")
-    deliver(Result({"kind": "compare"} | changes(*runs)), args)
+    write_outputs(Result({"kind": "compare"} | compare_runs(*runs)), args)
     return 0

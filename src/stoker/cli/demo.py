@@ -2,7 +2,7 @@
 
 import argparse
 
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,5 +15,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from stoker.api.demo import demo
 
-    demo(args.folder, lambda result: deliver(result, args))
+    demo(args.folder, lambda result: write_outputs(result, args))
     return 0

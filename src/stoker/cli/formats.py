@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -18,5 +18,5 @@ def main(args: argparse.Namespace) -> int:
     from stoker.api.formats import compare_formats
     from stoker.api.target import on_target
 
-    deliver(on_target(args.target, lambda target: compare_formats(target, args.dir)), args)
+    write_outputs(on_target(args.target, lambda target: compare_formats(target, args.dir)), args)
     return 0

@@ -38,7 +38,7 @@ def output_file(text: str) -> Path:
     return path
 
 
-def deliver(result: "Result", args: argparse.Namespace, file: IO[str] | None = None) -> None:
+def write_outputs(result: "Result", args: argparse.Namespace, file: IO[str] | None = None) -> None:
     """Write the files that were asked for, and print the report."""
     exports = {name: path for name in EXPORTS if (path := getattr(args, name, None))}
     if exports and result.data["kind"] != "run":

@@ -4,7 +4,7 @@ import argparse
 import os
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import HELP, add_target
 from stoker.errors import StokerError
 
@@ -13,9 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--format", default="npy", choices=("npy", "hdf5", "parquet", "tar", "files"))
     add("--compression", choices=("none", "gzip", "zstd"))
-    add("--level", type=int, metavar="N", help="of the compression")
+    add("--level", type=int, metavar="N", help="the compression level")
     add("--max-side", type=numbers.count, metavar="N", help="shrink images to N pixels at most")
-    add("--images-only", action="store_true", help="with it: no other field depends on their size")
+    add("--images-only", action="store_true", help="no other field depends on image size")
     help = "resume without reading again what an earlier run packed"
     add("--assume-unchanged", action="store_true", help=help)
     add("--force", action="store_true", help="replace a pack that is there")
@@ -42,5 +42,5 @@ def main(args: argparse.Namespace) -> int:
         "cluster",
     )
     options, out = {name: getattr(args, name) for name in names}, os.path.abspath(out)
-    deliver(on_target(words, lambda target: pack(target, out, **options)), args)
+    write_outputs(on_target(words, lambda target: pack(target, out, **options)), args)
     return 0

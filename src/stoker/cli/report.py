@@ -2,7 +2,7 @@
 
 import argparse
 
-from stoker.cli.outputs import add_exports, add_outputs, deliver
+from stoker.cli.outputs import add_exports, add_outputs, write_outputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,5 +14,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from stoker.api.load import load
 
-    deliver(load(args.file), args)
+    write_outputs(load(args.file), args)
     return 0

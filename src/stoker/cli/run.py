@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_exports, add_outputs, deliver
+from stoker.cli.outputs import add_exports, add_outputs, write_outputs
 from stoker.cli.target import add_target
-from stoker.record.options import STALL_THRESHOLD, Options
+from stoker.record.options import STALL_THRESHOLD, RecordOptions
 
 if TYPE_CHECKING:
     from stoker.api.run_result import RunResult
@@ -27,7 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fast", action="store_true", help="run the script's loaders on stoker's engine")
     add("--batches", type=numbers.count, metavar="N", help="stop after N batches of one loader")
     add("--seconds", type=numbers.seconds, metavar="S", help="stop S seconds after loading starts")
-    add("--stall-threshold", type=numbers.seconds, default=STALL_THRESHOLD, metavar="S")
+    add(
+        "--stall-threshold",
+        type=numbers.seconds,
+        default=STALL_THRESHOLD,
+        metavar="S",
+        help="a longer wait for one batch counts as a stall",
+    )
     add("--max-wait", type=numbers.share, metavar="SHARE", help="exit with 1 if the wait is more")
     add("--live", action="store_true", help="show the wait while it runs")
     add("--record", metavar="FOLDER", help="keep each process's record there, for `stoker report`")
@@ -44,23 +50,29 @@ def main(args: argparse.Namespace) -> int:
         os.makedirs(args.record, exist_ok=True)
     with nullcontext(args.record) if args.record else _scratch() as name:
         folder = Path(name).absolute()
-        options = Options(args.stall_threshold, str(folder), args.fast, args.batches, args.seconds)
-        job = _Job(folder, args)
-        status = launch(command, options, job.refresh)
-        result = job.result()
+        options = RecordOptions(
+            args.stall_threshold, str(folder), args.fast, args.batches, args.seconds
+        )
+        records = _RunRecords(folder, args)
+        status = launch(command, options, records.refresh)
+        result = records.result()
     if status and not result.loaders and not (args.json or args.html):
         return _exit_like(status)
-    deliver(result, args, sys.stderr)
+    write_outputs(result, args, sys.stderr)
     if result.stopped_early:
         status = 0
-    return _exit_like(status) if status else _gate(result.data_wait_fraction, args.max_wait)
+    return (
+        _exit_like(status) if status else _check_max_wait(result.data_wait_fraction, args.max_wait)
+    )
 
 
 def _scratch() -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix="stoker-run-", ignore_cleanup_errors=True)
 
 
-class _Job:
+class _RunRecords:
+    """The records that this run writes into a folder, which may hold older ones."""
+
     def __init__(self, folder: Path, args: argparse.Namespace) -> None:
         from stoker.record.files import all_records_in
 
@@ -77,13 +89,13 @@ class _Job:
 
     def refresh(self) -> None:
         """So that --json has a result even if this process is killed."""
-        from stoker.record.safety import harmless
+        from stoker.record.safety import never_raises
 
         if (self._args.json or self._args.live) and time.monotonic() >= self._due:
-            harmless(self._refresh)()
+            never_raises(self._refresh)()
 
     def _refresh(self) -> None:
-        from stoker.record.safety import say
+        from stoker.record.safety import print_line
 
         cold, start = not self._due, time.process_time()
         result = self.result()
@@ -91,7 +103,7 @@ class _Job:
             result.save_json(self._args.json)
         if self._args.live and result.data_wait_fraction is not None:
             loader = result.loaders[0]
-            say(
+            print_line(
                 f"{loader.name} has waited {result.data_wait_fraction:.0%} of the time, with "
                 f"{result.n_stalls:,} stalls in {loader.batches:,} batches"
             )
@@ -100,7 +112,7 @@ class _Job:
         )
 
 
-def _gate(fraction: float | None, limit: float | None) -> int:
+def _check_max_wait(fraction: float | None, limit: float | None) -> int:
     if limit is None or (fraction is not None and fraction <= limit):
         return 0
     measured = "was not measured" if fraction is None else f"is {fraction:.0%}"
@@ -109,7 +121,7 @@ def _gate(fraction: float | None, limit: float | None) -> int:
 
 
 def _exit_like(status: int) -> int:
-    """A script that a signal ended is followed in that, as shells and schedulers can tell."""
+    """If a signal ended the script, die of the same one, as shells and schedulers look for it."""
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

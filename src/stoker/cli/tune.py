@@ -3,7 +3,7 @@
 import argparse
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -25,7 +25,7 @@ def main(args: argparse.Namespace) -> int:
     from stoker.api.target import on_target
     from stoker.api.tune import tune
 
-    deliver(
+    write_outputs(
         on_target(args.target, lambda t: tune(t, args.step, batch_sizes=args.batch_sizes)), args
     )
     return 0

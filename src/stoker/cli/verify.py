@@ -3,7 +3,7 @@
 import argparse
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -19,5 +19,5 @@ def main(args: argparse.Namespace) -> int:
     from stoker.api.verify import verify
 
     result = on_target(args.target, lambda target: verify(target, args.seconds))
-    deliver(result, args)
+    write_outputs(result, args)
     return int(result.same is False)

@@ -7,11 +7,11 @@ from typing import Any
 
 from stoker import units
 from stoker.diagnosis import limits
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.loop import LoopStats
 from stoker.findings import Finding
 
 
-def causes(loop: Loop, is_main: bool) -> Iterator[Finding]:
+def causes(loop: LoopStats, is_main: bool) -> Iterator[Finding]:
     """What concerns the whole process is put down to the main loader."""
     yield from _deaths(loop)
     checks = [_hang, _leak, _copy_on_write, _shared_memory, _same_order, _repeated_randomness]
@@ -25,7 +25,7 @@ def _sample(fault: Mapping[str, Any]) -> tuple[str, list[list[Any]]]:
     return f" at index {fault['index']}{path}", [[fault["path"] or fault["index"]]]
 
 
-def _deaths(loop: Loop) -> Iterator[Finding]:
+def _deaths(loop: LoopStats) -> Iterator[Finding]:
     for death in loop.loader["deaths"][:3]:
         at, samples = _sample(death)
         kills = f" The cgroup counts {death['oom_kills']} kills for want of memory."
@@ -44,7 +44,7 @@ def _deaths(loop: Loop) -> Iterator[Finding]:
         )
 
 
-def _hang(loop: Loop) -> Finding | None:
+def _hang(loop: LoopStats) -> Finding | None:
     hang = loop.loader["hang"]
     if not hang or (hang["resolved"] and hang["seconds"] < limits.LONG_HANG_SECONDS):
         return None
@@ -64,14 +64,14 @@ def _hang(loop: Loop) -> Finding | None:
     )
 
 
-def _grown(loop: Loop, now: Mapping[str, int]) -> tuple[str, int] | None:
+def _grown(loop: LoopStats, now: Mapping[str, int]) -> tuple[str, int] | None:
     before = loop.facts.get("containers", {})
     added = {name: length - before.get(name, length) for name, length in now.items()}
     name = max(added, key=added.__getitem__, default=None)
     return (name, added[name]) if name and added[name] >= 8 else None
 
 
-def _rise(loop: Loop, key: str) -> tuple[float, float]:
+def _rise(loop: LoopStats, key: str) -> tuple[float, float]:
     """A figure's steady rise over the last three quarters of the run, and their seconds."""
     samples = [s for s in (loop.record["health"] or {}).get("samples", ()) if s["batches"] > 1]
     # After its last batch, a loop may have let go of all that it kept.
@@ -88,16 +88,16 @@ def _rise(loop: Loop, key: str) -> tuple[float, float]:
     return sum(rises) * (min(rises) > 0.15 * sum(rises)), marks[-1]["time"] - marks[0]["time"]
 
 
-def _leak(loop: Loop) -> Finding | None:
+def _leak(loop: LoopStats) -> Finding | None:
     rise, seconds = _rise(loop, "rss")
     kept, watched = loop.facts.get("kept", (0, 0))
-    held = loop.a_batch("returned_bytes") * loop.batches * kept / (watched or 1)
+    held = loop.per_batch("returned_bytes") * loop.batches * kept / (watched or 1)
     grown = _grown(loop, loop.facts.get("containers_now", {})) if rise > limits.LEAK_BYTES else None
     # Batches that are the dataset's own tensors stay alive too, at no cost.
     resident = [sample["rss"] for sample in (loop.record["health"] or {}).get("samples", ())]
     are_new = loop.workers or (resident and resident[-1] - resident[0] > held / 4)
     who, rate = "The training process", rise / seconds
-    for batches, growth, _, lengths in loop.work.growth:
+    for batches, growth, _, lengths in loop.fetches.growth:
         in_worker = _grown(loop, lengths)
         if growth > limits.LEAK_BYTES and (
             in_worker or (batches >= 50 and growth > 10 * limits.LEAK_BYTES)
@@ -105,7 +105,7 @@ def _leak(loop: Loop) -> Finding | None:
             who, rise, grown = "A worker", growth, in_worker or ("the dataset", 0)
             rate = growth / batches * loop.batches / (loop.wait + loop.step)
     if grown:
-        place, source = loop.work.adding_lines.get(grown[0]) or (loop.facts.get("dataset"), None)
+        place, source = loop.fetches.adding_lines.get(grown[0]) or (loop.facts.get("dataset"), None)
         where = f"{place or loop.name} {grown[0]}"
         seen = f"{who} grew by {units.size(rise)}"
         seen += f", and {grown[0]} by {grown[1]:,} items." if grown[1] else "."
@@ -122,7 +122,7 @@ def _leak(loop: Loop) -> Finding | None:
             "Keep numbers (.item()), not tensors. itertools.cycle keeps every batch: "
             "loop again instead."
         )
-    elif rise > 10 * limits.LEAK_BYTES and seconds > 10 and loop.is_torchs:
+    elif rise > 10 * limits.LEAK_BYTES and seconds > 10 and loop.runs_on_torch:
         (where, source), seen = _keeping_line(loop), f"{who} grew steadily, by {units.size(rise)}."
         fix = "Look for a list or a sum that keeps tensors from each step."
     else:
@@ -133,14 +133,14 @@ def _leak(loop: Loop) -> Finding | None:
     return loop.finding("memory-leak", "warning", where, seen, fix, details=details)
 
 
-def _keeping_line(loop: Loop) -> tuple[str, str | None]:
+def _keeping_line(loop: LoopStats) -> tuple[str, str | None]:
     """The place and source of the loop's line that adds to a list or a sum, or else the loop."""
     place, source = loop.facts.get("loop_keeps") or (loop.facts["loop"], None)
     return place, source
 
 
-def _copy_on_write(loop: Loop) -> Finding | None:
-    copied, held = max((g[2] for g in loop.work.growth), default=0), loop.facts.get("containers")
+def _copy_on_write(loop: LoopStats) -> Finding | None:
+    copied, held = max((g[2] for g in loop.fetches.growth), default=0), loop.facts.get("containers")
     if copied < limits.COPIED_BYTES or not held or loop.facts["start_method"] != "fork":
         return None
     name = max(held, key=held.__getitem__)
@@ -154,11 +154,11 @@ def _copy_on_write(loop: Loop) -> Finding | None:
     )
 
 
-def _shared_memory(loop: Loop) -> Finding | None:
+def _shared_memory(loop: LoopStats) -> Finding | None:
     free = (loop.record["health"] or {}).get("shared_free")
     batches = loop.workers * (loop.facts.get("prefetch_factor") or 2) + 1
-    needed = batches * loop.a_batch("returned_bytes") * loop.record["local_ranks"]
-    if free is None or not loop.is_torchs or not loop.workers or needed < 0.8 * free:
+    needed = batches * loop.per_batch("returned_bytes") * loop.record["local_ranks"]
+    if free is None or not loop.runs_on_torch or not loop.workers or needed < 0.8 * free:
         return None
     return loop.finding(
         "shared-memory-low",
@@ -171,7 +171,7 @@ def _shared_memory(loop: Loop) -> Finding | None:
     )
 
 
-def _descriptors(loop: Loop) -> Finding | None:
+def _descriptors(loop: LoopStats) -> Finding | None:
     (rise, seconds), health = _rise(loop, "descriptors"), loop.record["health"]
     if rise < limits.LEAKED_DESCRIPTORS:
         return None
@@ -187,7 +187,7 @@ def _descriptors(loop: Loop) -> Finding | None:
     )
 
 
-def _same_order(loop: Loop) -> Finding | None:
+def _same_order(loop: LoopStats) -> Finding | None:
     epochs, starts = loop.facts.get("sampler_epochs", ()), loop.loader["epoch_starts"]
     lengths = [b - a for a, b in pairwise([*starts, loop.batches])]
     if len(set(epochs)) != 1 or sum(length > 2 for length in lengths) < 2:
@@ -201,9 +201,9 @@ def _same_order(loop: Loop) -> Finding | None:
     )
 
 
-def _repeated_randomness(loop: Loop) -> Finding | None:
-    common = Counter(map(tuple, loop.work.draws)).most_common(1)
-    if not loop.is_torchs or not loop.facts["shuffled"] or not common or common[0][1] < 2:
+def _repeated_randomness(loop: LoopStats) -> Finding | None:
+    common = Counter(map(tuple, loop.fetches.draws)).most_common(1)
+    if not loop.runs_on_torch or not loop.facts["shuffled"] or not common or common[0][1] < 2:
         return None
     (name, _), count = common[0]
     return loop.finding(

@@ -7,7 +7,7 @@ BOTTLENECK, SIGNIFICANT, NOTABLE = 0.5, 0.2, 0.1
 #: A loader that waits for less of the whole run than this, or for fewer seconds, is no problem.
 SHARE_OF_RUN, LEAST_WAIT_SECONDS = 0.1, 0.1
 #: A loop off the main thread that waits for this share of its time only passes batches on.
-RELAY = 0.95
+PREFETCHER_WAIT = 0.95
 #: A stage is a cause from this share of a batch's time. A smaller one is not worth a change.
 STAGE_SHARE = 0.25
 LEAST_GAIN = 1.1

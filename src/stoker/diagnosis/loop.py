@@ -1,4 +1,4 @@
-"""One loader's record, with what follows from it by arithmetic."""
+"""One loader's record, with the costs, shares and predicted gains that follow from it."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -8,28 +8,28 @@ from stoker.diagnosis import limits
 from stoker.diagnosis.model import Costs, handover_seconds
 from stoker.diagnosis.stages import Stage, cost, stages_of
 from stoker.findings import Finding, Severity
-from stoker.record.work import Work
+from stoker.record.fetch_stats import FetchStats
 
 
-class Loop:
+class LoopStats:
     def __init__(self, loader: Mapping[str, Any], record: Mapping[str, Any]) -> None:
         self.loader, self.record = loader, record
         self.name: str = loader["name"]
         self.facts, self.overheads = loader["facts"], loader["overheads"]
-        self.work = Work.from_json(loader["work"])
+        self.fetches = FetchStats.from_json(loader["work"])
         series = loader["series"]
         self.batches: int = series["batches"] if series else 0
         self.wait: float = series["wait"]["total"] if series else 0.0
         self.step: float = series["step"]["total"] if series else 0.0
         self.fraction = self.wait / (self.wait + self.step) if series else 0.0
-        self.is_torchs = self.facts.get("engine") == "torch"
+        self.runs_on_torch = self.facts.get("engine") == "torch"
 
     def drop_detail(self) -> None:
         """Free each batch's times and the stacks, in the record too. All totals stay."""
         for part in ("wait", "step") if self.batches else ():
             self.loader["series"][part].update(times=[], peaks=None)
         self.loader["work"].update(stacks=[], frames=[])
-        self.work.stacks = {}
+        self.fetches.stacks = {}
 
     def span(self, start: float, seconds: float) -> list[float]:
         """From the beginning of the record, to a tenth of a microsecond."""
@@ -37,51 +37,51 @@ class Loop:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return stages_of(self.work, self.loader["sources"])
+        return stages_of(self.fetches, self.loader["sources"])
 
     @property
-    def only_relays(self) -> bool:
-        """As a prefetching thread does. The training step is then out of sight."""
-        return self.loader["aside"] and self.steady_fraction > limits.RELAY
+    def is_prefetcher(self) -> bool:
+        """Whether a thread only passes its batches on, so that the training step is not seen."""
+        return self.loader["aside"] and self.steady_fraction > limits.PREFETCHER_WAIT
 
-    def a_batch(self, total: str) -> float:
+    def per_batch(self, total: str) -> float:
         """The mean of rows, tensors, returned_bytes or pixels."""
-        return getattr(self.work.totals, total) / (self.work.totals.weighed or 1)
+        return getattr(self.fetches.totals, total) / (self.fetches.totals.weighed or 1)
 
     @property
     def rows(self) -> float:
-        return self.facts.get("batch_size") or self.a_batch("rows") or 1
+        return self.facts.get("batch_size") or self.per_batch("rows") or 1
 
     @property
     def workers(self) -> int:
         """Under stoker's loader, none are started for known code."""
-        in_process = self.work.spans and all(span[0] is None for span in self.work.spans)
+        in_process = self.fetches.spans and all(span[0] is None for span in self.fetches.spans)
         return 0 if in_process else self.facts.get("num_workers", 0)
 
     @property
     def handover(self) -> float:
-        return handover_seconds(self.a_batch("returned_bytes"), self.a_batch("tensors"))
+        return handover_seconds(self.per_batch("returned_bytes"), self.per_batch("tensors"))
 
     @property
     def queued_share(self) -> float | None:
-        totals = self.work.totals
+        totals = self.fetches.totals
         return totals.queued / totals.scheduled_wall if totals.scheduled_wall else None
 
     @cached_property
     def first_work(self) -> float:
         """The part of the waits for first batches that went into making them."""
-        totals, usual = self.work.totals, sum(cost(self.work))
+        totals, usual = self.fetches.totals, sum(cost(self.fetches))
         each = min(usual, totals.first_wall / totals.first_batches) if totals.first_batches else 0
         return min(self.overheads["first_batch"], self.overheads["first_batches"] * each)
 
     @cached_property
     def costs(self) -> Costs:
-        batches, totals, overheads = self.batches or 1, self.work.totals, self.overheads
-        cpu, blocked = cost(self.work)
+        batches, totals, overheads = self.batches or 1, self.fetches.totals, self.overheads
+        cpu, blocked = cost(self.fetches)
         helping = max(0.0, cpu * totals.helper_cpu / (totals.cpu or 1) - self._sending)
         cores = self.cores
-        if self.workers and self.work.affinity:
-            cores = min(cores, len(self.work.affinity))
+        if self.workers and self.fetches.affinity:
+            cores = min(cores, len(self.fetches.affinity))
         return Costs(
             cpu=cpu,
             blocked=blocked,
@@ -104,7 +104,7 @@ class Loop:
 
     @property
     def _sending(self) -> float:
-        return self.work.totals.send_cpu / (self.work.totals.sent or 1)
+        return self.fetches.totals.send_cpu / (self.fetches.totals.sent or 1)
 
     @property
     def _starting(self) -> float:
@@ -142,7 +142,7 @@ class Loop:
         return (self.wait + self.step) / (self.batches or 1)
 
     @property
-    def is_crowded_out(self) -> bool:
+    def shares_cores(self) -> bool:
         """Whether fetches wait for cores that this job leaves free, and so for other programs."""
         costs = self.costs
         has_room = costs.on_cpu < limits.OWN_SHARE * costs.cores * (self.period - costs.startup)
@@ -151,19 +151,19 @@ class Loop:
     @property
     def own_fraction(self) -> float:
         """The steady wait, less what other programs cause."""
-        if not self.is_crowded_out:
+        if not self.shares_cores:
             return self.steady_fraction
         calm = self.costs.with_cores(self.costs.cores, self.handover)
         return min(self.steady_fraction, 1 - calm.step / (calm.period - calm.startup))
 
     def gain(self, after: Costs) -> float:
-        """What the model misses is taken to shrink with the wait that it does explain."""
+        """The speed-up with these costs. Unexplained waiting shrinks like the explained."""
         now, measured = self.costs, self.period
         left = (after.period - now.step) / max(now.period - now.step, 1e-9)
         return max(1.0, measured / max(now.step + left * (measured - now.step), 1e-9))
 
     def whole_gain(self, after: Costs) -> float:
-        """For a cause of what the model misses: a queue that is held up, or batches being freed."""
+        """The speed-up if unexplained waiting goes too, as from a held-up queue or freeing."""
         return max(1.0, self.period / after.period)
 
     def severity(self, fraction: float) -> Severity | None:

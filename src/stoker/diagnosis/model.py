@@ -67,7 +67,7 @@ class Costs:
         return max(by_workers, self.on_cpu / self.cores)
 
     def without(self, cpu: float, blocked: float) -> "Costs":
-        """Receiving a batch takes a word from its worker, which is slower while that works."""
+        """With less work. Receiving speeds up too, as it needs a reply from the busy worker."""
         left = max(0.0, 1 - cpu / self.cpu) if self.cpu else 1.0
         delay = max(0.0, self.receiving - IDLE_RECEIVING_SECONDS) * (1 - left)
         return replace(
@@ -79,7 +79,7 @@ class Costs:
         )
 
     def with_cores(self, cores: float, handover: float) -> "Costs":
-        """With no wait for a core, which also delays the word that receiving takes."""
+        """With no wait for a core, which also delays the worker's reply in receiving."""
         receiving = min(self.receiving, BUSY_RECEIVING_SECONDS + handover)
         return replace(self, cores=cores, receiving=receiving)
 
@@ -91,7 +91,7 @@ class Costs:
         return replace(self, workers=workers, sending=handover, receiving=handover, step_cpu=used)
 
     def fewest_workers(self, most: int, handover: float, slack: float = 1.03) -> int:
-        """The least that come within `slack` of the best."""
+        """The fewest workers that come within `slack` of the best."""
         periods = {n: self.with_workers(n, handover).period for n in range(1, most + 1)}
         return next(n for n, period in periods.items() if period <= slack * min(periods.values()))
 

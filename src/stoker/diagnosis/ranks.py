@@ -3,11 +3,11 @@
 import statistics
 from collections.abc import Iterator, Sequence
 
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.loop import LoopStats
 from stoker.findings import Finding
 
 
-def causes(loops: Sequence[Loop]) -> Iterator[Finding]:
+def causes(loops: Sequence[LoopStats]) -> Iterator[Finding]:
     """The first loop is the one that waited longest."""
     worst, others = loops[0], [loop for loop in loops[1:] if loop.record["rank"] is not None]
     if not others or worst.record["rank"] is None:

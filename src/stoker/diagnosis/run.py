@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stoker.diagnosis import health_causes, hot, limits, ranks, setup_causes, work_causes
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis import health_causes, hotspots, limits, ranks, setup_causes, work_causes
+from stoker.diagnosis.loop import LoopStats
 from stoker.findings import SEVERITIES, Finding
 
 Record = Mapping[str, Any]
@@ -17,13 +17,13 @@ _BOUNDS = {"slow-read": "io", "slow-transfer": "transfer", "slow-startup": "star
 
 
 def diagnose(each_record: Iterable[Record]) -> dict[str, Any]:
-    """Takes the records over: it drops what it doesn't need of one before it asks for the next."""
-    by_name: dict[str, list[Loop]] = defaultdict(list)
+    """Modifies the records: to save memory, it drops one's detail before it reads the next."""
+    by_name: dict[str, list[LoopStats]] = defaultdict(list)
     records = []
     for record in each_record:
         records.append(record)
         for loader in record["loaders"]:
-            _add(by_name[loader["name"]], Loop(loader, record))
+            _add(by_name[loader["name"]], LoopStats(loader, record))
     groups = list(by_name.values())
     groups.sort(key=lambda loops: (loops[0].loader["aside"], -loops[0].wait))
     has_foreground = any(not loops[0].loader["aside"] for loops in groups)
@@ -50,7 +50,7 @@ def diagnose(each_record: Iterable[Record]) -> dict[str, Any]:
     }
 
 
-def _add(loops: list[Loop], loop: Loop) -> None:
+def _add(loops: list[LoopStats], loop: LoopStats) -> None:
     """The loop that waited longest stays first. Only its batches and stacks are reported."""
     loops.append(loop)
     if len(loops) > 1:
@@ -67,7 +67,7 @@ def _once_each(findings: Iterable[Finding]) -> list[Finding]:
     return list(first.values())
 
 
-def _totals(loops: Sequence[Loop]) -> dict[str, Any]:
+def _totals(loops: Sequence[LoopStats]) -> dict[str, Any]:
     series = loops[0].loader["series"] if loops else None
     return {
         "data_wait_fraction": loops[0].fraction if loops else None,
@@ -76,7 +76,7 @@ def _totals(loops: Sequence[Loop]) -> dict[str, Any]:
     }
 
 
-def _speed_findings(loops: Sequence[Loop]) -> list[Finding]:
+def _speed_findings(loops: Sequence[LoopStats]) -> list[Finding]:
     loop = loops[0]
     found = [*ranks.causes(loops), *work_causes.causes(loop), *setup_causes.causes(loop)]
     best = max((finding.predicted_speedup or 1 for finding in found), default=1)
@@ -89,13 +89,15 @@ def _speed_findings(loops: Sequence[Loop]) -> list[Finding]:
         return best + 2 if finding.kind in _ROOT_CAUSES else gain
 
     found.sort(key=importance, reverse=True)
-    return [replace(f, predicted_speedup=None) for f in found] if loop.only_relays else found
+    return [replace(f, predicted_speedup=None) for f in found] if loop.is_prefetcher else found
 
 
-def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
+def _summary(loops: Sequence[LoopStats], speed: Sequence[Finding]) -> dict[str, Any]:
     loop = loops[0]
     series, queued = loop.loader["series"] or {}, loop.queued_share
-    wait_a_cpu = None if queued is None else loop.work.totals.queued / (loop.work.totals.cpu or 1)
+    wait_a_cpu = (
+        None if queued is None else loop.fetches.totals.queued / (loop.fetches.totals.cpu or 1)
+    )
     shown = ("dataset", "batch_size", "num_workers", "engine", "plan", "loop")
     return {key: loop.facts.get(key) for key in shown} | {
         "name": loop.name,
@@ -123,10 +125,10 @@ def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
             for stage in loop.stages
         ],
         "remarks": _remarks(loop, speed),
-        "hot_lines": hot.lines(loop),
-        "stacks": hot.stacks(loop),
+        "hot_lines": hotspots.lines(loop),
+        "stacks": hotspots.stacks(loop),
         "slowest": [
-            dict(zip(("seconds", "index", "path"), s, strict=True)) for s in loop.work.slowest
+            dict(zip(("seconds", "index", "path"), s, strict=True)) for s in loop.fetches.slowest
         ],
         "ranks": [
             {
@@ -134,7 +136,9 @@ def _summary(loops: Sequence[Loop], speed: Sequence[Finding]) -> dict[str, Any]:
                 "batches": each.batches,
                 "data_wait_fraction": each.fraction,
                 "waits": [each.span(start, n) for start, n in each.loader["waits"]],
-                "spans": [[w, *each.span(start, end - start)] for w, start, end in each.work.spans],
+                "spans": [
+                    [w, *each.span(start, end - start)] for w, start, end in each.fetches.spans
+                ],
             }
             for each in sorted(loops, key=lambda each: each.record["rank"] or 0)
         ],
@@ -147,7 +151,7 @@ def _verdict(fraction: float) -> str:
     return "significant" if fraction > limits.SIGNIFICANT else "none"
 
 
-def _bound(loop: Loop, speed: Sequence[Finding]) -> str | None:
+def _bound(loop: LoopStats, speed: Sequence[Finding]) -> str | None:
     if not loop.batches:
         return None
     if loop.fraction <= limits.SIGNIFICANT:
@@ -161,12 +165,12 @@ def _bound(loop: Loop, speed: Sequence[Finding]) -> str | None:
     return "io" if loop.costs.blocked > loop.costs.cpu + loop.costs.helping else "cpu"
 
 
-def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:
+def _remarks(loop: LoopStats, speed: Sequence[Finding]) -> list[str]:
     """What more workers and stoker's own loader would do."""
     if not speed or not loop.stages:
         return []
     costs, remarks = loop.costs, []
-    if loop.only_relays:
+    if loop.is_prefetcher:
         remarks.append(
             "This wait is that of a thread that passes batches on. For the training loop's own, "
             "wrap what it iterates in stoker.watch()."
@@ -179,7 +183,7 @@ def _remarks(loop: Loop, speed: Sequence[Finding]) -> list[str]:
         "slow-collate",
     ):
         remarks.append("More workers won't help: the cores are full.")
-    if loop.is_torchs:
+    if loop.runs_on_torch:
         large = [s for s in loop.stages if s.seconds > 0.05 * costs.making and s.frame]
         fast = [s.name for s in large if s.kind == "decode" or s.is_stock]
         slow = [s.name for s in large if s.name not in fast and s.kind != "read"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stoker import units
 from stoker.diagnosis import limits
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.model import (
     COPY_SECONDS_A_BYTE,
     FREEING_SHARE,
@@ -15,16 +15,16 @@ from stoker.diagnosis.model import (
 from stoker.findings import Finding
 
 
-def causes(loop: Loop) -> Iterator[Finding]:
+def causes(loop: LoopStats) -> Iterator[Finding]:
     checks = (_sampler, _startup, _transfer, _too_few_workers, _contention, _device_copy)
     return filter(None, (check(loop) for check in checks if loop.batches))
 
 
-def _share(loop: Loop, seconds_a_batch: float) -> float:
+def _share(loop: LoopStats, seconds_a_batch: float) -> float:
     return min(loop.fraction, seconds_a_batch * loop.batches / (loop.wait + loop.step))
 
 
-def _sampler(loop: Loop) -> Finding | None:
+def _sampler(loop: LoopStats) -> Finding | None:
     costs = loop.costs
     share = _share(loop, costs.sampler)
     if not (severity := loop.severity(share)) or costs.sampler < 2e-6 * loop.rows:
@@ -39,7 +39,7 @@ def _sampler(loop: Loop) -> Finding | None:
     )
 
 
-def _startup(loop: Loop) -> Finding | None:
+def _startup(loop: LoopStats) -> Finding | None:
     costs, starts = loop.costs, loop.overheads["iterators"]
     each, share = costs.startup * loop.batches / max(starts, 1), _share(loop, costs.startup)
     severity = loop.severity(share)
@@ -69,7 +69,7 @@ def _startup(loop: Loop) -> Finding | None:
     )
 
 
-def _startup_advice(loop: Loop, share: float) -> tuple[str, str, float | None]:
+def _startup_advice(loop: LoopStats, share: float) -> tuple[str, str, float | None]:
     """The place, the fix and its gain."""
     costs, starts = loop.costs, loop.overheads["iterators"]
 
@@ -98,18 +98,18 @@ def _startup_advice(loop: Loop, share: float) -> tuple[str, str, float | None]:
     return loop.name, fix, gain(0)
 
 
-def _transfer(loop: Loop) -> Finding | None:
+def _transfer(loop: LoopStats) -> Finding | None:
     costs, severity = loop.costs, loop.severity(loop.steady_fraction)
-    if not severity or not loop.workers or not loop.is_torchs:
+    if not severity or not loop.workers or not loop.runs_on_torch:
         return None
     # With workers, torch collates into fresh shared memory, and pays for each page there.
     stock = [
         stage for stage in loop.stages if stage.kind == "collate" and not loop.facts["collate"]
     ]
     filling = sum(stage.cpu for stage in stock)
-    n_bytes, tensors = loop.a_batch("returned_bytes"), loop.a_batch("tensors")
+    n_bytes, tensors = loop.per_batch("returned_bytes"), loop.per_batch("tensors")
     moving = filling + costs.sending + costs.receiving
-    bulky = n_bytes > limits.MB or tensors > 16 or loop.a_batch("objects") > 1000
+    bulky = n_bytes > limits.MB or tensors > 16 or loop.per_batch("objects") > 1000
     if not bulky or moving < limits.STAGE_SHARE * (costs.making - filling + moving):
         return None
     faults = max(0.0, filling - n_bytes * COPY_SECONDS_A_BYTE)
@@ -133,9 +133,9 @@ def _transfer(loop: Loop) -> Finding | None:
     )
 
 
-def _too_few_workers(loop: Loop) -> Finding | None:
+def _too_few_workers(loop: LoopStats) -> Finding | None:
     costs, severity = loop.costs, loop.severity(loop.own_fraction)
-    if not severity or not costs.making or not (loop.is_torchs or costs.workers):
+    if not severity or not costs.making or not (loop.runs_on_torch or costs.workers):
         return None
     workers = costs.fewest_workers(limits.MOST_WORKERS, loop.handover)
     after = costs.with_workers(workers, loop.handover)
@@ -160,8 +160,8 @@ def _too_few_workers(loop: Loop) -> Finding | None:
     )
 
 
-def _contention(loop: Loop) -> Finding | None:
-    queued, costs, totals = loop.queued_share, loop.costs, loop.work.totals
+def _contention(loop: LoopStats) -> Finding | None:
+    queued, costs, totals = loop.queued_share, loop.costs, loop.fetches.totals
     severity = loop.severity(loop.steady_fraction)
     if not severity or not loop.workers or queued is None or queued < limits.QUEUED_SHARE:
         return None
@@ -177,14 +177,14 @@ def _contention(loop: Loop) -> Finding | None:
             "Reset the affinity in worker_init_fn: os.sched_setaffinity(0, range(os.cpu_count()))."
         )
         gain = loop.gain(costs.with_cores(cores, loop.handover))
-    elif totals.helper_cpu > limits.HELPING_SHARE * totals.cpu and loop.work.native_threads > 0:
-        seen += f"each runs {loop.work.native_threads} more threads of OpenCV, OpenMP or BLAS."
+    elif totals.helper_cpu > limits.HELPING_SHARE * totals.cpu and loop.fetches.native_threads > 0:
+        seen += f"each runs {loop.fetches.native_threads} more threads of OpenCV, OpenMP or BLAS."
         fix = "Call cv2.setNumThreads(0) in worker_init_fn, and set OMP_NUM_THREADS=1."
     elif loop.workers >= 3 * cores or throttled > limits.NOTABLE * (loop.wait + loop.step):
         seen += f"{loop.workers} of them share {cores:g} cores"
         seen += f", throttled for {units.duration(throttled)}." if throttled else "."
         fix = f"Set num_workers={costs.fewest_workers(loop.workers, 0.0)}."
-    elif loop.is_crowded_out:  # Nothing in the script is at fault.
+    elif loop.shares_cores:  # Nothing in the script is at fault.
         severity = "note"
         seen += f"this job uses only {costs.on_cpu / loop.period:.1f} of {cores:g} cores."
         fix = "Other programs use the rest. Stop them, or ask for cores that are not shared."
@@ -193,7 +193,7 @@ def _contention(loop: Loop) -> Finding | None:
     return loop.finding("cpu-contention", severity, loop.name, seen, fix, predicted_speedup=gain)
 
 
-def _device_copy(loop: Loop) -> Finding | None:
+def _device_copy(loop: LoopStats) -> Finding | None:
     copies, period = loop.loader["copies"], loop.period
     seconds = copies["seconds"] / (copies["steps"] or 1)
     if seconds < limits.NOTABLE * period or copies["bytes"] < limits.MB * copies["steps"]:

@@ -8,8 +8,9 @@ from itertools import pairwise
 from typing import Literal
 
 from stoker.diagnosis import limits
-from stoker.record.frames import COLLATE, Frame, Stack, library_path, short_path
-from stoker.record.work import Work
+from stoker.inspection.code import library_path, short_path
+from stoker.record.fetch_stats import FetchStats
+from stoker.record.frames import COLLATE, Frame, Stack
 
 Kind = Literal["read", "decode", "transform", "code", "collate"]
 
@@ -74,16 +75,16 @@ def plain_name(frame: Frame) -> str:
     )
 
 
-def scales(work: Work) -> tuple[float, float]:
+def scales(fetches: FetchStats) -> tuple[float, float]:
     """What turns sampled seconds, on the CPU and blocked, into seconds a batch."""
-    cpu, blocked = cost(work)
-    sampled = [sum(seconds[n] for seconds in work.stacks.values()) for n in (0, 1)]
+    cpu, blocked = cost(fetches)
+    sampled = [sum(seconds[n] for seconds in fetches.stacks.values()) for n in (0, 1)]
     return cpu / (sampled[0] or 1), blocked / (sampled[1] or 1)
 
 
-def cost(work: Work) -> tuple[float, float]:
+def cost(fetches: FetchStats) -> tuple[float, float]:
     """A batch's seconds on the CPU and blocked. The wait for a core is neither."""
-    totals = work.totals
+    totals = fetches.totals
     if not totals.batches or not totals.probed_wall:
         return 0.0, 0.0
     later = totals.batches - totals.first_batches
@@ -93,14 +94,14 @@ def cost(work: Work) -> tuple[float, float]:
     return wall * totals.cpu / totals.probed_wall, wall * asleep / totals.probed_wall
 
 
-def stages_of(work: Work, sources: Mapping[str, str]) -> list[Stage]:
+def stages_of(fetches: FetchStats, sources: Mapping[str, str]) -> list[Stage]:
     """Slowest first."""
     stages: dict[tuple[Kind, str], Stage] = {}
-    cpu_scale, blocked_scale = scales(work)
+    cpu_scale, blocked_scale = scales(fetches)
     # A worker that sleeps while its own threads compute is waiting for them, and not for storage.
-    asleep = work.totals.probed_wall - work.totals.cpu - work.totals.queued
-    reads = not work.native_threads or work.totals.helper_cpu < limits.HELPING_SHARE * asleep
-    for stack, (cpu, blocked) in work.stacks.items():
+    asleep = fetches.totals.probed_wall - fetches.totals.cpu - fetches.totals.queued
+    reads = not fetches.native_threads or fetches.totals.helper_cpu < limits.HELPING_SHARE * asleep
+    for stack, (cpu, blocked) in fetches.stacks.items():
         for seconds, is_blocked in ((cpu * cpu_scale, False), (blocked * blocked_scale, True)):
             if not seconds:
                 continue

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from stoker import units
 from stoker.diagnosis import limits
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.model import STACKING_SECONDS
 from stoker.diagnosis.stages import Stage
 from stoker.findings import Finding, Severity
@@ -24,7 +24,7 @@ _HINTS = {
 }
 
 
-def causes(loop: Loop) -> Iterator[Finding]:
+def causes(loop: LoopStats) -> Iterator[Finding]:
     severity, costs = loop.severity(loop.steady_fraction), loop.costs
     if severity is None or not loop.stages:
         return
@@ -37,7 +37,7 @@ def causes(loop: Loop) -> Iterator[Finding]:
         return
     own_collate = loop.facts.get("collate") and loop.stages[0].kind == "collate"
     if costs.making / loop.rows < limits.TINY_SAMPLE_SECONDS and loop.rows >= 4 and not own_collate:
-        if loop.is_torchs and loop.gain(costs.without(costs.cpu, 0)) >= limits.LEAST_GAIN:
+        if loop.runs_on_torch and loop.gain(costs.without(costs.cpu, 0)) >= limits.LEAST_GAIN:
             yield _per_sample(loop, severity)
         return
     for number, stage in enumerate(loop.stages):
@@ -49,7 +49,7 @@ def causes(loop: Loop) -> Iterator[Finding]:
                 yield finding
 
 
-def _of_stage(loop: Loop, stage: Stage, severity: Severity) -> Finding:
+def _of_stage(loop: LoopStats, stage: Stage, severity: Severity) -> Finding:
     costs = loop.costs
     each, whole = (units.duration(s / loop.rows) for s in (stage.seconds, costs.making))
     share = stage.blocked / stage.seconds
@@ -74,8 +74,8 @@ def _of_stage(loop: Loop, stage: Stage, severity: Severity) -> Finding:
 Advice = tuple[str, str, str, float]
 
 
-def _read(loop: Loop, stage: Stage) -> Advice:
-    totals = loop.work.totals
+def _read(loop: LoopStats, stage: Stage) -> Advice:
+    totals = loop.fetches.totals
     ratio = totals.read_bytes / (totals.returned_bytes or 1)
     if ratio >= limits.READ_AMPLIFICATION or stage.cpu > stage.blocked:
         more = f" It reads {ratio:,.0f} bytes for each one returned." if ratio >= 2 else ""
@@ -91,11 +91,11 @@ def _read(loop: Loop, stage: Stage) -> Advice:
     return "slow-read", "", fix, 0.0
 
 
-def _decode(loop: Loop, stage: Stage) -> Advice:
-    decoded, kept = loop.work.inputs.get(DECODED, {}).get("pixels", 0), loop.a_batch("pixels")
+def _decode(loop: LoopStats, stage: Stage) -> Advice:
+    decoded, kept = loop.fetches.inputs.get(DECODED, {}).get("pixels", 0), loop.per_batch("pixels")
     wasteful = decoded and kept and decoded > 2 * kept
     more = f" It decodes {decoded / kept:.0f} pixels for each one kept." if wasteful else ""
-    if not loop.is_torchs:
+    if not loop.runs_on_torch:
         return "slow-decode", more, "Give the cache more memory, or store smaller images.", 0.0
     fix = "Decode each image once: stoker.DataLoader caches them (try `stoker run --fast`)."
     return (
@@ -106,8 +106,8 @@ def _decode(loop: Loop, stage: Stage) -> Advice:
     )
 
 
-def _transform(loop: Loop, stage: Stage) -> Advice:
-    given, kept = loop.work.inputs.get(stage.name, {}), loop.a_batch("pixels")
+def _transform(loop: LoopStats, stage: Stage) -> Advice:
+    given, kept = loop.fetches.inputs.get(stage.name, {}), loop.per_batch("pixels")
     shape = "x".join(map(str, given.get("shape", ())))
     more = f" Its input is {shape} {given['dtype']}." if shape else ""
     shrink = next(filter(_SHRINKS.search, given.get("later", ())), None)
@@ -116,7 +116,7 @@ def _transform(loop: Loop, stage: Stage) -> Advice:
         return "slow-transform", more, fix, kept / given["pixels"]
     if stage.is_stock and given.get("dtype", "").startswith("float") and stage.name != "Normalize":
         return "slow-transform", more, "It runs on floats. Put it before the conversion.", 0.4
-    if stage.is_stock and loop.is_torchs:
+    if stage.is_stock and loop.runs_on_torch:
         fix = "stoker.DataLoader fuses torchvision's transforms (try `stoker run --fast`)."
         return "slow-transform", more, fix, 0.15
     layout = " Its input is not contiguous, which may be why." * (given.get("contiguous") is False)
@@ -124,14 +124,14 @@ def _transform(loop: Loop, stage: Stage) -> Advice:
     return "slow-transform", more + layout, fix, 0.0
 
 
-def _code(loop: Loop, stage: Stage) -> Advice:
+def _code(loop: LoopStats, stage: Stage) -> Advice:
     library = max(stage.libraries, key=stage.libraries.__getitem__, default="")
     fix = "Do this once, in __init__ or beforehand, or keep its results with stoker.cached."
     more = f" Most is spent in {library.removesuffix('.py')}." if library else ""
     return "slow-dataset-code", more, _HINTS.get(library, fix), 0.0
 
 
-def _collate(loop: Loop, stage: Stage) -> Advice:
+def _collate(loop: LoopStats, stage: Stage) -> Advice:
     if loop.facts.get("collate"):
         fix = "Build the batch with whole-tensor calls, such as torch.stack or pad_sequence."
         return "slow-collate", "", fix, 0.0
@@ -148,7 +148,7 @@ _ADVICE = {
 }
 
 
-def _per_sample(loop: Loop, severity: Severity) -> Finding:
+def _per_sample(loop: LoopStats, severity: Severity) -> Finding:
     costs = loop.costs
     return loop.finding(
         "per-sample-overhead",
@@ -163,8 +163,8 @@ def _per_sample(loop: Loop, severity: Severity) -> Finding:
     )
 
 
-def _outliers(loop: Loop, severity: Severity) -> Finding | None:
-    counts, seconds = loop.work.sample_counts, loop.work.sample_seconds
+def _outliers(loop: LoopStats, severity: Severity) -> Finding | None:
+    counts, seconds = loop.fetches.sample_counts, loop.fetches.sample_seconds
     total = sum(counts)
     if not total:
         return None
@@ -172,11 +172,13 @@ def _outliers(loop: Loop, severity: Severity) -> Finding | None:
     # Below a scheduler's time slice, a sample may only have been unlucky.
     start = max(median + limits.OUTLIER_DOUBLINGS + 1, (16_000).bit_length() + 1)
     few, slow = sum(counts[start:]), sum(seconds[start:])
-    share = slow / max(sum(seconds), loop.work.totals.wall)  # Quick samples are not all timed.
+    share = slow / max(sum(seconds), loop.fetches.totals.wall)  # Quick samples are not all timed.
     if few > limits.OUTLIER_COUNT_SHARE * total or share < limits.OUTLIER_TIME_SHARE:
         return None
     costs, held = loop.costs, loop.overheads["held_up"]
-    named = [path or key for spent, key, path in loop.work.slowest if spent * 1e6 >= 1 << start - 1]
+    named = [
+        path or key for spent, key, path in loop.fetches.slowest if spent * 1e6 >= 1 << start - 1
+    ]
     return loop.finding(
         "slow-outliers",
         severity,

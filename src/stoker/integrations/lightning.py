@@ -4,14 +4,14 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from stoker.integrations.metrics import Meter
+from stoker.integrations.metrics import ProfilingCallback
 
 # Its two packages don't take each other's callbacks.
 _IS_OLDER = "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules
 _Callback: Any = import_module("pytorch_lightning" if _IS_OLDER else "lightning.pytorch").Callback
 
 
-class StokerCallback(Meter, _Callback):
+class StokerCallback(ProfilingCallback, _Callback):
     """Logs every `log_every_n_steps`, and prints the profile at the end.
 
     It is kept as `.profile`.

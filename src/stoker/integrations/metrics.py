@@ -1,10 +1,10 @@
-"""What the callbacks log."""
+"""The part of the training callbacks that no framework is needed for."""
 
 from stoker.api.profile import Counters, profile
 from stoker.record.options import STALL_THRESHOLD
 
 
-class Meter:
+class ProfilingCallback:
     """A profile that a framework starts and stops, and that is read in between."""
 
     def __init__(self, stall_threshold: float = STALL_THRESHOLD, quiet: bool = False) -> None:
@@ -22,7 +22,7 @@ class Meter:
             self.profile.__exit__()
 
     def metrics(self) -> dict[str, float]:
-        """Since the last call."""
+        """The wait and the stalls since the last call, named for a logger."""
         if not self._running:
             return {}
         now = self.profile.counters()

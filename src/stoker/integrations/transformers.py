@@ -6,10 +6,10 @@ from typing import Any
 from transformers import TrainerCallback
 from transformers.trainer_callback import CallbackHandler
 
-from stoker.integrations.metrics import Meter
+from stoker.integrations.metrics import ProfilingCallback
 
 
-class StokerCallback(Meter, TrainerCallback):
+class StokerCallback(ProfilingCallback, TrainerCallback):
     """Adds to each training log, and prints the profile at the end. It is kept as `.profile`."""
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:

@@ -1,8 +1,7 @@
 """Measures batches and images by their types alone, so that none of the user's code runs."""
 
 import math
-from collections import UserDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -10,31 +9,17 @@ import numpy as np
 import torch
 from PIL.Image import Image
 
-from stoker.inspection.datasets import attributes
-from stoker.record.work import Totals
+from stoker.inspection.samples import leaf_values
+from stoker.record.fetch_schema import TransformInput
+from stoker.record.fetch_stats import FetchTotals
 
 MAX_LEAVES = 20_000
-MAX_DEPTH = 6
 
 
-def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
-    items: Iterable[Any]
-    if depth > MAX_DEPTH or isinstance(value, torch.Tensor | np.ndarray | Image | type):
-        items = ()
-    elif isinstance(value, dict | UserDict):
-        items = dict.values(value if isinstance(value, dict) else value.data)
-    else:
-        items = value if isinstance(value, list | tuple) else attributes(value).values()
-    if not items:
-        yield value
-    for item in items:
-        yield from leaves(item, depth + 1)
-
-
-def weigh(batch: Any, totals: Totals) -> None:
+def measure_batch(batch: Any, totals: FetchTotals) -> None:
     """Add the batch's rows, tensors, bytes and pixels an image to `totals`."""
     rows = pixels = 0
-    for leaf in islice(leaves(batch), MAX_LEAVES):
+    for leaf in islice(leaf_values(batch), MAX_LEAVES):
         totals.objects += 1
         if isinstance(leaf, str | bytes):
             totals.returned_bytes += len(leaf)
@@ -49,13 +34,13 @@ def weigh(batch: Any, totals: Totals) -> None:
 
 
 def largest_array(batch: Any) -> Any:
-    arrays = filter(_is_dense, islice(leaves(batch), 16))
+    arrays = filter(_is_dense, islice(leaf_values(batch), 16))
     return max(arrays, key=lambda array: array.nbytes, default=None)
 
 
-def describe_image(values: Iterable[Any]) -> dict[str, Any] | None:
+def describe_image(values: Iterable[Any]) -> TransformInput | None:
     """The size, type and layout of the first image or array among `values`."""
-    for leaf in islice(leaves(list(values)), 16):
+    for leaf in islice(leaf_values(list(values)), 16):
         if isinstance(leaf, Image):
             shape, dtype, strides, dense = leaf.size[::-1], leaf.mode, None, True
         elif not _is_dense(leaf):

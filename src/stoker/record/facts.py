@@ -1,4 +1,4 @@
-"""What can be told about a loader by looking at it."""
+"""Reads a loader's settings, and where its dataset, sampler and collate function are defined."""
 
 import inspect
 from collections.abc import Sized
@@ -8,19 +8,22 @@ from typing import Any
 from torch.utils import data
 
 from stoker.compat import loading
+from stoker.inspection.code import short_path
 from stoker.inspection.datasets import attributes
+from stoker.inspection.wrappers import exact_type, inner_datasets
 from stoker.loader.execution.index_queue import chain_of, is_shuffled
 from stoker.processes.start_methods import method_of
-from stoker.record.frames import short_path
+from stoker.record.schema import Facts
 
 
-def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
+def of_loader(loader: data.DataLoader[Any]) -> Facts:
     dataset, sampler = loader.dataset, loading.index_sampler(loader)
     stream, chain = isinstance(dataset, data.IterableDataset), chain_of(sampler)
     custom = [link for link in chain if not type(link).__module__.startswith("torch.")]
     is_default = loader.collate_fn in (data.default_collate, data.default_convert)
+    inner = next(inner_datasets(dataset, exact_type))
     return {
-        "dataset": place_of(type(_innermost(dataset)), "__iter__" if stream else "__getitem__"),
+        "dataset": place_of(type(inner), "__iter__" if stream else "__getitem__"),
         "stream": stream,
         "batch_size": loader.batch_size or attributes(sampler).get("batch_size"),
         "num_workers": int(loader.num_workers),
@@ -35,7 +38,7 @@ def of_loader(loader: data.DataLoader[Any]) -> dict[str, Any]:
 
 
 def sampler_epoch(loader: data.DataLoader[Any]) -> int | None:
-    """What a DistributedSampler that shuffles was last told."""
+    """The epoch that was last set on its DistributedSampler, if it has one that shuffles."""
     for link in chain_of(loading.index_sampler(loader)):
         if type(link) is data.DistributedSampler and link.shuffle:
             return link.epoch
@@ -60,9 +63,3 @@ def place_of(thing: Any, method: str = "__call__") -> str:
         return getattr(thing, "__name__", owner.__name__)
     name = code.co_qualname if function is thing else f"{owner.__name__}.{method}"
     return f"{short_path(code.co_filename)}:{code.co_firstlineno} {name.split('<locals>.')[-1]}"
-
-
-def _innermost(dataset: Any) -> Any:
-    while type(dataset) in (data.Subset, data.ConcatDataset):
-        dataset = dataset.dataset if type(dataset) is data.Subset else dataset.datasets[0]
-    return dataset

@@ -8,51 +8,57 @@ from typing import Any
 from stoker import machine
 from stoker.inspection.sample_paths import sample_path
 from stoker.record import worker
-from stoker.record.tape import Tape
+from stoker.record.health_schema import Death, FailedFetch, Hang
+from stoker.record.loader_timer import LoaderTimer
 
 #: A batch counts as stuck after this long, and after this many times the usual batch.
 HANG_SECONDS, HANG_FACTOR = 10.0, 20
 #: The same, when the run ends in the middle of a wait.
-LAST_LOOK_SECONDS = 0.9
+FINAL_HANG_SECONDS = 0.9
 
 
 @dataclass
-class Faults:
+class WorkerFaults:
     processes: list[Any] = field(default_factory=list)
-    hang: dict[str, Any] | None = None
-    deaths: dict[int, dict[str, Any]] = field(default_factory=dict)
+    hang: Hang | None = None
+    deaths: dict[int, Death] = field(default_factory=dict)
 
-    def note_hang(self, tape: Tape, dataset: Any, patience: float) -> dict[str, Any] | None:
+    def note_hang(self, timer: LoaderTimer, dataset: Any, timeout: float) -> Hang | None:
         """Returns what is known of a hang, the first time that it is seen."""
-        since, now = tape.waiting_since, time.perf_counter()
-        if self.hang and self.hang["batch"] != tape.batches:
+        since, now = timer.waiting_since, time.perf_counter()
+        if self.hang and self.hang["batch"] != timer.batches:
             self.hang["resolved"] = True
-        usual = (tape.waited + tape.stepped) / (tape.batches or 1)
-        if since is None or now - since < max(patience, HANG_FACTOR * usual * (tape.batches > 4)):
+        usual = (timer.waited + timer.stepped) / (timer.batches or 1)
+        if since is None or now - since < max(timeout, HANG_FACTOR * usual * (timer.batches > 4)):
             return None
-        if self.hang and self.hang["batch"] == tape.batches:
+        if self.hang and self.hang["batch"] == timer.batches:
             self.hang["seconds"] = now - since
             return None
-        busy = [w for w in worker.workers_in(tape.probe.folder) if w.busy_since and not w.exited]
+        busy = [w for w in worker.workers_in(timer.probe.folder) if w.busy_since and not w.exited]
         stuck = min(busy, key=lambda each: each.busy_since or 0, default=None)
-        if stuck is None or stuck.pid in self.note_deaths(tape, dataset):
+        if stuck is None or stuck.pid in self.note_deaths(timer, dataset):
             return None
-        self.hang = _in_hand(stuck, dataset) | {"stack": stuck.stack(), "seconds": now - since}
-        self.hang |= {"batch": tape.batches, "resolved": False}
+        self.hang = {
+            **_current_sample(stuck, dataset),
+            "stack": stuck.stack(),
+            "seconds": now - since,
+            "batch": timer.batches,
+            "resolved": False,
+        }
         return self.hang
 
-    def note_deaths(self, tape: Tape, dataset: Any) -> dict[int, dict[str, Any]]:
+    def note_deaths(self, timer: LoaderTimer, dataset: Any) -> dict[int, Death]:
         for process in self.processes:
             code = process.exitcode
             if code not in (None, 0, -signal.SIGTERM) and process.pid not in self.deaths:
-                slot = [w for w in worker.workers_in(tape.probe.folder) if w.pid == process.pid]
-                death = _in_hand(slot[0], dataset) if slot else {}
+                slot = [w for w in worker.workers_in(timer.probe.folder) if w.pid == process.pid]
+                death: FailedFetch = _current_sample(slot[0], dataset) if slot else {}
                 cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-                self.deaths[process.pid] = death | {"cause": cause, "oom_kills": _oom_kills()}
+                self.deaths[process.pid] = {**death, "cause": cause, "oom_kills": _oom_kills()}
         return self.deaths
 
 
-def _in_hand(stuck: worker.Worker, dataset: Any) -> dict[str, Any]:
+def _current_sample(stuck: worker.WorkerSnapshot, dataset: Any) -> FailedFetch:
     path = None if stuck.key is None else sample_path(dataset, stuck.key)
     return {"worker": stuck.id, "index": stuck.key, "path": path}
 

@@ -1,14 +1,10 @@
-"""A stack frame as it is saved, and whose code it is."""
+"""A stack frame as it is saved, and the line of the user's that is running."""
 
-import os
 import sys
-import sysconfig
-from functools import cache
 from types import FrameType
 from typing import NamedTuple
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_STDLIB = sysconfig.get_path("stdlib") + os.sep
+from stoker.inspection.code import library_path, short_path
 
 
 class Frame(NamedTuple):
@@ -25,25 +21,8 @@ class Frame(NamedTuple):
 
 #: Outermost frame first.
 Stack = tuple[Frame, ...]
-#: Stands in a stack where the collate function is called.
+#: Marks the point in a stack where the collate function is called.
 COLLATE = Frame("<loader>", 0, "collate", 0)
-
-
-@cache
-def library_path(file: str) -> str | None:
-    """A library's file as `PIL/Image.py`, or None for the user's own code."""
-    for folder in ("site-packages", "dist-packages"):
-        _, found, rest = file.rpartition(os.sep + folder + os.sep)
-        if found:
-            return rest.replace(os.sep, "/")
-    for root, prefix in ((PACKAGE, "stoker/"), (_STDLIB, "")):
-        if file.startswith(root):
-            return prefix + file.removeprefix(root).replace(os.sep, "/")
-    return file if file.startswith(("<frozen", "<loader")) else None
-
-
-def short_path(file: str) -> str:
-    return library_path(file) or os.path.basename(file)
 
 
 def calling_line() -> tuple[str, int] | None:

@@ -4,31 +4,31 @@ import sys
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 import psutil
 
 from stoker import machine
+from stoker.record.health_schema import Health, HealthSample, MemorySample, ProcessMemory
 
 MAX_SAMPLES = 256
 #: Reading PSS and USS takes milliseconds, and may use this share of the time.
-COSTLY_SHARE = 0.003
+MEMORY_SHARE = 0.003
 
 
-class Health:
+class HealthLog:
     def __init__(self) -> None:
         self._process = psutil.Process()
-        self._samples: list[dict[str, Any]] = []
-        self._costly: list[dict[str, Any]] = []
+        self._samples: list[HealthSample] = []
+        self._memory: list[MemorySample] = []
         self._gap = self._due = 0.0
-        self._costly_due = time.perf_counter() + 0.5
+        self._memory_due = time.perf_counter() + 0.5
         self._throttled = _throttled_seconds()
         self._shared_free = machine.shared_memory_free()
 
     def sample(self, seconds: float, batches: int, workers: Iterable[tuple[str, int]]) -> None:
         if seconds >= self._due:
             info = self._process.memory_info()
-            descriptors = self._process.num_fds() if sys.platform != "win32" else None
+            descriptors = _descriptors(self._process)
             self._samples.append(
                 {"time": seconds, "batches": batches, "rss": info.rss, "descriptors": descriptors}
             )
@@ -36,19 +36,19 @@ class Health:
                 self._samples = self._samples[::2]
                 self._gap = seconds / len(self._samples)
             self._due = seconds + self._gap
-        if time.perf_counter() >= self._costly_due:
+        if time.perf_counter() >= self._memory_due:
             start = time.thread_time()
             processes = {name: _usage(pid) for name, pid in [("main", self._process.pid), *workers]}
             found = {name: usage for name, usage in processes.items() if usage}
-            self._costly.append({"time": seconds, "processes": found})
-            self._costly = self._costly[:: 1 + (len(self._costly) > MAX_SAMPLES)]
-            pause = (time.thread_time() - start) / COSTLY_SHARE
-            self._costly_due = time.perf_counter() + max(pause, self._gap)
+            self._memory.append({"time": seconds, "processes": found})
+            self._memory = self._memory[:: 1 + (len(self._memory) > MAX_SAMPLES)]
+            pause = (time.thread_time() - start) / MEMORY_SHARE
+            self._memory_due = time.perf_counter() + max(pause, self._gap)
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Health:
         return {
             "samples": list(self._samples),
-            "memory": list(self._costly),
+            "memory": list(self._memory),
             "available": machine.memory().available,
             "shared_free": self._shared_free,
             "descriptor_limit": _descriptor_limit(),
@@ -56,13 +56,22 @@ class Health:
         }
 
 
-def _usage(pid: int) -> dict[str, int | None] | None:
+def _usage(pid: int) -> ProcessMemory | None:
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         info = process.memory_full_info()
-        usage = {name: getattr(info, name, None) for name in ("rss", "pss", "uss", "shared")}
-        return usage | {"descriptors": process.num_fds() if sys.platform != "win32" else None}
+        return {
+            "rss": info.rss,
+            "pss": getattr(info, "pss", None),
+            "uss": info.uss,
+            "shared": getattr(info, "shared", None),
+            "descriptors": _descriptors(process),
+        }
     return None
+
+
+def _descriptors(process: psutil.Process) -> int | None:
+    return process.num_fds() if sys.platform != "win32" else None
 
 
 def _throttled_seconds() -> float:

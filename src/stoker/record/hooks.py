@@ -1,4 +1,4 @@
-"""Times every DataLoader in this process, by standing in for a few of torch's methods."""
+"""Times every DataLoader in this process, by wrapping a few of torch's methods."""
 
 import multiprocessing.queues
 import multiprocessing.reduction
@@ -18,15 +18,15 @@ from stoker.loader import swap
 from stoker.loader.execution.observers import observed
 from stoker.loader.iterator import Batches
 from stoker.record.frames import calling_place
+from stoker.record.loader_timer import LoaderTimer, thread
 from stoker.record.recorder import Recorder
-from stoker.record.tape import Tape, thread
 
-#: The innermost one records. When it ends, the next takes over what it has.
+#: Of nested profiles, the innermost records. When it ends, the next adopts its loaders.
 _recorders: list[Recorder] = []
 _originals: list[tuple[Any, str, Any]] = []
 _built_at: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
-#: The attribute in which an iterator keeps its recorder and tape.
-_KEPT_AS = "_stoker_tape"
+#: The attribute in which an iterator keeps its recorder and timer.
+_TIMER_ATTRIBUTE = "_stoker_timer"
 
 
 def push(recorder: Recorder) -> None:
@@ -80,23 +80,23 @@ def _iter(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @wraps(original)
     def iterate(loader: Any) -> Any:
         recorder = current() if isinstance(loader, Hashable) else None
-        tape = recorder.tape_for(loader, _built_at.get(loader)) if recorder else None
-        if recorder is None or tape is None:
+        timer = recorder.timer_for(loader, _built_at.get(loader)) if recorder else None
+        if recorder is None or timer is None:
             return original(loader)
-        recorder.check_limits(tape)
-        init, is_torchs = loader.worker_init_fn, not swap.runs_on_engine(loader)
-        start = tape.enter()
+        recorder.check_limits(timer)
+        init, runs_on_torch = loader.worker_init_fn, not swap.runs_on_engine(loader)
+        start = timer.enter()
         try:
-            if is_torchs and loader.num_workers:
-                loader.worker_init_fn = observing.ProbingInit(init, tape.probe)
-            with observed(tape.probe.observe):
+            if runs_on_torch and loader.num_workers:
+                loader.worker_init_fn = observing.ProbingInit(init, timer.probe)
+            with observed(timer.probe.observe):
                 iterator = original(loader)
         finally:
             loader.worker_init_fn = init
-            tape.started(start)
+            timer.started(start)
         if isinstance(iterator, observing.ITERATOR | Batches):
-            setattr(iterator, _KEPT_AS, (recorder, tape))
-            recorder.note_iterator(tape, loader, iterator)
+            setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
+            recorder.note_iterator(timer, loader, iterator)
         return iterator
 
     return iterate
@@ -108,32 +108,34 @@ def _next(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
         recorder = current()
         if recorder is None:
             return original(iterator)
-        owner, tape = getattr(iterator, _KEPT_AS, (None, None))
-        if tape is None or id(owner) != id(recorder):  # It is older than the recorder.
-            tape = recorder.tape_for(iterator, None)
-            if tape is None:
+        owner, timer = getattr(iterator, _TIMER_ATTRIBUTE, (None, None))
+        if timer is None or id(owner) != id(recorder):  # It is older than the recorder.
+            timer = recorder.timer_for(iterator, None)
+            if timer is None:
                 return original(iterator)
-            setattr(iterator, _KEPT_AS, (recorder, tape))
-            recorder.note_iterator(tape, None, iterator)
-        return timed_next(recorder, tape, original, iterator)
+            setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
+            recorder.note_iterator(timer, None, iterator)
+        return timed_next(recorder, timer, original, iterator)
 
     return advance
 
 
-def timed_next(recorder: Recorder, tape: Tape, advance: Callable[[Any], Any], iterator: Any) -> Any:
+def timed_next(
+    recorder: Recorder, timer: LoaderTimer, advance: Callable[[Any], Any], iterator: Any
+) -> Any:
     if recorder.has_limits:
-        recorder.check_limits(tape)
-    start = tape.enter()
+        recorder.check_limits(timer)
+    start = timer.enter()
     try:
         batch = advance(iterator)
     except BaseException as error:
         if not isinstance(error, StopIteration):
-            recorder.note_failure(tape)
-        tape.ended(start)
+            recorder.note_failure(timer)
+        timer.ended(start)
         raise
-    wait = tape.delivered(start, batch)
-    if wait > tape.series.stall_threshold and observing.has_later_batches_ready(iterator):
-        tape.overheads.held_up += wait
+    wait = timer.delivered(start, batch)
+    if wait > timer.series.stall_threshold and observing.has_later_batches_ready(iterator):
+        timer.overheads["held_up"] += wait
     return batch
 
 
@@ -145,29 +147,29 @@ def _shutdown(original: Callable[[Any], None]) -> Callable[[Any], None]:
     def shut_down(iterator: Any) -> None:
         if is_finalizing():  # This module's names may be gone already.
             return original(iterator)
-        recorder, tape = getattr(iterator, _KEPT_AS, (None, None))
+        recorder, timer = getattr(iterator, _TIMER_ATTRIBUTE, (None, None))
         if (
-            tape is None
+            timer is None
             or thread.inside
             or recorder is not current()
             or observing.is_shut_down(iterator)
         ):
             return original(iterator)
-        start = tape.enter()
+        start = timer.enter()
         try:
             original(iterator)
         finally:
-            tape.ended(start)
+            timer.ended(start)
 
     return shut_down
 
 
 def _sampler(original: property) -> property:
     def get(loader: Any) -> Any:
-        sampler, tape = original.__get__(loader), thread.inside
-        if tape is None or tape.facts.get("engine") != "torch":
+        sampler, timer = original.__get__(loader), thread.inside
+        if timer is None or timer.facts.get("engine") != "torch":
             return sampler
-        return _TimedSampler(sampler, tape)
+        return _TimedSampler(sampler, timer)
 
     return property(get)
 
@@ -177,10 +179,10 @@ def _dump(original: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(original)
     def dump(value: Any, file: Any, *args: Any, **kwargs: Any) -> None:
-        if (tape := thread.inside) is None:
+        if (timer := thread.inside) is None:
             return original(value, file, *args, **kwargs)
         original(value, counted := _CountedFile(file), *args, **kwargs)
-        tape.overheads.pickled_bytes = max(tape.overheads.pickled_bytes or 0, counted.bytes)
+        timer.overheads["pickled_bytes"] = max(timer.overheads["pickled_bytes"] or 0, counted.bytes)
 
     return dump
 
@@ -195,8 +197,8 @@ class _CountedFile:
 
 
 class _TimedSampler:
-    def __init__(self, sampler: Any, tape: Tape) -> None:
-        self.sampler, self._overheads = sampler, tape.overheads
+    def __init__(self, sampler: Any, timer: LoaderTimer) -> None:
+        self.sampler, self._overheads = sampler, timer.overheads
 
     def __len__(self) -> int:
         return len(self.sampler)
@@ -207,13 +209,13 @@ class _TimedSampler:
     def __iter__(self) -> Iterator[Any]:
         start = perf_counter()
         keys = iter(self.sampler)
-        self._overheads.sampler += perf_counter() - start
+        self._overheads["sampler"] += perf_counter() - start
         return self._timed(keys)
 
     def _timed(self, keys: Iterable[Any]) -> Iterator[Any]:
         overheads, start = self._overheads, perf_counter()
         for key in keys:
-            overheads.sampler += perf_counter() - start
+            overheads["sampler"] += perf_counter() - start
             yield key
             start = perf_counter()
 
@@ -223,8 +225,8 @@ class _TimedPickler(ForkingPickler):
 
     @staticmethod
     def loads(message: Any) -> Any:  # type: ignore[override]
-        start, tape = perf_counter(), thread.inside
+        start, timer = perf_counter(), thread.inside
         content = ForkingPickler.loads(message)
-        if tape is not None:
-            tape.overheads.receiving += perf_counter() - start
+        if timer is not None:
+            timer.overheads["receiving"] += perf_counter() - start
         return content

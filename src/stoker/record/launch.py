@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.record.options import FLUSH, Options
-from stoker.record.witness import Witness
+from stoker.record.group_signals import GroupSignalDetector
+from stoker.record.options import FLUSH, RecordOptions
 from stoker.script import Script
 
 TICK_SECONDS = 1.0
@@ -34,21 +34,23 @@ def command_of(words: Sequence[str]) -> list[str]:
     return Script.parse(words).command()
 
 
-def launch(command: Sequence[str], options: Options, tick: Callable[[], None]) -> int:
+def launch(command: Sequence[str], options: RecordOptions, tick: Callable[[], None]) -> int:
     """Its exit status, negative for a signal. `tick` is called each second meanwhile."""
     flush = Path(options.folder or ".", FLUSH)
     tie = _die_with_parent if sys.platform == "linux" else None
     known = [getattr(signal, name) for name in FORWARDED if hasattr(signal, name)]
     numbers = [number for number in known if signal.getsignal(number) != signal.SIG_IGN]
-    witness = Witness(numbers, command[1:]) if os.name == "posix" else None
+    detector = GroupSignalDetector(numbers, command[1:]) if os.name == "posix" else None
     child = subprocess.Popen(command, env=options.environment(), close_fds=False, preexec_fn=tie)
 
     def forward(number: int, received_at: float) -> None:
         is_ending = number in (signal.SIGINT, signal.SIGTERM)
         if is_ending:
             flush.touch()
-        if witness:
-            was_delivered = witness.also_got(number, received_at) and _is_in_this_group(child.pid)
+        if detector:
+            was_delivered = detector.also_received(number, received_at) and _is_in_this_group(
+                child.pid
+            )
         else:  # On Windows, Ctrl-C reaches every process of the console.
             was_delivered = number == signal.SIGINT
         if is_ending:
@@ -71,8 +73,8 @@ def launch(command: Sequence[str], options: Options, tick: Callable[[], None]) -
         flush.unlink(missing_ok=True)
         for number, handler in before.items():
             signal.signal(number, handler)
-        if witness:
-            witness.close()
+        if detector:
+            detector.close()
 
 
 def _die_with_parent() -> None:

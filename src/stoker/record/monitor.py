@@ -9,9 +9,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from stoker.record import faults, worker
-from stoker.record.health import Health
+from stoker.record.health import HealthLog
 from stoker.record.options import FLUSH
-from stoker.record.safety import harmless, say
+from stoker.record.safety import never_raises, print_line
 
 if TYPE_CHECKING:
     from stoker.record.recorder import Recorder
@@ -25,7 +25,7 @@ GRACE_SECONDS = 3.0
 
 class Monitor:
     def __init__(self, recorder: "Recorder") -> None:
-        self._recorder, self.health = recorder, Health()
+        self._recorder, self.health = recorder, HealthLog()
         self._stopping = threading.Event()
         self._save_due = 0.0
         self._thread = threading.Thread(target=self._run, name="stoker-monitor", daemon=True)
@@ -39,27 +39,29 @@ class Monitor:
         while not self._stopping.wait(TICK_SECONDS):
             self._tick()
 
-    @harmless
+    @never_raises
     def _tick(self) -> None:
         recorder, now = self._recorder, time.perf_counter()
         options, elapsed = recorder.options, now - recorder.began
-        self.health.sample(elapsed, sum(t.tape.batches for t in recorder.tracks), self._workers())
+        self.health.sample(elapsed, sum(t.timer.batches for t in recorder.loaders), self._workers())
         overdue = options.seconds is not None and elapsed > options.seconds + GRACE_SECONDS
-        overdue = overdue and any(track.tape.waiting_since for track in recorder.tracks)
+        overdue = overdue and any(tracked.timer.waiting_since for tracked in recorder.loaders)
         last = overdue or bool(options.folder and os.path.exists(f"{options.folder}/{FLUSH}"))
-        for track in list(recorder.tracks):
-            patience = faults.LAST_LOOK_SECONDS if last else faults.HANG_SECONDS
-            if (hang := track.faults.note_hang(track.tape, track.dataset(), patience)) and not last:
+        for tracked in list(recorder.loaders):
+            timeout = faults.FINAL_HANG_SECONDS if last else faults.HANG_SECONDS
+            if (
+                hang := tracked.faults.note_hang(tracked.timer, tracked.dataset(), timeout)
+            ) and not last:
                 sample = f"index {hang['index']}" if hang["index"] is not None else "a batch"
-                say(
-                    f"no batch from {track.tape.name} for {hang['seconds']:.0f} s. Worker "
+                print_line(
+                    f"no batch from {tracked.timer.name} for {hang['seconds']:.0f} s. Worker "
                     f"{hang['worker']} is at {sample}.\n{hang['stack'] or ''}"
                 )
                 self._save_due = 0.0
         recorder.stopped_early |= overdue
         if last or now >= self._save_due:
             # Not counted as saving: a longer pause would only leave more of them for next time.
-            recorder.absorb()
+            recorder.merge_exited_workers()
             start = time.thread_time()
             recorder.save() if options.folder else recorder.record(exact=False)
             self._save_due = now + (time.thread_time() - start) / SAVING_SHARE
@@ -69,7 +71,7 @@ class Monitor:
                     os.kill(pid, signal.SIGTERM)
 
     def _workers(self) -> Iterator[tuple[str, int]]:
-        for track in list(self._recorder.tracks):
-            for each in worker.workers_in(track.tape.probe.folder):
+        for tracked in list(self._recorder.loaders):
+            for each in worker.workers_in(tracked.timer.probe.folder):
                 if not each.exited:
-                    yield f"{track.tape.name} worker {each.id}", each.pid
+                    yield f"{tracked.timer.name} worker {each.id}", each.pid

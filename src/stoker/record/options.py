@@ -14,7 +14,7 @@ STALL_THRESHOLD = 0.005
 
 
 @dataclass(frozen=True)
-class Options:
+class RecordOptions:
     stall_threshold: float = STALL_THRESHOLD
     #: Where each process saves its record as it runs.
     folder: str | None = None
@@ -29,5 +29,5 @@ class Options:
         return os.environ | {"PYTHONPATH": startup_path(), VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
-    def inherited(cls) -> "Options":
+    def inherited(cls) -> "RecordOptions":
         return cls(**json.loads(os.environ[VARIABLE]))

@@ -13,10 +13,10 @@ from typing import Any
 from stoker import clocks
 from stoker.inspection.sample_paths import sample_path
 from stoker.record import contents, stacks
-from stoker.record.safety import harmless
-from stoker.record.sampler import sampler
-from stoker.record.work import MAX_SLOWEST, MAX_SPANS, Work
-from stoker.record.worker import Reporter
+from stoker.record.fetch_stats import MAX_SLOWEST, MAX_SPANS, FetchStats
+from stoker.record.safety import never_raises
+from stoker.record.stack_sampler import stack_sampler
+from stoker.record.worker import WorkerReporter
 from stoker.redaction import redact, redacted
 
 #: Probing a batch in depth costs about 30 µs. Cheap batches take turns, to keep that under 1%.
@@ -34,7 +34,7 @@ class _Fetch(threading.local):
 
     dataset: Any = None
     start: clocks.Reading | None = None
-    #: Not None if this batch is to be weighed.
+    #: Not None if this batch is to be measured.
     bytes_before: int | None = None
     is_watched = False
     countdown = 0
@@ -45,23 +45,23 @@ class Probe:
 
     def __init__(self, folder: Path, pid: int | None = None) -> None:
         self.folder = folder
-        self.work = Work()
+        self.stats = FetchStats(libraries=stacks.load_adapters())
         self.is_on = True
         self._pid = os.getpid() if pid is None else pid
         self._fetch = _Fetch()
-        self._reporter: Reporter | None = None
+        self._reporter: WorkerReporter | None = None
         self._slow_enough = 0.0
-        self._next_weighing = 0
+        self._next_measurement = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Probe, (self.folder, -1)
 
-    @harmless
+    @never_raises
     def attach(self) -> None:
         """Start afresh in a worker. The first fetch there does it, unless it is done earlier."""
         Probe.__init__(self, self.folder)
         try:
-            self._reporter = Reporter(self.folder, self.work)
+            self._reporter = WorkerReporter(self.folder, self.stats)
         except FileNotFoundError:  # The profile has ended.
             self.is_on = False
 
@@ -82,7 +82,7 @@ class Probe:
 
     def each(self, keys: Iterable[Any]) -> Iterable[Any]:
         """`keys`, to be fetched one by one, and timed if the samples are slow enough."""
-        totals = self.work.totals
+        totals = self.stats.totals
         if not self.is_on or not isinstance(keys, Sized):
             return keys
         if totals.wall < MIN_SAMPLE_SECONDS * self._rows(keys) * (totals.batches - FIRST_BATCHES):
@@ -112,20 +112,20 @@ class Probe:
     collate = staticmethod(stacks.call_collate)
 
     def _rows(self, keys: Sized) -> float:
-        totals = self.work.totals
+        totals = self.stats.totals
         return max(len(keys), totals.rows / (totals.weighed or 1))
 
     def _timed(self, keys: Iterable[Any]) -> Iterator[Any]:
         counts, seconds, reporter = (
-            self.work.sample_counts,
-            self.work.sample_seconds,
+            self.stats.sample_counts,
+            self.stats.sample_seconds,
             self._reporter,
         )
         # A process's first sample pays for lazy imports and for opening files.
-        is_first = not self.work.totals.batches
+        is_first = not self.stats.totals.batches
         for key in keys:
             if reporter:
-                reporter.holds(key)
+                reporter.set_sample(key)
             start = perf_counter()
             yield key
             spent = perf_counter() - start
@@ -138,61 +138,61 @@ class Probe:
             if spent > self._slow_enough:
                 self._note_slow(key, spent)
         if reporter:
-            reporter.holds(None)
+            reporter.set_sample(None)
 
-    @harmless
+    @never_raises
     def _note_slow(self, key: Any, seconds: float) -> None:
         try:
             name: int | str = operator.index(key)
         except TypeError:
             name = redact(str(key))[:200]
-        self.work.add_slow([[seconds, name, redacted(sample_path(self._fetch.dataset, key))]])
-        slowest = self.work.slowest
-        # The bar rises at once, and stays above the last place, so that few samples come here.
+        self.stats.add_slow([(seconds, name, redacted(sample_path(self._fetch.dataset, key)))])
+        slowest = self.stats.slowest
+        # The threshold stays above the quickest sample kept, so that few samples come here.
         self._slow_enough = 1.1 * slowest[-1][0] if len(slowest) == MAX_SLOWEST else 0.0
 
-    @harmless
+    @never_raises
     def _begin(self, dataset: Any) -> float:
         fetch = self._fetch
         fetch.dataset = dataset
         if self._reporter:
-            self._reporter.begins()
+            self._reporter.begin_batch()
         fetch.countdown -= 1
         if fetch.countdown <= 0:
             self._begin_in_depth(fetch)
         return perf_counter()
 
     def _begin_in_depth(self, fetch: _Fetch) -> None:
-        totals = self.work.totals
+        totals = self.stats.totals
         blocked = totals.probed_wall - totals.cpu - totals.queued
         blocks = totals.probed < FIRST_BATCHES or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
-        is_due = totals.probed >= self._next_weighing
+        is_due = totals.probed >= self._next_measurement
         fetch.bytes_before = (clocks.bytes_read() or 0) if is_due else None
-        fetch.is_watched = sampler.start(self.work, blocks)
+        fetch.is_watched = stack_sampler.start(self.stats, blocks)
         fetch.start = clocks.read()
 
-    @harmless
+    @never_raises
     def _end(self, start: float | None, batch: Any) -> None:
         """`start` is None if the fetch raised."""
-        end, fetch, work = perf_counter(), self._fetch, self.work
+        end, fetch, stats = perf_counter(), self._fetch, self.stats
         fetch.dataset = None
         if fetch.start is not None:
             self._end_in_depth(fetch, fetch.start, batch, start is not None)
         if start is not None:
-            totals = work.totals
+            totals = stats.totals
             if not totals.batches:
                 totals.first_batches, totals.first_wall = 1, end - start
             totals.batches += 1
             totals.wall += end - start
-            if len(work.spans) < MAX_SPANS:
-                work.spans.append([self._reporter.id if self._reporter else None, start, end])
-        if self._reporter and not self._reporter.ends(end):
+            if len(stats.spans) < MAX_SPANS:
+                stats.spans.append((self._reporter.id if self._reporter else None, start, end))
+        if self._reporter and not self._reporter.end_batch(end):
             self.is_on = False
 
     def _end_in_depth(self, fetch: _Fetch, start: clocks.Reading, batch: Any, made: bool) -> None:
         fetch.start = None
-        sampler.stop()
-        spent, totals = clocks.read().since(start), self.work.totals
+        stack_sampler.stop()
+        spent, totals = clocks.read().since(start), self.stats.totals
         totals.probed += made
         totals.probed_wall += spent.wall
         totals.cpu += spent.cpu
@@ -204,9 +204,10 @@ class Probe:
             totals.watched_blocked += spent.wall - spent.cpu - (spent.queued or 0.0)
         if made and fetch.bytes_before is not None:
             # The first batch also reads the modules that it imports.
-            first, self._next_weighing = not totals.batches, 4 * totals.batches
+            first, self._next_measurement = not totals.batches, 4 * totals.batches
             totals.read_bytes += 0 if first else (clocks.bytes_read() or 0) - fetch.bytes_before
-            contents.weigh(batch, totals)
+            contents.measure_batch(batch, totals)
+            self.stats.libraries = stacks.load_adapters()  # A fetch may have imported one.
         if totals.batches >= FIRST_BATCHES:
             stride = math.ceil(PROBE_EVERY_SECONDS * totals.batches / totals.wall)
             fetch.countdown = min(stride, MAX_STRIDE)

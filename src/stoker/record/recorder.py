@@ -1,7 +1,6 @@
-"""All that one process records, and the record that it saves."""
+"""Tracks the loaders of one process, and builds and saves its record."""
 
 import atexit
-import linecache
 import multiprocessing.util
 import os
 import shutil
@@ -9,10 +8,6 @@ import socket
 import tempfile
 import threading
 import time
-import weakref
-from dataclasses import asdict, dataclass, field
-from functools import cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -22,99 +17,83 @@ from torch.utils import data
 from stoker import machine
 from stoker.compat import observing
 from stoker.loader import swap
-from stoker.loader.execution.explanation import Report
 from stoker.loader.iterator import Batches
-from stoker.record import facts, files, holdings, keepers, safety, worker
-from stoker.record.faults import LAST_LOOK_SECONDS, Faults
+from stoker.record import dataset_state, facts, files, leak_sites, safety, worker
+from stoker.record.faults import FINAL_HANG_SECONDS
 from stoker.record.frames import calling_line, calling_place
+from stoker.record.loader_timer import LoaderTimer
 from stoker.record.monitor import Monitor
-from stoker.record.options import Options
-from stoker.record.safety import harmless
-from stoker.record.tape import Tape
-from stoker.record.work import Work
-from stoker.redaction import redact, redacted
+from stoker.record.options import RecordOptions
+from stoker.record.safety import never_raises
+from stoker.record.schema import Facts, LoaderRecord, Record
+from stoker.record.tracked_loader import TrackedLoader
+from stoker.redaction import redacted
 
 MAX_LOADERS = 64
-#: Of loaders that differ only in length, as a client's or a fold's do, this many get a tape each.
+#: Of loaders that differ only in length, as a client's or a fold's do, this many get a timer each.
 MAX_ALIKE = 8
 
 
-@dataclass
-class Track:
-    """A tape, with what ties it to live objects. It keeps no loader or dataset alive."""
-
-    tape: Tape
-    place: str
-    #: Its facts, but for its length.
-    likeness: dict[str, Any]
-    source: Any
-    dataset: Any = lambda: None
-    finished: Work = field(default_factory=Work)
-    faults: Faults = field(default_factory=Faults)
-    #: What stoker's loader says of itself.
-    report: Report | None = None
-
-
 class Recorder:
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: RecordOptions) -> None:
         self.options, self.pid = options, os.getpid()
         self.has_limits = options.batches is not None or options.seconds is not None
-        self.tracks: list[Track] = []
-        self._adopted: list[dict[str, Any]] = []
+        self.loaders: list[TrackedLoader] = []
+        self._adopted: list[LoaderRecord] = []
         self.stopped_early = False
         self._lock = threading.RLock()
         self._monitor: Monitor | None = None
         self._closed = False
 
-    @harmless
-    def tape_for(self, source: Any, place: str | None) -> Tape:
-        """Loaders that are built again and again at one place, and are alike, share a tape."""
-        for known_track in self.tracks:
-            if known_track.source() is source:
-                return known_track.tape
+    @never_raises
+    def timer_for(self, source: Any, place: str | None) -> LoaderTimer:
+        """Loaders that are built again and again at one place, and are alike, share a timer."""
+        for each in self.loaders:
+            if each.source() is source:
+                return each.timer
         place, is_loader = place or calling_place(), isinstance(source, data.DataLoader)
-        known = facts.of_loader(source) if is_loader else {}
+        known: Facts = facts.of_loader(source) if is_loader else {}
         known["loop"] = calling_place()
         known["engine"] = (
             ("stoker" if swap.runs_on_engine(source) else "torch") if is_loader else None
         )
         dataset, length = source.dataset if is_loader else source, facts.length_of(source)
-        track = self._shared_track(place, known, length, dataset)
-        if track is None:
-            track = self._new_track(place, known)
+        tracked = self._find_alike(place, known, length, dataset)
+        if tracked is None:
+            tracked = self._start_tracking(place, known)
             loop = calling_line()
-            track.tape.facts = known | {
+            tracked.timer.facts = known | {
                 "length": length,
-                "containers": holdings.containers(dataset) if is_loader else {},
-                "loop_keeps": loop and keepers.of_loop(*loop),
+                "containers": dataset_state.container_lengths(dataset) if is_loader else {},
+                "loop_keeps": loop and leak_sites.of_loop(*loop),
             }
-        track.tape.facts["loaders"] = track.tape.facts.get("loaders", 0) + 1
-        track.source, track.dataset = _reference(source), _reference(dataset)
-        return track.tape
+        tracked.timer.facts["loaders"] = tracked.timer.facts.get("loaders", 0) + 1
+        tracked.refer_to(source, dataset)
+        return tracked.timer
 
-    def _shared_track(
-        self, place: str, likeness: dict[str, Any], length: int | None, dataset: Any
-    ) -> Track | None:
-        here = [track for track in self.tracks if track.place == place]
-        alike = [track for track in here if track.likeness == likeness]
-        for track in alike:
-            succeeds = track.source() is None or track.dataset() is dataset
-            if succeeds and track.tape.facts["length"] == length:
-                return track
-        is_full = len(alike) >= MAX_ALIKE or len(self.tracks) >= MAX_LOADERS
+    def _find_alike(
+        self, place: str, signature: Facts, length: int | None, dataset: Any
+    ) -> TrackedLoader | None:
+        here = [tracked for tracked in self.loaders if tracked.place == place]
+        alike = [tracked for tracked in here if tracked.signature == signature]
+        for tracked in alike:
+            replaces = tracked.source() is None or tracked.dataset() is dataset
+            if replaces and tracked.timer.facts["length"] == length:
+                return tracked
+        is_full = len(alike) >= MAX_ALIKE or len(self.loaders) >= MAX_LOADERS
         return (alike or here)[0] if here and is_full else None
 
-    def _new_track(self, place: str, likeness: dict[str, Any]) -> Track:
+    def _start_tracking(self, place: str, signature: Facts) -> TrackedLoader:
         self.begin()
-        folder = self._scratch / str(len(self.tracks))
+        folder = self._scratch / str(len(self.loaders))
         folder.mkdir()
-        before = sum(track.place == place for track in self.tracks)
+        before = sum(tracked.place == place for tracked in self.loaders)
         name = f"{place} ({before + 1})" if before else place
-        tape = Tape(name, folder, self.options.stall_threshold)
-        self.tracks.append(Track(tape, place, likeness, lambda: None))
-        return self.tracks[-1]
+        timer = LoaderTimer(name, folder, self.options.stall_threshold)
+        self.loaders.append(TrackedLoader(timer, place, signature))
+        return self.loaders[-1]
 
-    def adopt(self, loaders: list[dict[str, Any]]) -> None:
+    def adopt(self, loaders: list[LoaderRecord]) -> None:
         """Take the loaders of a profile that ended inside this one. The longest waits are kept."""
         self.begin()
         adopted = [*self._adopted, *loaders]
@@ -131,45 +110,45 @@ class Recorder:
             atexit.register(self.close)
             multiprocessing.util.Finalize(None, self.close, exitpriority=100)
 
-    @harmless
-    def note_iterator(self, tape: Tape, loader: Any, iterator: Any) -> None:
-        track = self._track(tape)
-        observing.probe_in_process(iterator, tape.probe)
-        track.faults.note_deaths(track.tape, track.dataset())
-        track.faults.processes = observing.processes_of(iterator)
+    @never_raises
+    def note_iterator(self, timer: LoaderTimer, loader: Any, iterator: Any) -> None:
+        tracked = self._tracked(timer)
+        observing.probe_in_process(iterator, timer.probe)
+        tracked.faults.note_deaths(tracked.timer, tracked.dataset())
+        tracked.faults.processes = observing.processes_of(iterator)
         if isinstance(iterator, Batches):
-            track.report = iterator.report
+            tracked.report = iterator.report
         elif reason := swap.left_alone(loader, iterator):
-            tape.facts["plan"] = [f"It was left as it is: {reason}."]
+            timer.facts["plan"] = [f"It was left as it is: {reason}."]
         if loader is not None and (epoch := facts.sampler_epoch(loader)) is not None:
-            tape.facts["sampler_epochs"] = [*tape.facts.get("sampler_epochs", ())[-7:], epoch]
+            timer.facts["sampler_epochs"] = [*timer.facts.get("sampler_epochs", ())[-7:], epoch]
 
-    @harmless
-    def note_failure(self, tape: Tape) -> None:
-        track = self._track(tape)
-        track.faults.note_hang(tape, track.dataset(), LAST_LOOK_SECONDS)
-        track.faults.note_deaths(tape, track.dataset())
+    @never_raises
+    def note_failure(self, timer: LoaderTimer) -> None:
+        tracked = self._tracked(timer)
+        tracked.faults.note_hang(timer, tracked.dataset(), FINAL_HANG_SECONDS)
+        tracked.faults.note_deaths(timer, tracked.dataset())
 
-    def check_limits(self, tape: Tape) -> None:
+    def check_limits(self, timer: LoaderTimer) -> None:
         batches, seconds = self.options.batches, self.options.seconds
-        enough = batches is not None and tape.batches >= batches
+        enough = batches is not None and timer.batches >= batches
         if enough or (seconds is not None and time.perf_counter() - self.began >= seconds):
             self.stopped_early = True
             raise SystemExit(0)
 
-    def _track(self, tape: Tape) -> Track:
-        return next(track for track in self.tracks if track.tape is tape)
+    def _tracked(self, timer: LoaderTimer) -> TrackedLoader:
+        return next(tracked for tracked in self.loaders if tracked.timer is timer)
 
-    @harmless
-    def absorb(self) -> None:
-        """Take over what finished workers saved."""
+    @never_raises
+    def merge_exited_workers(self) -> None:
+        """Add what finished workers saved to their loaders' stats."""
         with self._lock:
-            for track in list(self.tracks):
-                worker.absorb_exited(track.tape.probe.folder, track.finished)
+            for tracked in list(self.loaders):
+                worker.merge_exited(tracked.timer.probe.folder, tracked.finished)
 
-    def record(self, exact: bool = True) -> dict[str, Any]:
+    def record(self, exact: bool = True) -> Record:
         with self._lock:
-            loaders = [self._loader(track, exact) for track in self.tracks]
+            loaders = [tracked.to_json(exact, self._closed) for tracked in self.loaders]
             return {
                 "kind": files.KIND,
                 "schema": files.SCHEMA,
@@ -186,37 +165,7 @@ class Recorder:
                 "health": self._monitor.health.to_json() if self._monitor else None,
             }
 
-    @harmless
-    def _loader(self, track: Track, exact: bool) -> dict[str, Any]:
-        tape, work = track.tape, Work()
-        for part in chain([track.finished, tape.probe.work], worker.saved_work(tape.probe.folder)):
-            work.add(part)
-        if (dataset := track.dataset()) is not None and tape.facts.get("engine"):
-            tape.facts["containers_now"] = holdings.containers(dataset)
-            work.adding_lines |= holdings.adding_lines(dataset, tape.facts["containers"])
-        if track.report:
-            tape.facts["plan"] = track.report.lines()
-        places = {frame[:2] for stack in work.stacks for frame in stack}
-        watched = list(tape.watched)[:-1]
-        if not self._closed or "kept" not in tape.facts:  # At exit the loop's own are gone.
-            tape.facts["kept"] = [sum(ref() is not None for _, ref in watched), len(watched)]
-        return {
-            "name": tape.name,
-            "waits": list(tape.spans),
-            "facts": dict(tape.facts),
-            "series": tape.series.to_json(tape.last_step(), exact) if tape.batches else None,
-            "overheads": asdict(tape.overheads),
-            "epoch_starts": list(tape.epoch_starts),
-            "aside": tape.is_aside,
-            "process_load": _load(tape),
-            "copies": asdict(tape.copies),
-            "work": work.to_json(),
-            "sources": {f"{f}:{n}": _source(f, n) for f, n in places},
-            "hang": track.faults.hang,
-            "deaths": list(track.faults.deaths.values()),
-        }
-
-    @harmless
+    @never_raises
     def save(self) -> None:
         with self._lock:
             if self.options.folder and self._scratch.exists():
@@ -226,16 +175,16 @@ class Recorder:
                 record = redacted(self.record(self._closed))
                 files.write_whole(Path(self.options.folder, name), record)
 
-    def close(self) -> dict[str, Any] | None:
+    def close(self) -> Record | None:
         """End the recording, and give the whole record."""
         if self._closed or self.pid != os.getpid():
             return None
         if self._monitor:
             self._monitor.stop()
         self._closed = True
-        for track in self.tracks:
-            track.tape.close()
-            harmless(track.faults.note_deaths)(track.tape, track.dataset())
+        for tracked in self.loaders:
+            tracked.timer.close()
+            never_raises(tracked.faults.note_deaths)(tracked.timer, tracked.dataset())
         if not self._monitor:
             return self.record()
         atexit.unregister(self.close)
@@ -243,24 +192,6 @@ class Recorder:
         record = None if self.options.folder else self.record()
         shutil.rmtree(self._scratch, ignore_errors=True)
         return record
-
-
-@cache
-def _source(file: str, line: int) -> str:
-    return redact(linecache.getline(file, line).strip())[:200]
-
-
-def _reference(value: Any) -> Any:
-    try:
-        return weakref.ref(value)
-    except TypeError:  # A plain list, say.
-        return lambda: None
-
-
-def _load(tape: Tape) -> float | None:
-    """The cores that the training process itself kept busy."""
-    wall, cpu = (now - then for now, then in zip(tape.latest, tape.began, strict=True))
-    return cpu / wall if wall > 0 else None
 
 
 def _rank() -> int | None:

@@ -1,4 +1,4 @@
-"""A failure of the profiler never ends the training."""
+"""Keeps a failure of the profiler from ending the training."""
 
 import sys
 from collections.abc import Callable
@@ -10,11 +10,11 @@ from stoker.redaction import redact
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-#: What failed in this process, by function. Each is told once, and saved with the record.
+#: What failed in this process, by function. Each is printed once, and saved with the record.
 failures: dict[str, str] = {}
 
 
-def harmless(function: Function) -> Function:
+def never_raises(function: Function) -> Function:
     """Make `function` return None where it would raise. Never for code that calls the user's."""
 
     @wraps(function)
@@ -25,13 +25,13 @@ def harmless(function: Function) -> Function:
             name = function.__qualname__
             if name not in failures:
                 failures[name] = f"{error!r} in {name}"
-                say(f"the profile will be incomplete: {failures[name]}")
+                print_line(f"the profile will be incomplete: {failures[name]}")
             return None
 
     return cast(Function, guarded)
 
 
-def say(message: str) -> None:
+def print_line(message: str) -> None:
     """One line on standard error, which the script may have closed."""
     with suppress(OSError, ValueError, AttributeError):
         sys.stderr.write(f"stoker: {redact(message)}\n")

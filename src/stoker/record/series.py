@@ -2,14 +2,14 @@
 
 from array import array
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.record.idle import device_times
+from stoker.record.idle import Seconds, device_times
+from stoker.record.schema import BatchTimes, Durations
 
-Seconds = NDArray[np.float64]
 EXACT_BATCHES = 100_000
 MAX_POINTS = 4096
 #: Quantiles past the limit come from a histogram of bins 2% wide, from 0.1 µs to a day.
@@ -17,7 +17,7 @@ BIN_RATIO, SMALLEST, BINS = 1.02, 1e-7, 1400
 
 
 @dataclass(frozen=True)
-class Folded:
+class Downsampled:
     """Any number of durations. Each point stands for `stride` batches."""
 
     count: int = 0
@@ -26,7 +26,7 @@ class Folded:
     peaks: Seconds = field(default_factory=lambda: np.zeros(MAX_POINTS))
     histogram: NDArray[np.int64] = field(default_factory=lambda: np.zeros(BINS, np.int64))
 
-    def plus(self, values: Seconds) -> "Folded":
+    def plus(self, values: Seconds) -> "Downsampled":
         count, stride = self.count + len(values), self.stride
         sums, peaks = self.sums.copy(), self.peaks.copy()
         while count > stride * MAX_POINTS:
@@ -38,13 +38,13 @@ class Folded:
         np.maximum.at(peaks, points, values)
         bins = np.log(np.maximum(values, SMALLEST) / SMALLEST) / np.log(BIN_RATIO)
         found = np.bincount(np.minimum(bins.astype(np.int64), BINS - 1), minlength=BINS)
-        return Folded(count, stride, sums, peaks, self.histogram + found)
+        return Downsampled(count, stride, sums, peaks, self.histogram + found)
 
     def quantile(self, share: float) -> float:
         found = int(np.searchsorted(self.histogram.cumsum(), share * self.count))
         return min(SMALLEST * BIN_RATIO ** (found + 0.5), float(self.peaks.max()))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Durations:
         sizes = np.minimum(self.count - np.arange(0, self.count, self.stride), self.stride)
         return {
             "total": self.sums.sum(),
@@ -66,14 +66,14 @@ class Series:
         self.waits, self.steps = array("d"), array("d")
         #: By batch number: how long the GPU was idle, where that was measured.
         self.idle: dict[int, float] = {}
-        self._waits, self._steps = Folded(), Folded()
+        self._waits, self._steps = Downsampled(), Downsampled()
         self._stalls, self._host_wait, self._on_device = 0, 0.0, False
 
     def __len__(self) -> int:
         return self._waits.count + len(self.waits)
 
-    def folded(self, last_step: float = 0.0) -> "Series":
-        """The same, with no batch kept singly. A new object, as another thread may be reading."""
+    def downsampled(self, last_step: float = 0.0) -> "Series":
+        """A copy that keeps only sums. A new object, as another thread may be reading."""
         waits, steps, host_wait = self._recent(last_step)
         other = Series(self.stall_threshold)
         other._waits, other._steps = self._waits.plus(waits), self._steps.plus(steps)
@@ -82,9 +82,9 @@ class Series:
         other._on_device = self._on_device or bool(self.idle)
         return other
 
-    def to_json(self, last_step: float, exact: bool) -> dict[str, Any]:
+    def to_json(self, last_step: float, exact: bool) -> BatchTimes:
         """`last_step` stands for a step that is not over. Without `exact`, it is quick to save."""
-        whole = self.folded(last_step)
+        whole = self.downsampled(last_step)
         if not self._waits.count and (exact or len(self) <= MAX_POINTS):
             waits, steps = map(_exact, self._recent(last_step)[:2])
         else:
@@ -98,7 +98,7 @@ class Series:
             "step": steps,
         }
 
-    def times(self, part: str, last_step: float) -> list[float]:
+    def times(self, part: Literal["wait", "step"], last_step: float) -> list[float]:
         """What `to_json` gives as the times of "wait" or "step", without the rest."""
         if self._waits.count:
             return self.to_json(last_step, exact=True)[part]["times"]
@@ -113,7 +113,7 @@ class Series:
         return *device_times(waits, steps, idle), float(waits.sum())
 
 
-def _exact(values: Seconds) -> dict[str, Any]:
+def _exact(values: Seconds) -> Durations:
     ordered = np.sort(values)
     positions = np.array([0.5, 0.95]) * (len(values) - 1)
     median, p95 = np.interp(positions, np.arange(len(values)), ordered)

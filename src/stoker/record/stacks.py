@@ -6,17 +6,27 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FrameType
 from typing import Any
 
+from stoker import adapters
 from stoker.inspection.datasets import steps_of
 from stoker.record.contents import describe_image
+from stoker.record.fetch_schema import TransformInput
+from stoker.record.fetch_stats import DECODED
 from stoker.record.frames import COLLATE, Frame, Stack
 
 MAX_DEPTH = 64
 #: Inputs are looked at this often for each transform: images differ in size.
-INPUT_LOOKS = 12
-#: The key in `Work.inputs` for the images that Pillow decodes.
-DECODED = "<decoded>"
+INPUT_SAMPLES = 12
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _RESUME = opmap["RESUME"]
+#: Collected beforehand: `capture` runs in a signal handler, which must not import an adapter.
+_pixel_loaders: set[str] = set()
+
+
+def load_adapters() -> list[str]:
+    """Prepare `capture` for the libraries that are imported by now, and return their names."""
+    loaded = adapters.loaded()
+    _pixel_loaders.update(name for adapter in loaded for name in adapter.pixel_loaders)
+    return [adapter.library for adapter in loaded]
 
 
 def call_fetch(make: Any, args: tuple[Any, ...]) -> Any:
@@ -29,7 +39,7 @@ def call_collate(collate_fn: Any, samples: Any) -> Any:
     return collate_fn(samples)
 
 
-def capture(leaf: FrameType, inputs: dict[str, dict[str, Any]]) -> Stack | None:
+def capture(leaf: FrameType, inputs: dict[str, TransformInput]) -> Stack | None:
     """The frames below `call_fetch`, or None if the thread is not in a fetch."""
     live: list[FrameType] = []
     frame: FrameType | None = leaf
@@ -38,8 +48,8 @@ def capture(leaf: FrameType, inputs: dict[str, dict[str, Any]]) -> Stack | None:
         frame = frame.f_back
     if frame is None:
         return None
-    # A signal that comes during `a @ b` is handled on entry to the next function, which is
-    # innocent.
+    # A signal that comes during `a @ b` is handled on entry to the next function, which did
+    # not take the time.
     if live and _just_entered(leaf):
         del live[0]
 
@@ -57,7 +67,7 @@ def capture(leaf: FrameType, inputs: dict[str, dict[str, Any]]) -> Stack | None:
             elif saved.owner:
                 _note_input(inputs, saved.owner, frame, pipeline)
                 pipeline = None
-            elif saved.function == "ImageFile.load":
+            elif saved.function in _pixel_loaders:
                 _note_input(inputs, DECODED, frame, None)
     return tuple(stack)
 
@@ -75,10 +85,10 @@ def _saved(frame: FrameType, code: CodeType) -> Frame:
 
 
 def _note_input(
-    inputs: dict[str, dict[str, Any]], name: str, frame: FrameType, pipeline: FrameType | None
+    inputs: dict[str, TransformInput], name: str, frame: FrameType, pipeline: FrameType | None
 ) -> None:
     known = inputs.get(name, {"looks": 0})
-    if known["looks"] >= INPUT_LOOKS:
+    if known["looks"] >= INPUT_SAMPLES:
         return
     looks = known["looks"] + 1
     # The pipeline still holds the step's input, which the step itself may have overwritten.
@@ -86,7 +96,7 @@ def _note_input(
     if seen is not None:
         seen["pixels"] = (known.get("pixels", 0) * (looks - 1) + seen["pixels"]) / looks
     later = _later_steps(pipeline.f_locals["self"], frame.f_locals["self"]) if pipeline else []
-    inputs[name] = (seen or known) | {"looks": looks, "later": later}
+    inputs[name] = {**(seen or known), "looks": looks, "later": later}
 
 
 def _arguments(frame: FrameType, with_self: bool) -> list[Any]:

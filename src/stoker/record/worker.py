@@ -1,7 +1,7 @@
 """How a worker reports to the main process: through files in its loader's folder.
 
-`PID.work` is its `Work` so far, replaced whole. `PID.slot` is shared memory that says what it has
-in hand right now, and outlives a crash. `PID.stack` receives its stack on request.
+`PID.work` is its `FetchStats` so far, replaced whole. `PID.slot` is shared memory that names the
+sample that it is fetching, and outlives a crash. `PID.stack` receives its stack on request.
 """
 
 import faulthandler
@@ -23,10 +23,10 @@ from typing import Any
 import psutil
 from torch.utils.data import get_worker_info
 
-from stoker.record.changes import Changes
+from stoker.record.fetch_stats import FetchStats
 from stoker.record.files import write_whole
-from stoker.record.safety import harmless
-from stoker.record.work import Work
+from stoker.record.safety import never_raises
+from stoker.record.worker_state import WorkerStateTracker
 
 #: A worker saves after these batches, and then so seldom that saving takes 0.25% of its time.
 EARLY_SAVES, SAVE_PAUSE = (1, 4, 16), 400
@@ -35,13 +35,13 @@ ID, KEY, BUSY_SINCE_US, BATCHES, GIVES_STACK, EXITED = range(6)
 NO_KEY = -1
 
 
-class Reporter:
-    """The worker's end."""
+class WorkerReporter:
+    """Writes those files, in the worker."""
 
-    def __init__(self, folder: Path, work: Work) -> None:
+    def __init__(self, folder: Path, stats: FetchStats) -> None:
         info = get_worker_info()
         self.id = info.id if info else 0
-        self._work, self._stem, self._due = work, folder / str(os.getpid()), 0.0
+        self._stats, self._stem, self._due = stats, folder / str(os.getpid()), 0.0
         with open(self._stem.with_suffix(".slot"), "w+b", buffering=0) as file:
             file.write(array("q", [self.id, NO_KEY, 0, 0, 0, 0]))
             self._slot = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
@@ -50,43 +50,43 @@ class Reporter:
             descriptor = os.open(self._stem.with_suffix(".stack"), os.O_CREAT | os.O_WRONLY, 0o600)
             faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
             self._slot[GIVES_STACK] = 1
-        multiprocessing.queues._ForkingPickler = _timed_pickler(work)  # type: ignore[attr-defined]
-        self._changes = Changes(info.dataset if info else None)
-        multiprocessing.util.Finalize(None, self._exits, exitpriority=100)
+        multiprocessing.queues._ForkingPickler = _timed_pickler(stats)  # type: ignore[attr-defined]
+        self._state = WorkerStateTracker(info.dataset if info else None)
+        multiprocessing.util.Finalize(None, self._on_exit, exitpriority=100)
 
-    def begins(self) -> None:
+    def begin_batch(self) -> None:
         self._slot[BUSY_SINCE_US] = int(time.perf_counter() * 1e6)
 
-    def holds(self, key: Any) -> None:
+    def set_sample(self, key: Any) -> None:
         self._slot[KEY] = key if type(key) is int and 0 <= key < 1 << 63 else NO_KEY
 
-    def ends(self, now: float) -> bool:
-        """Return whether anyone still listens."""
-        slot, batches = self._slot, self._work.totals.batches
+    def end_batch(self, now: float) -> bool:
+        """Return whether the profile is still running."""
+        slot, batches = self._slot, self._stats.totals.batches
         slot[BUSY_SINCE_US], slot[KEY], slot[BATCHES] = 0, NO_KEY, batches
         return self._save() if now >= self._due or batches in EARLY_SAVES else True
 
     def _save(self) -> bool:
-        start, work = time.thread_time(), self._work
+        start, stats = time.thread_time(), self._stats
         native = psutil.Process().num_threads() - threading.active_count()
-        work.native_threads = max(work.native_threads, native)
-        self._changes.note(work)
+        stats.native_threads = max(stats.native_threads, native)
+        self._state.update(stats)
         if hasattr(os, "sched_getaffinity"):
-            work.affinity = sorted(os.sched_getaffinity(0))
+            stats.affinity = sorted(os.sched_getaffinity(0))
         try:
-            write_whole(self._stem.with_suffix(".work"), work.to_json())
-        except OSError:  # The profile has ended, and taken its folder along.
+            write_whole(self._stem.with_suffix(".work"), stats.to_json())
+        except OSError:  # The profile has ended, and its folder is removed.
             return False
         self._due = time.perf_counter() + SAVE_PAUSE * (time.thread_time() - start)
         return True
 
-    @harmless
-    def _exits(self) -> None:
+    @never_raises
+    def _on_exit(self) -> None:
         self._save()
         self._slot[EXITED] = 1
 
 
-def _timed_pickler(work: Work) -> type:
+def _timed_pickler(stats: FetchStats) -> type:
     """The queue's pickler, timed. Pickling a batch is what moves it into shared memory."""
 
     class TimedPickler(ForkingPickler):
@@ -94,20 +94,20 @@ def _timed_pickler(work: Work) -> type:
         def dumps(cls, obj: Any, protocol: int | None = None) -> Any:
             start = time.thread_time()
             data = ForkingPickler.dumps(obj, protocol)
-            work.totals.sent += 1
-            work.totals.send_cpu += time.thread_time() - start
+            stats.totals.sent += 1
+            stats.totals.send_cpu += time.thread_time() - start
             return data
 
     return TimedPickler
 
 
 @dataclass(frozen=True)
-class Worker:
+class WorkerSnapshot:
     """The main process's view of a worker, at one moment. It may have died since, or before."""
 
     pid: int
     id: int
-    #: The index of the sample in hand. None between samples, and if samples are not timed.
+    #: The index of the sample being fetched. None between samples, or if they are not timed.
     key: int | None
     #: When its batch was begun, by `time.perf_counter`. None while it is idle.
     busy_since: float | None
@@ -116,14 +116,14 @@ class Worker:
     exited: bool
     _stack_file: Path | None
 
-    def stack(self, patience: float = 0.5) -> str | None:
+    def stack(self, timeout: float = 0.5) -> str | None:
         """Its main thread's stack now, as faulthandler writes it. Only for a stuck worker."""
         if self._stack_file is None or self.exited:
             return None
         try:
             seen = size = self._stack_file.stat().st_size
             os.kill(self.pid, STACK_SIGNAL)
-            deadline = time.perf_counter() + patience
+            deadline = time.perf_counter() + timeout
             while time.perf_counter() < deadline:
                 time.sleep(0.02)
                 before, size = size, self._stack_file.stat().st_size
@@ -134,14 +134,14 @@ class Worker:
             return None
 
 
-def workers_in(folder: Path) -> Iterator[Worker]:
+def workers_in(folder: Path) -> Iterator[WorkerSnapshot]:
     for file in folder.glob("*.slot"):
         try:
             slot = array("q", file.read_bytes())
         except FileNotFoundError:
             continue
         if slot:
-            yield Worker(
+            yield WorkerSnapshot(
                 pid=int(file.stem),
                 id=slot[ID],
                 key=None if slot[KEY] == NO_KEY else slot[KEY],
@@ -152,8 +152,8 @@ def workers_in(folder: Path) -> Iterator[Worker]:
             )
 
 
-def absorb_exited(folder: Path, into: Work) -> None:
-    """Take over what finished workers saved, so that many epochs leave no pile of files."""
+def merge_exited(folder: Path, into: FetchStats) -> None:
+    """Add the stats of finished workers to `into` and delete their files, which would pile up."""
     for worker in workers_in(folder):
         if worker.exited:
             into.add(_read(folder / f"{worker.pid}.work"))
@@ -161,10 +161,10 @@ def absorb_exited(folder: Path, into: Work) -> None:
                 (folder / f"{worker.pid}.{suffix}").unlink(missing_ok=True)
 
 
-def saved_work(folder: Path) -> Iterator[Work]:
-    """What the workers that were not absorbed have saved so far."""
+def saved_stats(folder: Path) -> Iterator[FetchStats]:
+    """What the workers that were not merged yet have saved so far."""
     return map(_read, folder.glob("*.work"))
 
 
-def _read(file: Path) -> Work:
-    return Work.from_json(json.loads(file.read_bytes())) if file.exists() else Work()
+def _read(file: Path) -> FetchStats:
+    return FetchStats.from_json(json.loads(file.read_bytes())) if file.exists() else FetchStats()

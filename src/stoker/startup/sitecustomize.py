@@ -21,9 +21,9 @@ def _profile_after_torch() -> None:
 
 def _profile(torch: object) -> None:
     try:
-        from stoker.record.job import join
+        from stoker.record.autostart import start_recording
 
-        join()
+        start_recording()
     except Exception as error:
         print(f"stoker: this process is not profiled: {error!r}", file=sys.stderr)
 

@@ -16,7 +16,7 @@ from stoker import clocks
 from stoker.inspection import handles
 from stoker.processes.isolate import heartbeat, isolated
 from stoker.record import contents
-from stoker.record.work import Totals
+from stoker.record.fetch_stats import FetchTotals
 from stoker.redaction import redact
 
 #: A trial fails after this long with no batch. Later ones get a multiple of what others needed.
@@ -127,11 +127,11 @@ class _Times:
 
 
 def _measure(loader: Any, trial: Trial, effort: Effort) -> Trial:
-    timed, totals, beat = _Times(loader, effort), Totals(), 0.0
+    timed, totals, beat = _Times(loader, effort), FetchTotals(), 0.0
     for place, seconds, batch in _timed(loader, effort.step):
         if timed.first is None:
             trial.startup, before = max(0.0, seconds - effort.step), clocks.read()
-            contents.weigh(batch, totals)
+            contents.measure_batch(batch, totals)
         timed.add(place, seconds)
         if timed.are_enough(place):
             used = clocks.read().since(before)

@@ -1,4 +1,4 @@
-"""What `bench` and `tune` are given: a loader, a dataset, or a factory."""
+"""Builds loaders with given settings, from the user's loader, dataset or factory function."""
 
 import inspect
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.generators import preserved
 from stoker.inspection.loaders import arguments_of, rebuild
@@ -21,12 +21,12 @@ from stoker.tuning.starting import Start, start_of
 from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
 
 DEFAULT_BATCH_SIZE = 32
-#: What workers get to start in, if each must import torch and the script.
+#: The start-up timeout for workers that must each import torch and the script.
 IMPORT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
-class Subject:
+class LoaderFactory:
     name: str
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
@@ -34,7 +34,7 @@ class Subject:
     _starts: dict[Any, Start] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any, keywords: dict[str, Any]) -> "Subject":
+    def of(cls, given: Any, keywords: dict[str, Any]) -> "LoaderFactory":
         if isinstance(given, Target):
             if given.factory:
                 return cls(given.text, factory=given.factory, keywords=keywords)
@@ -93,7 +93,7 @@ class Subject:
         return run_trial(make, settings, effort)
 
     def make(self, settings: dict[str, Any]) -> Any:
-        """Call it in a trial's process.
+        """Build the loader. Call it in a trial's process.
 
         CUDA doesn't survive the fork, so nothing is pinned there.
         """
@@ -121,7 +121,7 @@ def _loader_in(value: Any) -> DataLoader[Any]:
     return _loader_of(next((source for source in sources if source.role == "train"), sources[0]))
 
 
-def _loader_of(source: Source) -> DataLoader[Any]:
+def _loader_of(source: TargetData) -> DataLoader[Any]:
     if source.loader is not None:
         return source.loader
     shuffle = not isinstance(source.dataset, IterableDataset)

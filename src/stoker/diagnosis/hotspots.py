@@ -3,28 +3,29 @@
 from collections import defaultdict
 from typing import Any
 
-from stoker.diagnosis.loop import Loop
+from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.stages import plain_name, scales
-from stoker.record.frames import Frame, library_path, short_path
+from stoker.inspection.code import library_path, short_path
+from stoker.record.frames import Frame
 
 MAX_LINES = 30
 
 
-def stacks(loop: Loop) -> list[dict[str, Any]]:
+def stacks(loop: LoopStats) -> list[dict[str, Any]]:
     """Each with its seconds over the whole run. A frame is [file, line, function, first line]."""
-    cpu, blocked = (scale * loop.work.totals.batches for scale in scales(loop.work))
+    cpu, blocked = (scale * loop.fetches.totals.batches for scale in scales(loop.fetches))
     return [
         {"frames": [frame[:4] for frame in stack], "cpu": s[0] * cpu, "blocked": s[1] * blocked}
-        for stack, s in loop.work.stacks.items()
+        for stack, s in loop.fetches.stacks.items()
         if stack
     ]
 
 
-def lines(loop: Loop) -> list[dict[str, Any]]:
+def lines(loop: LoopStats) -> list[dict[str, Any]]:
     """Seconds a sample, put down to the innermost line of the user's own, or else the innermost."""
-    cpu, blocked = (scale / loop.rows for scale in scales(loop.work))
+    cpu, blocked = (scale / loop.rows for scale in scales(loop.fetches))
     found: dict[Frame, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    for stack, seconds in loop.work.stacks.items():
+    for stack, seconds in loop.fetches.stacks.items():
         own = [frame for frame in stack if library_path(frame.file) is None]
         for frame in (own or stack)[-1:]:
             spent = found[Frame(*frame[:4])]

@@ -1,7 +1,7 @@
 """Tells a signal that was sent to the whole job from one that was sent to stoker alone.
 
-Nothing in a signal says which it was. So an idle process stands beside the script, in the same
-process group and with the same arguments: whoever signals the script too reaches that as well.
+Nothing in a signal says which it was. So an idle process runs in the script's process group,
+with the same arguments. A signal that reaches it has reached the script too.
 """
 
 import os
@@ -25,7 +25,7 @@ os.read(0, 1)
 """
 
 
-class Witness:
+class GroupSignalDetector:
     def __init__(self, numbers: Sequence[int], arguments: Sequence[str]) -> None:
         self._seen_at: dict[int, float] = {}
         program = _PROGRAM.format(numbers=list(map(int, numbers)))
@@ -43,8 +43,8 @@ class Witness:
             while numbers := os.read(pipe.fileno(), 64):
                 self._seen_at |= dict.fromkeys(numbers, time.monotonic())
 
-    def also_got(self, number: int, received_at: float) -> bool:
-        """Waits until that can be told."""
+    def also_received(self, number: int, received_at: float) -> bool:
+        """Whether the idle process got this signal too. Blocks briefly, as it may get it later."""
         time.sleep(max(0.0, received_at + SAME_SIGNAL_SECONDS - time.monotonic()))
         return self._seen_at.get(number, -SAME_SIGNAL_SECONDS) > received_at - SAME_SIGNAL_SECONDS
 

@@ -1,9 +1,17 @@
-"""What was seen inside a loader's fetches. It adds up over threads, workers and epochs."""
+"""Timings and sampled stacks of a loader's fetches, summed over threads, workers and epochs."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Any
 
+from stoker.record.fetch_schema import (
+    FetchRecord,
+    FetchSpan,
+    GeneratorStart,
+    SlowSample,
+    SourceLine,
+    TransformInput,
+    WorkerGrowth,
+)
 from stoker.record.frames import Frame, Stack
 
 MAX_STACKS = 2000
@@ -12,10 +20,14 @@ CUT_DEPTH = 8
 MAX_SLOWEST = 20
 MAX_SPANS = 2000
 MAX_WORKERS = 64
+#: The key in `FetchStats.inputs` for the images that are decoded.
+DECODED = "<decoded>"
+#: A record from before `libraries` was saved is diagnosed as it was then: as if it had these.
+_ASSUMED_LIBRARIES = ("cv2", "torchvision")
 
 
 @dataclass
-class Totals:
+class FetchTotals:
     """Seconds and counts. A few batches are probed in depth, unless batches are slow enough."""
 
     batches: int = 0
@@ -50,30 +62,32 @@ class Totals:
 
 
 @dataclass
-class Work:
-    totals: Totals = field(default_factory=Totals)
+class FetchStats:
+    totals: FetchTotals = field(default_factory=FetchTotals)
     #: Sampled seconds on the CPU, and blocked.
     stacks: dict[Stack, list[float]] = field(default_factory=dict)
     #: By transform: what it was given, and the steps that follow it.
-    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    inputs: dict[str, TransformInput] = field(default_factory=dict)
     #: Samples and their seconds, by the bit length of their microseconds.
     sample_counts: list[int] = field(default_factory=lambda: [0] * 48)
     sample_seconds: list[float] = field(default_factory=lambda: [0.0] * 48)
-    #: Seconds, key and path, slowest first.
-    slowest: list[list[Any]] = field(default_factory=list)
-    #: Worker (None for the main process), start and end of the first batches.
-    spans: list[list[Any]] = field(default_factory=list)
+    #: Slowest first.
+    slowest: list[SlowSample] = field(default_factory=list)
+    #: Of the first batches.
+    spans: list[FetchSpan] = field(default_factory=list)
     #: The most threads of native libraries in one worker.
     native_threads: int = 0
     #: Every core that some worker may run on.
     affinity: list[int] = field(default_factory=list)
 
-    #: For the last workers: batches, growth of resident and of private memory, containers' lengths.
-    growth: list[list[Any]] = field(default_factory=list)
+    #: Of the last workers.
+    growth: list[WorkerGrowth] = field(default_factory=list)
     #: By container that grew: the place and source of the line that adds to it.
-    adding_lines: dict[str, list[str] | None] = field(default_factory=dict)
-    #: For each worker and each generator that the dataset drew from: its name and first state.
-    draws: list[list[Any]] = field(default_factory=list)
+    adding_lines: dict[str, SourceLine | None] = field(default_factory=dict)
+    #: For each worker and each generator that the dataset drew from.
+    draws: list[GeneratorStart] = field(default_factory=list)
+    #: The imported libraries that have an adapter.
+    libraries: list[str] = field(default_factory=list)
 
     def add_stack(self, stack: Stack, cpu: float, blocked: float) -> None:
         if stack not in self.stacks and len(self.stacks) >= MAX_STACKS:
@@ -82,14 +96,14 @@ class Work:
         seconds[0] += cpu
         seconds[1] += blocked
 
-    def add_slow(self, samples: list[list[Any]]) -> None:
+    def add_slow(self, samples: list[SlowSample]) -> None:
         by_key = {sample[1]: sample for sample in sorted(self.slowest + samples, key=_seconds)}
         self.slowest = sorted(by_key.values(), key=_seconds, reverse=True)[:MAX_SLOWEST]
 
-    def add(self, other: "Work") -> None:
+    def add(self, other: "FetchStats") -> None:
         sums = Counter(asdict(self.totals))
         sums.update(asdict(other.totals))
-        self.totals = Totals(**sums)
+        self.totals = FetchTotals(**sums)
         for stack, seconds in list(other.stacks.items()):
             self.add_stack(stack, *seconds)
         self.inputs = other.inputs | self.inputs
@@ -103,26 +117,53 @@ class Work:
         self.adding_lines |= other.adding_lines
         self.draws = (self.draws + other.draws)[:MAX_WORKERS]
         self.affinity = sorted({*self.affinity, *other.affinity})
+        self.libraries = sorted({*self.libraries, *other.libraries})
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> FetchRecord:
         numbers: dict[Frame, int] = {}
         stacks = [
-            [[numbers.setdefault(frame, len(numbers)) for frame in stack], *seconds]
-            for stack, seconds in list(self.stacks.items())
+            ([numbers.setdefault(frame, len(numbers)) for frame in stack], cpu, blocked)
+            for stack, (cpu, blocked) in list(self.stacks.items())
         ]
-        return vars(self) | {"totals": vars(self.totals), "stacks": stacks, "frames": list(numbers)}
+        return {
+            "totals": vars(self.totals),
+            "frames": list(numbers),
+            "stacks": stacks,
+            "inputs": self.inputs,
+            "sample_counts": self.sample_counts,
+            "sample_seconds": self.sample_seconds,
+            "slowest": self.slowest,
+            "spans": self.spans,
+            "native_threads": self.native_threads,
+            "affinity": self.affinity,
+            "growth": self.growth,
+            "adding_lines": self.adding_lines,
+            "draws": self.draws,
+            "libraries": self.libraries,
+        }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Work":
-        fields = dict(data)
-        frames = [Frame(*frame) for frame in fields.pop("frames")]
-        fields["totals"] = Totals(**data["totals"])
-        fields["stacks"] = {
-            tuple(frames[number] for number in numbers): seconds
-            for numbers, *seconds in data["stacks"]
-        }
-        return cls(**fields)
+    def from_json(cls, data: FetchRecord) -> "FetchStats":
+        frames = [Frame(*frame) for frame in data["frames"]]
+        return cls(
+            totals=FetchTotals(**data["totals"]),  # type: ignore[arg-type]
+            stacks={
+                tuple(frames[number] for number in numbers): [cpu, blocked]
+                for numbers, cpu, blocked in data["stacks"]
+            },
+            inputs=data["inputs"],
+            sample_counts=data["sample_counts"],
+            sample_seconds=data["sample_seconds"],
+            slowest=data["slowest"],
+            spans=data["spans"],
+            native_threads=data["native_threads"],
+            affinity=data["affinity"],
+            growth=data["growth"],
+            adding_lines=data.get("adding_lines", {}),
+            draws=data["draws"],
+            libraries=data.get("libraries", list(_ASSUMED_LIBRARIES)),
+        )
 
 
-def _seconds(sample: list[Any]) -> float:
+def _seconds(sample: SlowSample) -> float:
     return sample[0]

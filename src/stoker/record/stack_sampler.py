@@ -2,7 +2,7 @@
 
 Time on the CPU is sampled by a timer signal. Time blocked is sampled by a thread, which is fair
 there because a blocked thread has let go of the GIL. That thread runs only for loaders that do
-block, and stands in for the timer off the main thread and off Linux.
+block, and replaces the timer off the main thread and off Linux.
 """
 
 import os
@@ -16,40 +16,40 @@ from typing import NamedTuple
 from stoker import clocks
 from stoker.record import stacks
 from stoker.record.cpu_timer import CpuTimer
-from stoker.record.safety import harmless
-from stoker.record.work import Work
+from stoker.record.fetch_stats import FetchStats
+from stoker.record.safety import never_raises
 
-#: A look costs about 60 µs. The looks thin out once there are enough of them.
-FIRST_INTERVAL, LAST_INTERVAL, LOOKS_TO_THIN = 0.004, 0.02, 500
+#: A sample costs about 60 µs. They thin out once there are enough of them.
+FIRST_INTERVAL, LAST_INTERVAL, SAMPLES_TO_THIN = 0.004, 0.02, 500
 #: The thread ends after this long with nothing to watch.
 IDLE_SECONDS = 1.0
 
 
-class _Watched(NamedTuple):
-    work: Work
+class _SampledThread(NamedTuple):
+    stats: FetchStats
     native_id: int
     has_timer: bool
 
 
-class Sampler:
+class StackSampler:
     def __init__(self) -> None:
         self._timer: CpuTimer | None = None
         self._timer_tried = False
-        self._timed: Work | None = None
-        self._watched: dict[int, _Watched] = {}
+        self._timed: FetchStats | None = None
+        self._watched: dict[int, _SampledThread] = {}
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def start(self, work: Work, blocks: bool) -> bool:
+    def start(self, stats: FetchStats, blocks: bool) -> bool:
         """Sample the calling thread into `work`. Return whether blocked time is sampled too."""
         timer = self._own_timer()
         if timer is not None:
-            self._timed = work
+            self._timed = stats
             timer.arm()
         if blocks or timer is None:
-            watched = _Watched(work, threading.get_native_id(), timer is not None)
+            watched = _SampledThread(stats, threading.get_native_id(), timer is not None)
             self._watched[threading.get_ident()] = watched
-            self._rouse()
+            self._wake_thread()
             return True
         return False
 
@@ -67,36 +67,36 @@ class Sampler:
             self._timer = CpuTimer.create(self._on_timer)
         return self._timer
 
-    @harmless
+    @never_raises
     def _on_timer(self, frame: FrameType, seconds: float) -> None:
-        work = self._timed
-        if work is not None and (stack := stacks.capture(frame, work.inputs)) is not None:
-            work.add_stack(stack, seconds, 0.0)
+        stats = self._timed
+        if stats is not None and (stack := stacks.capture(frame, stats.inputs)) is not None:
+            stats.add_stack(stack, seconds, 0.0)
 
-    def _rouse(self) -> None:
+    def _wake_thread(self) -> None:
         if not self._wake.is_set():
             self._wake.set()
         if self._thread is None or not self._thread.is_alive():
             self._thread = threading.Thread(target=self._watch, name="stoker-sampler", daemon=True)
             self._thread.start()
 
-    @harmless
+    @never_raises
     def _watch(self) -> None:
-        jitter = random.Random(0)  # Even looks could fall in step with the samples.
-        looks = 0
+        jitter = random.Random(0)  # Even intervals could fall in step with the fetches.
+        samples = 0
         while self._wake.wait(IDLE_SECONDS):
             self._wake.clear()
             while self._watched:
-                interval = min(LAST_INTERVAL, FIRST_INTERVAL * (1 + looks / LOOKS_TO_THIN))
+                interval = min(LAST_INTERVAL, FIRST_INTERVAL * (1 + samples / SAMPLES_TO_THIN))
                 start = time.perf_counter()
                 time.sleep(interval * jitter.uniform(0.1, 1.9))
-                self._look(time.perf_counter() - start)
-                looks += 1
+                self._sample(time.perf_counter() - start)
+                samples += 1
 
-    def _look(self, seconds: float) -> None:
-        for ident, (work, native_id, has_timer) in list(self._watched.items()):
+    def _sample(self, seconds: float) -> None:
+        for ident, (stats, native_id, has_timer) in list(self._watched.items()):
             frame = sys._current_frames().get(ident)
-            stack = stacks.capture(frame, work.inputs) if frame else None
+            stack = stacks.capture(frame, stats.inputs) if frame else None
             del frame
             if stack is None:
                 continue
@@ -105,10 +105,10 @@ class Sampler:
             cpu = 0.0 if asleep or has_timer else seconds
             blocked = 0.0 if asleep is False else seconds
             if cpu or blocked:
-                work.add_stack(stack, cpu, blocked)
+                stats.add_stack(stack, cpu, blocked)
 
 
-sampler = Sampler()
+stack_sampler = StackSampler()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=sampler.__init__)  # type: ignore[misc]
+    os.register_at_fork(after_in_child=stack_sampler.__init__)  # type: ignore[misc]

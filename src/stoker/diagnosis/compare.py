@@ -1,4 +1,4 @@
-"""What changed between two runs, and whether it is more than noise."""
+"""Compares two runs, and says whether the difference is more than noise."""
 
 import math
 import statistics
@@ -15,7 +15,7 @@ ERRORS, LEAST_SHARE = 3.0, 0.05
 SETTINGS = ("engine", "num_workers", "batch_size")
 
 
-def changes(before: Data, after: Data) -> dict[str, Any]:
+def compare_runs(before: Data, after: Data) -> dict[str, Any]:
     kinds = [
         {f["kind"] for f in run["findings"] if f["severity"] != "note"} for run in (before, after)
     ]

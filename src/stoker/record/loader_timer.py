@@ -1,27 +1,27 @@
-"""One loader's waits and steps, as its loop sees them.
+"""Times one loader's waits and steps, from the loop that iterates it.
 
-Note [Whose time]. A step is the time between two calls of a loader, less what other loaders have
+Note [Step time]. A step is the time between two calls of a loader, less what other loaders have
 claimed meanwhile. A loader claims all its waits, and each step in which no other gave a batch. So
 a validation loop is left out of the training step, and two zipped loaders share theirs.
 """
 
 import threading
 import weakref
-from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter, process_time
 from typing import Any
 
 from stoker import machine
 from stoker.record import contents
-from stoker.record.device import Copies, CopySearch, Stopwatch
+from stoker.record.device import CopyTimer, CudaTimer
+from stoker.record.fetch_stats import MAX_SPANS
 from stoker.record.probe import Probe
-from stoker.record.safety import harmless
+from stoker.record.safety import never_raises
+from stoker.record.schema import DeviceCopies, Facts, Overheads
 from stoker.record.series import EXACT_BATCHES, Series
-from stoker.record.work import MAX_SPANS
 
 MAX_EPOCH_MARKS = 2000
-#: Batches of which it is noted whether the loop keeps them.
+#: This many batches get a weak reference, to see whether the loop keeps them alive.
 WATCHED_BATCHES = 32
 #: Events cost about 15 µs a batch, so a quicker loop gets them only now and then.
 EVENT_EVERY_SECONDS = 0.002
@@ -31,39 +31,36 @@ BULKY_BYTES, ROOM_IN_BATCHES = 2**20, 16
 COPY_STEPS = (3, 5, 9, 17, 33)
 
 
-class Thread(threading.local):
+class _ThreadState(threading.local):
+    #: The seconds that loaders have counted as theirs. See Note [Step time].
     claimed = 0.0
-    last: "Tape | None" = None
+    #: The loader that gave the latest batch.
+    last: "LoaderTimer | None" = None
     #: The loader whose call this thread is inside.
-    inside: "Tape | None" = None
+    inside: "LoaderTimer | None" = None
 
 
-thread = Thread()
+thread = _ThreadState()
 
 
-@dataclass
-class Overheads:
-    """Parts of the wait, in seconds, and their counts."""
-
-    iterators: int = 0
-    #: From `iter()` to each iterator's first batch.
-    first_batch: float = 0.0
-    first_batches: int = 0
-    shutdown: float = 0.0
-    sampler: float = 0.0
-    receiving: float = 0.0
-    #: Waited although a later batch was ready.
-    held_up: float = 0.0
-    #: The most bytes that were pickled to start one worker. None under fork.
-    pickled_bytes: int | None = None
-
-
-class Tape:
+class LoaderTimer:
     def __init__(self, name: str, folder: Path, stall_threshold: float) -> None:
         self.name, self.series, self.probe = name, Series(stall_threshold), Probe(folder)
-        #: What is known without measuring. The hooks fill it.
-        self.facts: dict[str, Any] = {}
-        self.overheads, self.copies = Overheads(), Copies()
+        #: The loader's settings and places. The recorder fills them in.
+        self.facts: Facts = {}
+        self.overheads = Overheads(
+            iterators=0,
+            first_batch=0.0,
+            first_batches=0,
+            shutdown=0.0,
+            sampler=0.0,
+            receiving=0.0,
+            held_up=0.0,
+            pickled_bytes=None,
+        )
+        self.copies = DeviceCopies(
+            steps=0, seconds=0.0, tensors=0, bytes=0, unpinned_bytes=0, where=None
+        )
         self.epoch_starts: list[int] = []
         #: The start and length of the first waits.
         self.spans: list[tuple[float, float]] = []
@@ -72,18 +69,18 @@ class Tape:
         self.waiting_since: float | None = None
         in_background = threading.current_thread() is not threading.main_thread()
         #: Whether the training waits for it only through another loader or a thread.
-        self.is_aside = thread.inside is not None or in_background
+        self.is_background = thread.inside is not None or in_background
         self.began = self.latest = perf_counter(), process_time()
         self.watched: list[tuple[int, weakref.ref[Any]]] = []
-        self.stopwatch: Stopwatch | None = None
+        self.cuda_timer: CudaTimer | None = None
         self._left_at = self._claimed_at = self._pending = self._event_due = 0.0
-        self._is_first, self._look_at, self._stride = True, 1, 1
-        self._outer: Tape | None = None
+        self._is_first, self._inspect_at, self._stride = True, 1, 1
+        self._outer: LoaderTimer | None = None
         self._event: Any = None
         self._bulky = False
         self._given: Any = lambda: None
         self._replaced: Any = None
-        self._search: CopySearch | None = None
+        self._copy_timer: CopyTimer | None = None
 
     def enter(self) -> float:
         """The loop calls the loader. Returns the time, for the call that ends the wait."""
@@ -98,7 +95,7 @@ class Tape:
             self.stepped += step
             if (thread.last is self or self._is_first) and self._outer is None:
                 thread.claimed += step
-        if self.stopwatch:
+        if self.cuda_timer:
             self._mark(now)
         self._replaced = None
         return now
@@ -110,7 +107,7 @@ class Tape:
         """`iter()` has returned."""
         self._pending += self._leave(start)
         self._is_first = True
-        self.overheads.iterators += 1
+        self.overheads["iterators"] += 1
         if len(self.epoch_starts) < MAX_EPOCH_MARKS:
             self.epoch_starts.append(self.batches)
 
@@ -120,7 +117,7 @@ class Tape:
             self._note_replaced(batch)
         wait, self._pending = self._leave(start) + self._pending, 0.0
         if len(self.series.waits) >= EXACT_BATCHES:
-            self.series = self.series.folded()
+            self.series = self.series.downsampled()
         self.series.waits.append(wait)
         self.batches += 1
         self.stalls += wait > self.series.stall_threshold
@@ -128,19 +125,19 @@ class Tape:
             thread.last = self
         if self._is_first:
             self._is_first = False
-            self.overheads.first_batch += wait
-            self.overheads.first_batches += 1
+            self.overheads["first_batch"] += wait
+            self.overheads["first_batches"] += 1
         elif event is not None:
             self._span(event)
-        if self.batches >= self._look_at:
-            self._look(batch)
+        if self.batches >= self._inspect_at:
+            self._inspect(batch)
         return wait
 
     def ended(self, start: float) -> None:
         """A call has given no batch: the epoch is over, or the loader raised."""
         self._given = lambda: None
         wait, waits = self._leave(start), self.series.waits
-        self.overheads.shutdown += wait
+        self.overheads["shutdown"] += wait
         self._is_first, self.latest = True, (perf_counter(), process_time())
         if waits:
             waits[-1] += wait
@@ -158,55 +155,55 @@ class Tape:
             self.spans.append((start, now - start))
         return now - start
 
-    @harmless
-    def _look(self, batch: Any) -> None:
+    @never_raises
+    def _inspect(self, batch: Any) -> None:
         self.latest = perf_counter(), process_time()
         if len(self.watched) >= WATCHED_BATCHES:
             self.watched, self._stride = self.watched[::2], 2 * self._stride
-        self._look_at = self.batches + self._stride
+        self._inspect_at = self.batches + self._stride
         if (largest := contents.largest_array(batch)) is not None:
             self.watched.append((self.batches, weakref.ref(largest)))
             if largest.nbytes > BULKY_BYTES and self.facts.get("engine") == "torch":
                 room = machine.shared_memory_free() or 0
                 self._bulky = ROOM_IN_BATCHES * largest.nbytes < room
-        self.stopwatch = self.stopwatch or Stopwatch.create()
-        if self.stopwatch and self.batches in COPY_STEPS:
-            self._search = CopySearch(self.stopwatch, self.copies)
-            self._search.start()
+        self.cuda_timer = self.cuda_timer or CudaTimer.create()
+        if self.cuda_timer and self.batches in COPY_STEPS:
+            self._copy_timer = CopyTimer(self.cuda_timer, self.copies)
+            self._copy_timer.start()
 
-    @harmless
+    @never_raises
     def _note_replaced(self, batch: Any) -> None:
         """The loop frees its last batch as it takes this one, and that takes milliseconds. Holding
-        it until the next call puts that time in the wait, where a stopwatch in the loop sees it.
+        it until the next call puts that time in the wait, where the user's own timing sees it.
         """
         largest = contents.largest_array(batch)
         self._replaced = self._given()
         self._given = weakref.ref(largest) if largest is not None else lambda: None
 
-    @harmless
+    @never_raises
     def _mark(self, now: float) -> None:
-        assert self.stopwatch
-        if self._search:
-            self._search.stop()
-            self._search = None
+        assert self.cuda_timer
+        if self._copy_timer:
+            self._copy_timer.stop()
+            self._copy_timer = None
         if now >= self._event_due:
-            self._event, self._event_due = self.stopwatch.mark(), now + EVENT_EVERY_SECONDS
+            self._event, self._event_due = self.cuda_timer.mark(), now + EVENT_EVERY_SECONDS
 
-    @harmless
+    @never_raises
     def _span(self, event: Any) -> None:
-        assert self.stopwatch
+        assert self.cuda_timer
         number = self.batches - 1
-        self.stopwatch.span(event, lambda idle: self.series.idle.__setitem__(number, idle))
+        self.cuda_timer.span(event, lambda idle: self.series.idle.__setitem__(number, idle))
 
     def close(self) -> None:
         self.probe.is_on, self._replaced = False, None
-        if self._search:
-            self._search.stop()
-        if self.stopwatch:
-            harmless(self.stopwatch.collect)()
+        if self._copy_timer:
+            self._copy_timer.stop()
+        if self.cuda_timer:
+            never_raises(self.cuda_timer.collect)()
 
     def last_step(self) -> float:
-        """A step that never ended, as the loop was left, counts as no longer than the others."""
+        """The step that is still open. The loop may have been left, so it is capped."""
         steps = self.series.steps
         step = 0.0 if self.waiting_since else self.open_step(perf_counter())
         return min(step, max(steps[-64:])) if steps else step

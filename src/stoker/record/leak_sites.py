@@ -1,4 +1,4 @@
-"""Finds the line of source that keeps things, for a leak that was measured."""
+"""Finds the line of source that causes a measured memory leak."""
 
 import linecache
 import re
@@ -7,20 +7,21 @@ from functools import cache
 from types import CodeType, FunctionType
 from typing import Any
 
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.datasets import Part
-from stoker.record.frames import library_path, short_path
+from stoker.record.fetch_schema import SourceLine
 
 MAX_LOOP_LINES = 300
 #: The type of a function under `functools.cache` or `lru_cache`.
 MEMOISED: Any = type(cache(len))
 _ADDS = r"\.(?:append|appendleft|add|extend|insert|update|setdefault)\(|\[.*\]\s*=(?!=)|\s*\+="
 #: What follows such a call or assignment, if it keeps a number or a copy and not the batch.
-_HARMLESS = re.compile(
+_KEEPS_NO_TENSOR = re.compile(
     r"\.(item|tolist|clone|size|numel)\(|\.shape|\b(float|int|len|time)\(|^\W*\d"
 )
 
 
-def of_container(part: Part, dataset: Any) -> list[str] | None:
+def of_container(part: Part, dataset: Any) -> SourceLine | None:
     """The place and source of a line that adds to a container which the dataset uses."""
     if isinstance(part.value, MEMOISED):
         code = getattr(part.value.__wrapped__, "__code__", None)
@@ -35,8 +36,8 @@ def of_container(part: Part, dataset: Any) -> list[str] | None:
     return None
 
 
-def of_loop(file: str, line: int) -> list[str] | None:
-    """The same for the `for` loop at this line: one that adds tensors to a list or to a sum."""
+def of_loop(file: str, line: int) -> SourceLine | None:
+    """The place and source of a line in this `for` loop that adds tensors to a list or a sum."""
     head, *rest = linecache.getlines(file)[line - 1 : line + MAX_LOOP_LINES] or [""]
     if not (targets := re.match(r"\s*for (.+?) in ", head)):
         return None
@@ -47,24 +48,24 @@ def of_loop(file: str, line: int) -> list[str] | None:
         if text and _indent(source) <= _indent(head) and not text.startswith(")"):
             break
         _, *kept = re.split(_ADDS, text, maxsplit=1)
-        if kept and not _HARMLESS.search(kept[0]):
+        if kept and not _KEEPS_NO_TENSOR.search(kept[0]):
             is_batch = bool(names & set(re.findall(r"\w+", kept[0])))
             found.append((not is_batch, number, text))
-    return next(([f"{short_path(file)}:{n}", text] for _, n, text in sorted(found)), None)
+    return next(((f"{short_path(file)}:{n}", text) for _, n, text in sorted(found)), None)
 
 
 def own_functions(owner: Any) -> Iterator[FunctionType]:
-    """A function itself, or the methods which the user wrote for an object, but for `__init__`."""
+    """`owner` if it is the user's function, and the methods that they wrote, except `__init__`."""
     members = (member for kind in type(owner).__mro__ for member in vars(kind).values())
     for function in (owner, *members):
-        is_own = type(function) is FunctionType and not library_path(function.__code__.co_filename)
+        is_own = type(function) is FunctionType and is_user_file(function.__code__.co_filename)
         if is_own and function.__name__ != "__init__":
             yield function
 
 
-def _line(code: CodeType, number: int) -> list[str]:
+def _line(code: CodeType, number: int) -> SourceLine:
     place = f"{short_path(code.co_filename)}:{number} {code.co_qualname.split('<locals>.')[-1]}"
-    return [place, linecache.getline(code.co_filename, number).strip()]
+    return place, linecache.getline(code.co_filename, number).strip()
 
 
 def _indent(source: str) -> int:

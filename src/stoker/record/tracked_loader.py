@@ -1,0 +1,92 @@
+"""All that is collected for one loader, and its entry in the record."""
+
+import linecache
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain
+from typing import Any
+
+from stoker.loader.execution.explanation import Report
+from stoker.record import dataset_state, worker
+from stoker.record.faults import WorkerFaults
+from stoker.record.fetch_stats import FetchStats
+from stoker.record.loader_timer import LoaderTimer
+from stoker.record.own_code import own_roles
+from stoker.record.safety import never_raises
+from stoker.record.schema import Facts, LoaderRecord
+from stoker.redaction import redact
+
+
+@dataclass
+class TrackedLoader:
+    timer: LoaderTimer
+    #: Where it was built.
+    place: str
+    #: Its facts without its length. Loaders with equal signatures may share a timer.
+    signature: Facts
+    #: Weak references to the loader and its dataset.
+    source: Callable[[], Any] = lambda: None
+    dataset: Callable[[], Any] = lambda: None
+    #: Of the workers that have exited.
+    finished: FetchStats = field(default_factory=FetchStats)
+    faults: WorkerFaults = field(default_factory=WorkerFaults)
+    #: The source of `explain()`, under stoker's loader.
+    report: Report | None = None
+
+    def refer_to(self, source: Any, dataset: Any) -> None:
+        self.source, self.dataset = _reference(source), _reference(dataset)
+
+    @never_raises
+    def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
+        timer, stats = self.timer, FetchStats()
+        saved = worker.saved_stats(timer.probe.folder)
+        for part in chain([self.finished, timer.probe.stats], saved):
+            stats.add(part)
+        self._update_facts(stats, is_closed)
+        places = {(frame.file, frame.line) for stack in stats.stacks for frame in stack}
+        return {
+            "name": timer.name,
+            "waits": list(timer.spans),
+            "facts": timer.facts.copy(),
+            "series": timer.series.to_json(timer.last_step(), exact) if timer.batches else None,
+            "overheads": timer.overheads.copy(),
+            "epoch_starts": list(timer.epoch_starts),
+            "aside": timer.is_background,
+            "process_load": _process_load(timer),
+            "copies": timer.copies.copy(),
+            "work": stats.to_json(),
+            "sources": {f"{file}:{line}": _source(file, line) for file, line in places},
+            "own_roles": own_roles({file for file, _ in places}),
+            "hang": self.faults.hang,
+            "deaths": list(self.faults.deaths.values()),
+        }
+
+    def _update_facts(self, stats: FetchStats, is_closed: bool) -> None:
+        facts = self.timer.facts
+        if (dataset := self.dataset()) is not None and facts.get("engine"):
+            facts["containers_now"] = dataset_state.container_lengths(dataset)
+            stats.adding_lines |= dataset_state.adding_lines(dataset, facts["containers"])
+        if self.report:
+            facts["plan"] = self.report.lines()
+        watched = list(self.timer.watched)[:-1]
+        if not is_closed or "kept" not in facts:  # At exit, the loop has let go of its batches.
+            facts["kept"] = sum(ref() is not None for _, ref in watched), len(watched)
+
+
+@cache
+def _source(file: str, line: int) -> str:
+    return redact(linecache.getline(file, line).strip())[:200]
+
+
+def _reference(value: Any) -> Callable[[], Any]:
+    try:
+        return weakref.ref(value)
+    except TypeError:  # A plain list, say.
+        return lambda: None
+
+
+def _process_load(timer: LoaderTimer) -> float | None:
+    wall, cpu = (now - then for now, then in zip(timer.latest, timer.began, strict=True))
+    return cpu / wall if wall > 0 else None
