@@ -11,6 +11,7 @@ from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
 from stoker.errors import StokerError
 from stoker.progress import progress
+from stoker.report.schema import BenchData
 from stoker.tuning.trial import Effort
 
 MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
@@ -18,7 +19,7 @@ MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
 USUAL_BATCHES, USUAL_SECONDS = 100, 10.0
 
 
-class BenchResult(Result):
+class BenchResult(Result[BenchData]):
     kind = "bench"
 
 

@@ -16,13 +16,14 @@ from stoker.integrity.files import items, suspects
 from stoker.integrity.files.items import Collection
 from stoker.integrity.files.labels.labelled import Reading, from_table
 from stoker.integrity.files.scan import Scanned, Scanner
+from stoker.report.schema import CheckData
 from stoker.splits import ROLES
 from stoker.storage.folders import stored_splits
 
 PathLike = str | os.PathLike[str]
 
 
-class CheckResult(Result):
+class CheckResult(Result[CheckData]):
     kind = "check"
 
     @property
@@ -30,7 +31,7 @@ class CheckResult(Result):
         """The paths that can't be loaded."""
         bad = [
             f
-            for f in self.findings
+            for f in self.data["findings"]
             if f.kind == "unreadable" or f.details.get("oddity") == "unsupported"
         ]
         return list(dict.fromkeys(g[0] for f in bad for g in f.samples if isinstance(g[0], str)))
@@ -78,7 +79,16 @@ def check(
     if isinstance(train, Target) and train.path:
         given["train"] = train.path
     folders = {str(role): Path(value) for role, value in given.items() if _is_image_folder(value)}
-    data: dict[str, Any] = {"splits": [], "class_counts": {}, "preview": None, "skipped": []}
+    data = CheckData(
+        splits=[],
+        class_counts={},
+        preview=None,
+        skipped=[],
+        images=0,
+        decoded=0,
+        thumbnails={},
+        findings=[],
+    )
     findings: list[Finding] = []
     ignored: tuple[str, ...] = ()
     if labels is not None:
@@ -113,19 +123,11 @@ def check(
     model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
     scanned = Scanner(collection, cluster).scan(model, ignored) if collection.items else Scanned()
     data["skipped"] += scanned.skipped
-    return CheckResult(
-        data
-        | {"images": scanned.images, "decoded": scanned.decoded, "thumbnails": scanned.thumbnails}
-        | {
-            "findings": ranked(
-                [
-                    *_without_repeats(scanned.findings, findings),
-                    *collection.findings,
-                    *scanned.findings,
-                ]
-            )
-        }
-    )
+    data["images"], data["decoded"] = scanned.images, scanned.decoded
+    data["thumbnails"] = scanned.thumbnails
+    findings = _without_repeats(scanned.findings, findings)
+    data["findings"] = ranked([*findings, *collection.findings, *scanned.findings])
+    return CheckResult(data)
 
 
 def _is_image_folder(value: Any) -> bool:
@@ -140,7 +142,7 @@ def _is_script(value: Any) -> bool:
     return isinstance(value, Target) and value.script is not None
 
 
-def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
+def _of_classes(collection: Collection, data: CheckData) -> list[Finding]:
     for split in dict.fromkeys(item.split for item in collection.items):
         labels = (i.label for i in collection.items if i.split == split and i.label is not None)
         counts = Counter(

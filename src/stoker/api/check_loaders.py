@@ -1,6 +1,6 @@
 """The part of `stoker.check` that runs loaders. Only it needs torch."""
 
-from typing import Any
+from typing import Any, cast
 
 from torch.utils.data import DataLoader
 
@@ -16,6 +16,7 @@ from stoker.integrity.pipeline import labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
+from stoker.report.schema import CheckData, Preview
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
 
@@ -26,7 +27,7 @@ def check_loaders(
     given: dict[Role, Any],
     is_script: bool,
     ranks: int | None,
-    data: dict[str, Any],
+    data: CheckData,
     findings: list[Finding],
 ) -> tuple[Collection, tuple[str, ...]]:
     """Adds to `data` and `findings`.
@@ -60,7 +61,10 @@ def check_loaders(
     check_overlap(distinct, checked.notes, scanned)
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]
-    data |= {"class_counts": checked.class_counts, "preview": checked.preview}
+    data["class_counts"], data["preview"] = (
+        checked.class_counts,
+        cast("Preview | None", checked.preview),
+    )
     data["splits"] = [
         {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.sweep.keys)}
         for each in checked.served

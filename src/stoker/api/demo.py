@@ -17,7 +17,7 @@ from torch.utils import data
 from stoker import machine
 from stoker.api.demo_images import write_images
 from stoker.api.profile import profile
-from stoker.api.result import Result
+from stoker.api.run_result import RunResult
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.errors import StokerError, require
 from stoker.loader.dataloader import DataLoader
@@ -28,7 +28,7 @@ IMAGES_A_CORE, MOST_IMAGES, BATCH_SIZE, EPOCHS = 256, 2048, 32, 4
 BYTES_AN_IMAGE = 250_000
 
 
-def demo(folder: str | None, report: Callable[[Result], None]) -> None:
+def demo(folder: str | None, report: Callable[[RunResult], None]) -> None:
     require("torchvision", "vision")
     count = min(IMAGES_A_CORE * machine.own_cores(), MOST_IMAGES)
     with ExitStack() as stack:

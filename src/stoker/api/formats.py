@@ -21,6 +21,7 @@ from stoker.loader.transforming import transformed
 from stoker.processes.isolate import isolated
 from stoker.processes.start_methods import forking
 from stoker.progress import progress
+from stoker.report.schema import FormatsData
 from stoker.resources import Resources
 from stoker.splits import with_usual_recipe
 from stoker.storage import comparing
@@ -35,7 +36,7 @@ WORTH_IT = 1.2
 SURE = 2.0
 
 
-class FormatsResult(Result):
+class FormatsResult(Result[FormatsData]):
     kind = "formats"
 
 

@@ -17,6 +17,7 @@ from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.datasets import walk
 from stoker.integrity.files.items import beside_splits, image_files
+from stoker.report.schema import PackData, PackedSplit
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.folders import stored_splits
@@ -29,10 +30,8 @@ from stoker.storage.writing.packer import write_packs
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import source_of
 
-_SUMMED = ("rows", "shards", "resumed_rows", "bytes")
 
-
-class PackResult(Result):
+class PackResult(Result[PackData]):
     kind = "pack"
 
     def __fspath__(self) -> str:
@@ -88,21 +87,36 @@ def pack(
     not_packed = _not_packed(path, [data for _, data in splits.values()])
     packs = [(s, Shards(f, format, codec, s.like)) for s, f in zip(sources, folders, strict=True)]
     written = write_packs(packs, folder, force, assume_unchanged, cluster)
-    each = [
-        {"source": name, "path": own, "rows": manifest["rows"], "shards": len(manifest["shards"])}
-        | {"resumed_rows": resumed, "bytes": _bytes_in(own)}
+    each: list[PackedSplit] = [
+        {
+            "source": name,
+            "path": str(own),
+            "rows": manifest["rows"],
+            "shards": len(manifest["shards"]),
+            "resumed_rows": resumed,
+            "bytes": _bytes_in(own),
+        }
         for (name, _), own, (manifest, resumed) in zip(
             splits.values(), folders, written, strict=True
         )
     ]
     return PackResult(
-        {"format": format, "compression": codec.name, "level": codec.level, "path": folder}
-        | {key: sum(own[key] for own in each) for key in _SUMMED}
-        | {"source": path if len(each) > 1 else each[0]["source"]}
-        | {"splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {}}
-        | {"not_packed": not_packed}
-        | {"left_out": sources[0].left_out, "runs": sources[0].runs}
-        | {"seconds": time.perf_counter() - start}
+        {
+            "format": format,
+            "compression": codec.name,
+            "level": codec.level,
+            "path": str(folder),
+            "rows": sum(split["rows"] for split in each),
+            "shards": sum(split["shards"] for split in each),
+            "resumed_rows": sum(split["resumed_rows"] for split in each),
+            "bytes": sum(split["bytes"] for split in each),
+            "source": str(path) if len(each) > 1 else each[0]["source"],
+            "splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {},
+            "not_packed": not_packed,
+            "left_out": sources[0].left_out,
+            "runs": sources[0].runs,
+            "seconds": time.perf_counter() - start,
+        }
     )
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from stoker.api.run_result import RunResult
 from stoker.diagnosis.run import diagnose
+from stoker.diagnosis.schema import Part
 from stoker.errors import StokerError
 from stoker.record import hooks
 from stoker.record.frames import calling_place
@@ -66,7 +67,7 @@ class Profile(RunResult):
             self.show(sys.stderr)
 
     @property
-    def data(self) -> Fields:  # type: ignore[override]
+    def _saved(self) -> Fields:  # type: ignore[override]
         return self._final or self._as_saved(diagnose([self._recorder.record()]))
 
     def counters(self) -> Counters:
@@ -81,7 +82,7 @@ class Profile(RunResult):
         timers = [each.timer for each in self._recorder.loaders if each.timer.batches]
         return max(timers, key=lambda timer: (not timer.is_background, timer.waited), default=None)
 
-    def _times(self, part: str) -> list[float]:
+    def _times(self, part: Part) -> list[float]:
         if self._final is None and (timer := self._main_timer()):
             return timer.series.times(part, timer.last_step())
         return super()._times(part)

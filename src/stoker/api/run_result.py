@@ -1,20 +1,25 @@
-"""The result of a profiled run."""
+"""The result of a profiled run, and of comparing two."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from stoker.api.result import Result
 from stoker.diagnosis.run import diagnose
+from stoker.diagnosis.schema import CompareData, Part, RunData, durations
+from stoker.record.schema import Record
 from stoker.report import exports
 
 
-class RunResult(Result):
+class CompareResult(Result[CompareData]):
+    kind = "compare"
+
+
+class RunResult(Result[RunData]):
     kind = "run"
 
     @classmethod
-    def of(cls, records: Iterable[Mapping[str, Any]]) -> "RunResult":
+    def of(cls, records: Iterable[Record]) -> "RunResult":
         return cls(diagnose(records))
 
     @property
@@ -26,8 +31,10 @@ class RunResult(Result):
     def step_times(self) -> list[float]:
         return self._times("step")
 
-    def _times(self, part: str) -> list[float]:
-        return next((each[part]["times"] for each in self.data["loaders"] if each["batches"]), [])
+    def _times(self, part: Part) -> list[float]:
+        return next(
+            (durations(each, part)["times"] for each in self.data["loaders"] if each["batches"]), []
+        )
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """For Perfetto."""

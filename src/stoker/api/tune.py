@@ -15,6 +15,7 @@ from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.integrity.pipeline.program import read_program
 from stoker.progress import progress
+from stoker.report.schema import TuneData
 from stoker.tuning.safety import allowed_for
 from stoker.tuning.search import Search, Settings
 from stoker.tuning.trial import Effort, Trial
@@ -24,7 +25,7 @@ USUAL_TRIALS, MAX_BATCH_SIZES = 7, 100
 WARM_UP_BATCHES = 2
 
 
-class TuneResult(Result):
+class TuneResult(Result[TuneData]):
     kind = "tune"
 
 

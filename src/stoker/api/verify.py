@@ -16,6 +16,7 @@ from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.generators import preserved
 from stoker.progress import progress
+from stoker.report.schema import VerifyData
 from stoker.verification.budget import Budget
 from stoker.verification.outcome import verify_loader
 
@@ -23,7 +24,7 @@ from stoker.verification.outcome import verify_loader
 USUAL_SECONDS = 45.0
 
 
-class VerifyResult(Result):
+class VerifyResult(Result[VerifyData]):
     kind = "verify"
 
 

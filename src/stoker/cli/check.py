@@ -45,4 +45,4 @@ def main(args: argparse.Namespace) -> int:
     write_outputs(result, args)
     if args.bad_list:
         args.bad_list.write_bytes(b"".join(os.fsencode(path) + b"\n" for path in result.bad_files))
-    return int(any(finding.severity == "error" for finding in result.findings))
+    return int(any(finding.severity == "error" for finding in result.data["findings"]))

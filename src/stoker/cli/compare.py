@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from stoker.api.load import load
-    from stoker.api.result import Result
+    from stoker.api.run_result import CompareResult
     from stoker.diagnosis.compare import compare_runs
 
     runs = []
@@ -22,5 +22,5 @@ def main(args: argparse.Namespace) -> int:
         runs.append(data := load(path).data)
         if data["kind"] != "run" or data["data_wait_fraction"] is None:
             raise StokerError(f"{path} is not a run that loaded batches, so it can't be compared")
-    write_outputs(Result({"kind": "compare"} | compare_runs(*runs)), args)
+    write_outputs(CompareResult(compare_runs(*runs)), args)
     return 0

@@ -38,10 +38,12 @@ def output_file(text: str) -> Path:
     return path
 
 
-def write_outputs(result: "Result", args: argparse.Namespace, file: IO[str] | None = None) -> None:
+def write_outputs(
+    result: "Result[object]", args: argparse.Namespace, file: IO[str] | None = None
+) -> None:
     """Write the files that were asked for, and print the report."""
     exports = {name: path for name in EXPORTS if (path := getattr(args, name, None))}
-    if exports and result.data["kind"] != "run":
+    if exports and result.kind != "run":
         raise StokerError(f"--{min(exports)} needs the result of `stoker run`")
     result.show(file or sys.stdout)
     if args.json:

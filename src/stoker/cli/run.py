@@ -56,13 +56,15 @@ def main(args: argparse.Namespace) -> int:
         records = _RunRecords(folder, args)
         status = launch(command, options, records.refresh)
         result = records.result()
-    if status and not result.loaders and not (args.json or args.html):
+    if status and not result.data["loaders"] and not (args.json or args.html):
         return _exit_like(status)
     write_outputs(result, args, sys.stderr)
-    if result.stopped_early:
+    if result.data["stopped_early"]:
         status = 0
     return (
-        _exit_like(status) if status else _check_max_wait(result.data_wait_fraction, args.max_wait)
+        _exit_like(status)
+        if status
+        else _check_max_wait(result.data["data_wait_fraction"], args.max_wait)
     )
 
 
@@ -85,7 +87,7 @@ class _RunRecords:
         from stoker.report import saved
 
         paths = [path for path in all_records_in(self._folder) if path not in self._older]
-        return RunResult.of(map(saved.read, paths))
+        return RunResult.of(map(saved.read_record, paths))
 
     def refresh(self) -> None:
         """So that --json has a result even if this process is killed."""
@@ -101,11 +103,11 @@ class _RunRecords:
         result = self.result()
         if self._args.json:
             result.save_json(self._args.json)
-        if self._args.live and result.data_wait_fraction is not None:
-            loader = result.loaders[0]
+        if self._args.live and (fraction := result.data["data_wait_fraction"]) is not None:
+            loader = result.data["loaders"][0]
             print_line(
-                f"{loader.name} has waited {result.data_wait_fraction:.0%} of the time, with "
-                f"{result.n_stalls:,} stalls in {loader.batches:,} batches"
+                f"{loader['name']} has waited {fraction:.0%} of the time, with "
+                f"{result.data['n_stalls']:,} stalls in {loader['batches']:,} batches"
             )
         self._due = time.monotonic() + (
             0 if cold else (time.process_time() - start) / REFRESH_SHARE

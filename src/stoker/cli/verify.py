@@ -20,4 +20,4 @@ def main(args: argparse.Namespace) -> int:
 
     result = on_target(args.target, lambda target: verify(target, args.seconds))
     write_outputs(result, args)
-    return int(result.same is False)
+    return int(result.data["same"] is False)

@@ -1,18 +1,19 @@
 """Hot lines and whole stacks, as a result keeps them."""
 
 from collections import defaultdict
-from typing import Any
 
+from stoker.diagnosis.classify import plain_name
 from stoker.diagnosis.loop import LoopStats
-from stoker.diagnosis.stages import plain_name, scales
-from stoker.inspection.code import library_path, short_path
+from stoker.diagnosis.schema import HotLine, StackTimes
+from stoker.diagnosis.stages import scales
+from stoker.inspection.code import is_user_file, short_path
 from stoker.record.frames import Frame
 
 MAX_LINES = 30
 
 
-def stacks(loop: LoopStats) -> list[dict[str, Any]]:
-    """Each with its seconds over the whole run. A frame is [file, line, function, first line]."""
+def stacks(loop: LoopStats) -> list[StackTimes]:
+    """Each with its seconds over the whole run."""
     cpu, blocked = (scale * loop.fetches.totals.batches for scale in scales(loop.fetches))
     return [
         {"frames": [frame[:4] for frame in stack], "cpu": s[0] * cpu, "blocked": s[1] * blocked}
@@ -21,12 +22,12 @@ def stacks(loop: LoopStats) -> list[dict[str, Any]]:
     ]
 
 
-def lines(loop: LoopStats) -> list[dict[str, Any]]:
-    """Seconds a sample, put down to the innermost line of the user's own, or else the innermost."""
+def lines(loop: LoopStats) -> list[HotLine]:
+    """Seconds a sample, charged to each stack's innermost line, the user's if it has one."""
     cpu, blocked = (scale / loop.rows for scale in scales(loop.fetches))
     found: dict[Frame, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for stack, seconds in loop.fetches.stacks.items():
-        own = [frame for frame in stack if library_path(frame.file) is None]
+        own = [frame for frame in stack if is_user_file(frame.file)]
         for frame in (own or stack)[-1:]:
             spent = found[Frame(*frame[:4])]
             spent[0] += seconds[0] * cpu

@@ -1,18 +1,19 @@
 """One loader's record, with the costs, shares and predicted gains that follow from it."""
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from stoker.diagnosis import limits
+from stoker.diagnosis.classify import StackClassifier
 from stoker.diagnosis.model import Costs, handover_seconds
 from stoker.diagnosis.stages import Stage, cost, stages_of
 from stoker.findings import Finding, Severity
 from stoker.record.fetch_stats import FetchStats
+from stoker.record.schema import LoaderRecord, Record
 
 
 class LoopStats:
-    def __init__(self, loader: Mapping[str, Any], record: Mapping[str, Any]) -> None:
+    def __init__(self, loader: LoaderRecord, record: Record) -> None:
         self.loader, self.record = loader, record
         self.name: str = loader["name"]
         self.facts, self.overheads = loader["facts"], loader["overheads"]
@@ -23,29 +24,36 @@ class LoopStats:
         self.step: float = series["step"]["total"] if series else 0.0
         self.fraction = self.wait / (self.wait + self.step) if series else 0.0
         self.runs_on_torch = self.facts.get("engine") == "torch"
+        #: Set once all records are read: whether it is the loader that waited longest, and the
+        #: same loader in the other processes.
+        self.is_main = False
+        self.peers: list[LoopStats] = []
 
     def drop_detail(self) -> None:
         """Free each batch's times and the stacks, in the record too. All totals stay."""
-        for part in ("wait", "step") if self.batches else ():
-            self.loader["series"][part].update(times=[], peaks=None)
-        self.loader["work"].update(stacks=[], frames=[])
+        if series := self.loader["series"]:
+            for part in (series["wait"], series["step"]):
+                part["times"], part["peaks"] = [], None
+        self.loader["work"]["stacks"], self.loader["work"]["frames"] = [], []
         self.fetches.stacks = {}
 
-    def span(self, start: float, seconds: float) -> list[float]:
+    def span(self, start: float, seconds: float) -> tuple[float, float]:
         """From the beginning of the record, to a tenth of a microsecond."""
-        return [round(start - self.record["began"], 7), round(seconds, 7)]
+        return round(start - (self.record["began"] or 0.0), 7), round(seconds, 7)
 
     @cached_property
     def stages(self) -> list[Stage]:
-        return stages_of(self.fetches, self.loader["sources"])
+        sources, own_roles = self.loader["sources"], self.loader.get("own_roles", {})
+        return stages_of(self.fetches, StackClassifier(sources, own_roles, self.fetches.libraries))
 
     @property
     def is_prefetcher(self) -> bool:
         """Whether a thread only passes its batches on, so that the training step is not seen."""
         return self.loader["aside"] and self.steady_fraction > limits.PREFETCHER_WAIT
 
-    def per_batch(self, total: str) -> float:
-        """The mean of rows, tensors, returned_bytes or pixels."""
+    def per_batch(
+        self, total: Literal["rows", "tensors", "objects", "returned_bytes", "pixels"]
+    ) -> float:
         return getattr(self.fetches.totals, total) / (self.fetches.totals.weighed or 1)
 
     @property
@@ -156,6 +164,10 @@ class LoopStats:
         calm = self.costs.with_cores(self.costs.cores, self.handover)
         return min(self.steady_fraction, 1 - calm.step / (calm.period - calm.startup))
 
+    def share_of(self, seconds_a_batch: float) -> float:
+        """The share of the loop's time that such a part of the wait takes."""
+        return min(self.fraction, seconds_a_batch / self.period)
+
     def gain(self, after: Costs) -> float:
         """The speed-up with these costs. Unexplained waiting shrinks like the explained."""
         now, measured = self.costs, self.period
@@ -194,10 +206,10 @@ class LoopStats:
         return Finding(kind, severity, where, evidence, fix, details=details, **more)
 
 
-def _seconds(loader: Mapping[str, Any]) -> float:
+def _seconds(loader: LoaderRecord) -> float:
     series = loader["series"]
     return series["wait"]["total"] + series["step"]["total"] if series else 0.0
 
 
-def _origin(loader: Mapping[str, Any]) -> tuple[str, str | None]:
+def _origin(loader: LoaderRecord) -> tuple[str, str | None]:
     return loader["name"].partition(" (")[0], loader["facts"].get("loop")

@@ -4,10 +4,11 @@ Every string is plain text, never markup.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+
+from stoker.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,14 @@ class Table:
 
 @dataclass(frozen=True)
 class Findings:
-    """Findings as they are saved, most important first."""
+    """Most important first."""
 
-    findings: Sequence[Mapping[str, Any]]
+    findings: Sequence[Finding]
 
 
 Block = Headline | Paragraph | Code | Table | Findings
 
 
-def blocks_of(kind: str, data: Mapping[str, Any]) -> list[Block]:
+def blocks_of(kind: str, data: object) -> list[Block]:
+    """`data` has the schema that the view of this kind takes."""
     return list(import_module(f"stoker.report.views.{kind}").view(data))

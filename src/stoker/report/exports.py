@@ -3,20 +3,20 @@
 import json
 import marshal
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-Data = Mapping[str, Any]
+from stoker.diagnosis.schema import RunData
 
 
-def write_trace(data: Data, path: Path) -> None:
+def write_trace(data: RunData, path: Path) -> None:
     """Chrome's trace format: a process for each loader and rank, and a track for each worker."""
     path.write_text(json.dumps({"traceEvents": list(_events(data))}))
 
 
-def _events(data: Data) -> Iterator[dict[str, Any]]:
+def _events(data: RunData) -> Iterator[dict[str, Any]]:
     tracks = [(loader, rank) for loader in data["loaders"] for rank in loader["ranks"]]
     for pid, (loader, rank) in enumerate(tracks, 1):
         name = loader["name"] + ("" if rank["rank"] is None else f" rank {rank['rank']}")
@@ -43,7 +43,7 @@ def _events(data: Data) -> Iterator[dict[str, Any]]:
             yield {"ph": "X", "pid": pid, "tid": tids[track], "name": what} | times
 
 
-def write_speedscope(data: Data, path: Path) -> None:
+def write_speedscope(data: RunData, path: Path) -> None:
     numbers: dict[tuple[Any, ...], int] = {}
     profiles = []
     for loader in data["loaders"]:
@@ -64,7 +64,7 @@ def write_speedscope(data: Data, path: Path) -> None:
     )
 
 
-def write_pstats(data: Data, path: Path) -> None:
+def write_pstats(data: RunData, path: Path) -> None:
     """Calls are not counted, so each count is the number of different stacks."""
     table: dict[Any, list[Any]] = defaultdict(lambda: [0, 0, 0.0, 0.0, {}])
     for stack in (stack for loader in data["loaders"] for stack in loader["stacks"]):

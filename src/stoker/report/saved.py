@@ -6,11 +6,12 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from stoker import units
 from stoker.errors import StokerError
 from stoker.record.files import write_whole
+from stoker.record.schema import Record
 
 SCHEMA = 1
 #: Reading takes about four times this much memory.
@@ -50,7 +51,7 @@ def plain(value: Any) -> Any:
     return plain(value.tolist()) if hasattr(value, "tolist") else value
 
 
-def write(data: Mapping[str, Any], path: Path) -> None:
+def write(data: Fields, path: Path) -> None:
     if path.exists() and not path.is_file():  # Such as /dev/stdout.
         path.write_text(json.dumps(data) + "\n")
     else:
@@ -72,6 +73,11 @@ def read(path: Path) -> Fields:
             f"{SCHEMA}). Upgrade stoker to open it."
         )
     return data
+
+
+def read_record(path: Path) -> Record:
+    """Its keys are not checked here: a damaged record fails where it is diagnosed."""
+    return cast(Record, read(path))
 
 
 def _check_size_and_start(path: Path) -> None:

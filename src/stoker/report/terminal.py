@@ -1,14 +1,15 @@
 """Draws a report in 80 columns."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from typing import IO
 
 import rich.table
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
+from stoker.findings import Finding
 from stoker.redaction import redact
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 
@@ -81,7 +82,7 @@ def _table(block: Table) -> RenderableType:
     return table
 
 
-def _numbered(findings: Sequence[Mapping[str, Any]]) -> RenderableType:
+def _numbered(findings: Sequence[Finding]) -> RenderableType:
     grid = rich.table.Table.grid(padding=(0, 1))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
@@ -90,16 +91,16 @@ def _numbered(findings: Sequence[Mapping[str, Any]]) -> RenderableType:
     return grid
 
 
-def _lines(finding: Mapping[str, Any]) -> Iterator[Text]:
-    title = _text(f"{finding['kind']} ({finding['severity']})")
-    title.stylize(SEVERITY_STYLES.get(finding["severity"], ""))
-    yield title + _text(f"  {finding['where']}")
-    yield _text(finding["evidence"])
-    groups = finding["samples"]
+def _lines(finding: Finding) -> Iterator[Text]:
+    title = _text(f"{finding.kind} ({finding.severity})")
+    title.stylize(SEVERITY_STYLES.get(finding.severity, ""))
+    yield title + _text(f"  {finding.where}")
+    yield _text(finding.evidence)
+    groups = finding.samples
     for group in groups[:GROUPS_SHOWN]:
         more = f" and {len(group) - GROUPS_SHOWN:,} more" if len(group) > GROUPS_SHOWN else ""
         yield _text("  " + ", ".join(map(str, group[:GROUPS_SHOWN])) + more, "dim")
     if len(groups) > GROUPS_SHOWN:
         yield _text(f"  and {len(groups) - GROUPS_SHOWN:,} more (--json lists all)", "dim")
-    gain = finding["predicted_speedup"]
-    yield _text(f"Fix: {finding['fix']}" + (f" Predicted gain: {gain:.1f}x." if gain else ""))
+    gain = finding.predicted_speedup
+    yield _text(f"Fix: {finding.fix}" + (f" Predicted gain: {gain:.1f}x." if gain else ""))

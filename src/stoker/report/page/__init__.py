@@ -1,25 +1,25 @@
 """A result as one web page that needs no network."""
 
 import json
-from collections.abc import Mapping
 from html import escape
 from importlib.resources import files
-from typing import Any
 
 from stoker.report.blocks import Findings, Headline, blocks_of
 from stoker.report.page import markup
-from stoker.report.page.figures import Chart, figures_of
+from stoker.report.page.charts import Chart
+from stoker.report.page.figures import figures_of
+from stoker.report.saved import Fields
 
 POLICY = (
     "default-src 'none'; img-src data: blob:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 )
 
 
-def whole(data: Mapping[str, Any], with_charts: bool = True) -> str:
+def whole(data: Fields, with_charts: bool = True) -> str:
     blocks = blocks_of(data["kind"], data)
     # The verdict and the fixes come first.
     blocks.sort(key=lambda block: not isinstance(block, Headline | Findings))
-    figures = [f for f in figures_of(data) if with_charts or not isinstance(f, Chart)]
+    figures = [f for f in figures_of(data["kind"], data) if with_charts or not isinstance(f, Chart)]
     charts = [{"data": f.traces, "layout": f.layout} for f in figures if isinstance(f, Chart)]
     body = "".join(
         markup.of_block(part, data.get("thumbnails") or {}) for part in [*blocks, *figures]
@@ -40,7 +40,7 @@ def whole(data: Mapping[str, Any], with_charts: bool = True) -> str:
     )
 
 
-def framed(data: Mapping[str, Any]) -> str:
+def framed(data: Fields) -> str:
     """For a notebook. It has no charts, whose library would add 5 MB to each cell."""
     style = "width:100%;height:32em;border:0;resize:vertical"
     page = escape(whole(data, with_charts=False))

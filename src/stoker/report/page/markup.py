@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
+from stoker.findings import Finding
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
-from stoker.report.page.figures import Chart, Gallery
+from stoker.report.page.charts import Chart, Gallery
 from stoker.report.terminal import printable
 
 GROUPS_PICTURED, GROUPS_LISTED, MEMBERS_SHOWN = 24, 500, 6
@@ -68,21 +69,21 @@ def _pictures(pictures: Sequence[tuple[str | None, str]]) -> str:
     return f'<div class="pictures">{"".join(figures)}</div>'
 
 
-def _finding(finding: Mapping[str, Any], thumbnails: Mapping[str, str]) -> str:
-    gain, source = finding["predicted_speedup"], finding["details"].get("source")
+def _finding(finding: Finding, thumbnails: Mapping[str, str]) -> str:
+    gain, source = finding.predicted_speedup, finding.details.get("source")
     return (
-        f'<section class="finding {text(finding["severity"])}"><h3>{text(finding["kind"])} '
-        f"({text(finding['severity'])})<code>{text(finding['where'])}</code></h3>"
-        f"<p>{text(finding['evidence'])}</p>"
+        f'<section class="finding {text(finding.severity)}"><h3>{text(finding.kind)} '
+        f"({text(finding.severity)})<code>{text(finding.where)}</code></h3>"
+        f"<p>{text(finding.evidence)}</p>"
         + (f"<p><code>{text(source)}</code></p>" if source else "")
-        + f"<p><b>Fix:</b> {text(finding['fix'])}"
+        + f"<p><b>Fix:</b> {text(finding.fix)}"
         + (f" Predicted gain: <b>{gain:.1f}x</b>." if gain else "")
         + f"</p>{_samples(finding, thumbnails)}</section>"
     )
 
 
-def _samples(finding: Mapping[str, Any], thumbnails: Mapping[str, str]) -> str:
-    groups, details = finding["samples"], finding["details"]
+def _samples(finding: Finding, thumbnails: Mapping[str, str]) -> str:
+    groups, details = finding.samples, finding.details
     if not groups:
         return ""
 

@@ -1,21 +1,19 @@
 """Two runs side by side."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from stoker import units
+from stoker.diagnosis.schema import PARTS, CompareData, LoaderChange
 from stoker.report.blocks import Block, Findings, Headline, Paragraph, Table
 
 STAGES_SHOWN = 5
 
 
-def view(data: Mapping[str, Any]) -> Iterator[Block]:
+def view(data: CompareData) -> Iterator[Block]:
     yield Headline(_answer(data["loaders"][0]))
     for loader in data["loaders"]:
         rows = [("waiting", *(f"{share:.0%}" for share in loader["data_wait_fraction"]))]
-        rows += [
-            (f"{part} a batch", *map(units.duration, loader[part])) for part in ("wait", "step")
-        ]
+        rows += [(f"{part} a batch", *map(units.duration, loader[part])) for part in PARTS]
         rows += [(name, *map(str, values)) for name, values in loader["settings"].items()]
         stages = sorted(loader["stages"].items(), key=lambda item: -max(s or 0 for s in item[1]))
         rows += [
@@ -27,7 +25,7 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     yield Findings(data["findings"])
 
 
-def _answer(loader: Mapping[str, Any]) -> str:
+def _answer(loader: LoaderChange) -> str:
     gain = loader["speedup"]
     change = f"The second run is {max(gain, 1 / gain):.2f}x {'faster' if gain >= 1 else 'slower'}"
     if loader["is_real"] is None:

@@ -1,22 +1,28 @@
 """Storage formats side by side."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from stoker import units
 from stoker.report.blocks import Block, Code, Headline, Paragraph, Table
+from stoker.report.schema import FormatsData
+
+if TYPE_CHECKING:
+    from stoker.report.schema import Measured
 
 SPEEDS = ("shuffled_warm", "shuffled_cold", "ordered_warm", "ordered_cold")
 
 
-def label(result: Mapping[str, Any]) -> str:
-    return " ".join(filter(None, (result["format"], result["compression"]))) or "as it is"
+def label(result: Measured) -> str:
+    return " ".join(filter(None, (result.format, result.compression))) or "as it is"
 
 
-def view(data: Mapping[str, Any]) -> Iterator[Block]:
+def view(data: FormatsData) -> Iterator[Block]:
     if data["command"] is None:
         yield Headline(
-            f"The present format is fine: the best other is {data['speedup']:.1f}x as fast."
+            f"The present format is fine: the best of the others is {data['speedup']:.1f}x as fast."
         )
     else:
         gain = (
@@ -29,10 +35,10 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     rows = [
         (
             label(result),
-            units.size(result["bytes"]),
-            units.duration(result["write_seconds"]),
-            *(_brief(result["speeds"].get(speed)) for speed in SPEEDS),
-            units.size(result["memory"]),
+            units.size(result.bytes),
+            units.duration(result.write_seconds),
+            *(_brief(result.speeds.get(speed)) for speed in SPEEDS),
+            units.size(result.memory),
         )
         for result in data["results"]
     ]
@@ -40,8 +46,8 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     header = ("", "size", "write", "shuffled", "cold", "in order", "cold", "memory")
     yield Table(title, header, rows, chosen=data["chosen"])
     for result in data["results"]:
-        if result["error"]:
-            yield Paragraph(f"Not measured, {label(result)}: {result['error']}")
+        if result.error:
+            yield Paragraph(f"Not measured, {label(result)}: {result.error}")
 
 
 def _brief(speed: float | None) -> str:

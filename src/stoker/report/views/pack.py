@@ -1,14 +1,14 @@
 """A finished pack."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from stoker import units
 from stoker.report.blocks import Block, Code, Headline, Paragraph
+from stoker.report.schema import PackData
 
 
-def view(data: Mapping[str, Any]) -> Iterator[Block]:
+def view(data: PackData) -> Iterator[Block]:
     kind = data["format"] + (f" with {data['compression']}" if data["compression"] else "")
     yield Headline(
         f"Packed {units.count(data['rows'], 'sample')} of {data['source']} as {kind}: "
@@ -31,19 +31,19 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
         yield Code(f"stoker.PackedDataset({data['path']!r})")
 
 
-def _left_out(data: Mapping[str, Any]) -> Iterator[Block]:
-    what = f"Left out, so as to freeze no random draw: {', '.join(data['left_out'])}"
+def _left_out(data: PackData) -> Iterator[Block]:
+    what = f"Random transforms that were left out: {', '.join(data['left_out'])}"
     packed = f"stoker.PackedDataset({data['path']!r}, transform=...)"
-    runs = [run for run in data.get("runs", ()) if run["left_out"]]
+    runs = [run for run in data.get("runs", ()) if run.left_out]
     if not runs:
         yield from (Paragraph(f"{what}."), Code(packed))
         return
-    rows = _some([f"{run['start']:,} to {run['stop'] - 1:,}" for run in runs])
+    rows = _some([f"{run.start:,} to {run.stop - 1:,}" for run in runs])
     yield Paragraph(
         f"{what}, of rows {rows}. The parts differ in their transforms, and fixed ones are packed "
         "in, so give each part its own."
     )
-    yield Code(f"Subset({packed}, range({runs[0]['start']}, {runs[0]['stop']}))")
+    yield Code(f"Subset({packed}, range({runs[0].start}, {runs[0].stop}))")
 
 
 def _variable(split: str) -> str:

@@ -1,9 +1,10 @@
 """A profile: the wait, where it comes from, and what to do."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Final
 
 from stoker import units
+from stoker.diagnosis.schema import PARTS, LoaderSummary, RunData, StageTimes, durations
 from stoker.report.blocks import Block, Findings, Headline, Paragraph, Table
 
 LOADERS_SHOWN, STAGES_SHOWN = 5, 6
@@ -16,11 +17,11 @@ BOUNDS = {
 }
 
 
-def view(data: Mapping[str, Any]) -> Iterator[Block]:
+def view(data: RunData) -> Iterator[Block]:
     yield Headline(_answer(data))
     loaders = [loader for loader in data["loaders"] if loader["batches"]]
     for loader in loaders[:LOADERS_SHOWN]:
-        yield from _loader(loader, data["stall_threshold"], len(loaders) > 1)
+        yield from _loader(loader, data["stall_threshold"] or 0.0, len(loaders) > 1)
     if len(loaders) > LOADERS_SHOWN:
         yield Paragraph(
             f"{len(loaders) - LOADERS_SHOWN} more loaders waited less (--json has all)."
@@ -32,7 +33,7 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
         yield Paragraph("The run did not end by itself, so its last moments may be missing.")
 
 
-def _answer(data: Mapping[str, Any]) -> str:
+def _answer(data: RunData) -> str:
     fraction = data["data_wait_fraction"]
     if fraction is None:
         return "No batch came from a DataLoader. For any other source, use stoker.watch(batches)."
@@ -40,26 +41,26 @@ def _answer(data: Mapping[str, Any]) -> str:
     who = "The GPU" if loader["on_device"] else "Training"
     text = f"{who} waits for data {fraction:.0%} of the time."
     if loader["verdict"] == "none":
-        has_trouble = any(finding["severity"] != "note" for finding in data["findings"])
+        has_trouble = any(finding.severity != "note" for finding in data["findings"])
         return text + (" The loader keeps up." if has_trouble else " The loader is fine.")
     if fraction > 0.99:
         return f"{text} The loop does little else."
     return f"{text} Without the wait it would run {units.figure(1 / (1 - fraction))}x faster."
 
 
-def _loader(loader: Mapping[str, Any], threshold: float, several: bool) -> Iterator[Block]:
+def _loader(loader: LoaderSummary, threshold: float, several: bool) -> Iterator[Block]:
     parts = [units.count(loader["batches"], "batch", "batches")]
     parts[0] += f" of {loader['batch_size']}" if loader["batch_size"] else ""
     if loader["engine"]:
         parts.append(units.count(loader["workers_started"], "worker"))
-    parts.append(f"{units.count(loader['n_stalls'], 'stall')} over {threshold * 1e3:g} ms")
+    parts.append(f"{units.count(loader['n_stalls'] or 0, 'stall')} over {threshold * 1e3:g} ms")
     parts += [f"waits {loader['data_wait_fraction']:.0%}"] * several
     parts += [BOUNDS[loader["bound"]]] if loader["bound"] else []
-    figures = ("mean", "median", "p95", "max")
+    figures: Final = ("mean", "median", "p95", "max")
     yield Table(
         f"{loader['name']}   {', '.join(parts)}",
         ("a batch", *figures),
-        [(part, *(units.duration(loader[part][f]) for f in figures)) for part in ("wait", "step")],
+        [(part, *(units.duration(durations(loader, part)[f]) for f in figures)) for part in PARTS],
     )
     if loader["stages"] and loader["verdict"] != "none":
         yield _stages(loader["stages"])
@@ -74,15 +75,11 @@ def _loader(loader: Mapping[str, Any], threshold: float, several: bool) -> Itera
         yield Paragraph(lead + " ".join(loader["plan"]))
 
 
-def _stages(stages: list[Mapping[str, Any]]) -> Table:
-    total = sum(stage["cpu"] + stage["blocked"] for stage in stages)
-    large = [s for s in stages[:STAGES_SHOWN] if s["cpu"] + s["blocked"] >= 0.03 * total]
-    if rest := stages[len(large) :]:
-        sums = {key: sum(stage[key] for stage in rest) for key in ("cpu", "blocked")}
-        large.append({"name": "everything else", "where": ""} | sums)
-    seconds = [stage["cpu"] + stage["blocked"] for stage in large]
-    rows = [
-        (stage["name"], stage["where"].rpartition("/")[2], units.duration(spent))
-        for stage, spent in zip(large, seconds, strict=True)
-    ]
-    return Table("", ("a sample", "", ""), rows, [spent / total for spent in seconds])
+def _stages(stages: list[StageTimes]) -> Table:
+    timed = [(s["name"], s["where"].rpartition("/")[2], s["cpu"] + s["blocked"]) for s in stages]
+    total = sum(seconds for *_, seconds in timed)
+    shown = [row for row in timed[:STAGES_SHOWN] if row[2] >= 0.03 * total]
+    if rest := timed[len(shown) :]:
+        shown.append(("everything else", "", sum(seconds for *_, seconds in rest)))
+    rows = [(name, where, units.duration(seconds)) for name, where, seconds in shown]
+    return Table("", ("a sample", "", ""), rows, [seconds / total for *_, seconds in shown])

@@ -1,14 +1,14 @@
 """The tuner's choice, and the trials behind it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 from stoker import units
 from stoker.report.blocks import Block, Code, Headline, Paragraph
+from stoker.report.schema import TuneData
 from stoker.report.views.bench import arguments, trials
 
 
-def view(data: Mapping[str, Any]) -> Iterator[Block]:
+def view(data: TuneData) -> Iterator[Block]:
     yield Headline(_answer(data))
     yield Code(f"DataLoader(..., {arguments(data['best'])})")
     if data["step"]:
@@ -23,7 +23,7 @@ def view(data: Mapping[str, Any]) -> Iterator[Block]:
     yield from trials(data)
 
 
-def _answer(data: Mapping[str, Any]) -> str:
+def _answer(data: TuneData) -> str:
     if data["speedup"] is None:
         return f"{data['target']} failed as it is set. These settings work:"
     if data["before"].items() <= data["best"].items():

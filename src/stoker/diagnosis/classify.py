@@ -1,0 +1,128 @@
+"""Decides which stage of a fetch a sampled stack belongs to."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from stoker.diagnosis import libraries
+from stoker.diagnosis.libraries import Decoder, adapter_of, library_of, path_of, role_of
+from stoker.diagnosis.schema import StageKind
+from stoker.record.frames import COLLATE, Frame, Stack
+from stoker.record.schema import OwnRole
+
+#: Frames that only pass a call on: torch's, stoker's, and those with no file.
+_PLUMBING = re.compile(r"torch/(nn/modules/module|utils/data/|utils/_context)|stoker/|<")
+#: A step that is named for getting the data is no transform, though a pipeline may call it.
+_LOADING_NAME = re.compile(r"(?:^|[._])(?:down)?(?:load|read|fetch|open)|Load|Read")
+_TRANSFORMING_LINE = re.compile(r"(transform|augment)\w*\(")
+#: What libraries call the step that only calls a function of the user's.
+_FUNCTION_WRAPPER = "Lambda"
+
+
+class StackLabel(NamedTuple):
+    kind: StageKind
+    name: str
+    #: The frame to report as its place.
+    frame: Frame | None
+    decoder: Decoder | None = None
+
+
+@dataclass(frozen=True)
+class StackClassifier:
+    """Its fields are those of a loader's record."""
+
+    sources: Mapping[str, str]
+    own_roles: Mapping[str, OwnRole]
+    libraries: Sequence[str]
+
+    def classify(self, stack: Stack, is_blocked: bool) -> StackLabel:
+        if COLLATE in stack:
+            return StackLabel("collate", "collation", _place(stack[stack.index(COLLATE) + 1 :]))
+        if decoding := self._decoding(stack):
+            return StackLabel("read", "reading", decoding.frame) if is_blocked else decoding
+        if transform := self._transform(stack):
+            return transform
+        place = _place(stack)
+        for frame in () if is_blocked else stack:
+            if frame.function in adapter_of(frame).converters:
+                return StackLabel("decode", "decoding", place, libraries.decoder_of(frame, stack))
+        waits_for_storage = is_blocked and not any(map(libraries.is_process_pool, stack))
+        if waits_for_storage or "read" in map(role_of, stack):
+            return StackLabel("read", "reading", place)
+        if place is None:
+            in_kernel = any(self.own_roles.get(frame.file) == "kernel" for frame in stack)
+            return StackLabel(
+                "code", "stoker's kernels" if in_kernel else "the loader itself", None
+            )
+        return StackLabel("code", plain_name(place), place)
+
+    def _source(self, frame: Frame) -> str:
+        return self.sources.get(f"{frame.file}:{frame.line}", "")
+
+    def _decoding(self, stack: Stack) -> StackLabel | None:
+        for depth, frame in enumerate(stack):
+            if self.own_roles.get(frame.file) == "decode":
+                decoder = Decoder("stoker", is_cached=True)
+            elif role_of(frame) == "decode":
+                decoder = libraries.decoder_of(frame, stack)
+            else:
+                continue
+            return StackLabel("decode", "decoding", _place(stack[:depth]), decoder)
+        caller = next((frame for frame in reversed(stack) if library_of(frame) != "stoker"), None)
+        native = caller and libraries.native_decoder_in(self._source(caller), self.libraries)
+        return StackLabel("decode", "decoding", _place(stack), native) if native else None
+
+    def _transform(self, stack: Stack) -> StackLabel | None:
+        frames = [frame for frame in stack if not _PLUMBING.match(path_of(frame))]
+        # A wrapper around a pipeline is not the step that takes the time.
+        frames = frames[max((n for n, f in enumerate(frames[:-1]) if f.is_pipeline), default=0) :]
+        for below, (caller, frame) in enumerate(pairwise(frames), 2):
+            if _calls_steps(frame) or frame.function.endswith("comp>"):
+                continue
+            if _LOADING_NAME.search(frame.owner or plain_name(frame).rpartition(".")[2]):
+                continue
+            if _is_own_step(frame) and any(map(_is_own_step, frames[below:])):
+                continue  # A pipeline that the user wrote.
+            if (
+                _calls_steps(caller)
+                or _is_own_step(frame)
+                or (not path_of(frame) and _TRANSFORMING_LINE.search(self._source(caller)))
+                or (frame.owner and role_of(frame) == "transform")
+            ):
+                name = frame.owner or plain_name(frame)
+                return StackLabel("transform", name, _place_of_step(stack, frame))
+        return None
+
+
+def plain_name(frame: Frame) -> str:
+    """Without the comprehensions and enclosing functions in its qualified name."""
+    parts = frame.function.split(".<locals>.")
+    return next(
+        (part for part in reversed(parts) if not part.endswith(("comp>", "expr>"))), parts[0]
+    )
+
+
+def _calls_steps(frame: Frame) -> bool:
+    return frame.is_pipeline or frame.owner == _FUNCTION_WRAPPER
+
+
+def _is_own_step(frame: Frame) -> bool:
+    """An object of the user's that is called like a function, and is no tokenizer."""
+    return bool(frame.owner) and not path_of(frame) and "Token" not in frame.owner
+
+
+def _place_of_step(stack: Stack, step: Frame) -> Frame:
+    """The line that the user's step is at, or the user's line that leads to a library's step."""
+    if not path_of(step):
+        return [f for f in stack[stack.index(step) :] if f.function == step.function][-1]
+    return next((frame for frame in reversed(stack) if not path_of(frame)), step)
+
+
+def _place(stack: Stack) -> Frame | None:
+    """The innermost frame of the user's own, or else of the outermost library file."""
+    own = [frame for frame in stack if not path_of(frame)]
+    others = [f for f in stack if not _PLUMBING.match(path_of(f)) and library_of(f) != "torch"]
+    in_first_file = [frame for frame in others if frame.file == others[0].file]
+    return next(reversed(own or in_first_file), None)

@@ -1,0 +1,75 @@
+"""Workers or iterators that are slow to start, or start too often."""
+
+from dataclasses import replace
+
+from stoker import units
+from stoker.diagnosis import limits
+from stoker.diagnosis.loop import LoopStats
+from stoker.diagnosis.rule import Rule
+from stoker.findings import Finding
+
+#: A single start is worth a finding from this long.
+SLOW_START_SECONDS = 2.0
+LARGE_PICKLE_BYTES = 16 * limits.MB
+
+
+def _startup(loop: LoopStats) -> Finding | None:
+    costs, starts = loop.costs, loop.overheads["iterators"]
+    each, share = costs.startup * loop.batches / max(starts, 1), loop.share_of(costs.startup)
+    severity = loop.severity(share)
+    if not severity or not starts or (starts < 3 and each < SLOW_START_SECONDS):
+        return None
+    if not loop.workers and loop.batches >= 2 * starts and each < SLOW_START_SECONDS:
+        return None
+    if loop.loader["hang"] or loop.loader["deaths"]:  # Stopping then waits for the lost worker.
+        return None
+    where, fix, gain = _startup_advice(loop, share)
+    seen = (
+        f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
+        f"{units.figure(loop.batches / starts)} batches a start."
+    )
+    if pickled := loop.overheads.get("pickled_bytes"):
+        seen += f" Each worker is sent the dataset as a pickle of {units.size(pickled)}."
+    if (pickled or 0) > LARGE_PICKLE_BYTES:
+        fix += " Keep large data in tensors, which are shared, or load it in the worker."
+    return loop.finding(
+        "slow-startup",
+        severity,
+        where,
+        seen,
+        fix,
+        predicted_speedup=gain,
+        details={"pickled_bytes": pickled},
+    )
+
+
+def _startup_advice(loop: LoopStats, share: float) -> tuple[str, str, float | None]:
+    """The place, the fix and its gain."""
+    costs, starts = loop.costs, loop.overheads["iterators"]
+
+    def gain(starts_left: int) -> float | None:
+        saved = share * (1 - starts_left / starts)
+        return 1 / (1 - saved) if saved < 1 else None
+
+    if loop.batches < 2 * starts and starts >= 3:
+        return (
+            loop.facts["loop"],
+            "Call iter(loader) once, and next() on it for each step.",
+            gain(1),
+        )
+    if loop.workers and 2 * loop.facts.get("loaders", 1) > max(starts, 2):
+        alone = loop.gain(replace(costs, workers=0, startup=0.0))
+        if alone >= limits.WORKERS_SUFFICE * (gain(1) or 1):
+            return loop.name, "Each pass has a new loader, and is short. Set num_workers=0.", alone
+        fix = "Each pass has a new loader. Build one, with persistent_workers=True, and keep it."
+        return loop.name, fix, gain(1)
+    if starts > 1 and not loop.facts.get("persistent_workers"):
+        fix = "Set persistent_workers=True, unless the dataset changes by epoch."
+        return loop.name, fix, gain(1)
+    fix = "Do less when a worker starts: in worker_init_fn, or on first use."
+    if loop.facts.get("start_method") != "fork":
+        fix += " Each worker also imports the script."
+    return loop.name, fix, gain(0)
+
+
+RULES = (Rule(_startup, bound="startup"),)
