@@ -8,7 +8,7 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-from stoker.loader.execution.explanation import Report
+from stoker.loader.execution.explanation import RunReport
 from stoker.record import dataset_state, worker
 from stoker.record.faults import WorkerFaults
 from stoker.record.fetch_stats import FetchStats
@@ -33,7 +33,7 @@ class TrackedLoader:
     finished: FetchStats = field(default_factory=FetchStats)
     faults: WorkerFaults = field(default_factory=WorkerFaults)
     #: The source of `explain()`, under stoker's loader.
-    report: Report | None = None
+    report: RunReport | None = None
 
     def refer_to(self, source: Any, dataset: Any) -> None:
         self.source, self.dataset = _reference(source), _reference(dataset)
