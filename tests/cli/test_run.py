@@ -133,7 +133,7 @@ def test_threads_that_fight_for_a_workers_core_are_named(tmp_path):
     list(DataLoader(range(12), num_workers=1, worker_init_fn=crowd, collate_fn=smooth))
     """
     _, data = measured(tmp_path, "run", script(tmp_path, text))
-    assert kinds(data)[0] == "cpu-contention" and "OpenCV" in data["findings"][0]["evidence"]
+    assert kinds(data)[0] == "cpu-contention" and "cv2.setNumThreads" in data["findings"][0]["fix"]
 
 
 def test_it_stops_early_when_asked(tmp_path):
