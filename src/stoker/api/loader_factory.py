@@ -16,6 +16,7 @@ from stoker.inspection.loaders import arguments_of, rebuild
 from stoker.loader.dataloader import DataLoader as StokersLoader
 from stoker.processes.isolate import isolated
 from stoker.processes.start_methods import can_fork
+from stoker.report.schema import Arguments
 from stoker.splits import with_usual_recipe
 from stoker.tuning.starting import Start, start_of
 from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
@@ -30,11 +31,11 @@ class LoaderFactory:
     name: str
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
-    keywords: dict[str, Any] = field(default_factory=dict)
+    keywords: Arguments = field(default_factory=dict)
     _starts: dict[Any, Start] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any, keywords: dict[str, Any]) -> "LoaderFactory":
+    def of(cls, given: Any, keywords: Arguments) -> "LoaderFactory":
         if isinstance(given, Target):
             if given.factory:
                 return cls(given.text, factory=given.factory, keywords=keywords)
@@ -55,7 +56,7 @@ class LoaderFactory:
         with preserved():
             return self.make({"num_workers": 0})
 
-    def start(self, settings: dict[str, Any]) -> Start:
+    def start(self, settings: Arguments) -> Start:
         """How workers would start under these settings."""
         if not settings["num_workers"]:
             return Start()
@@ -64,7 +65,7 @@ class LoaderFactory:
             self._starts[context] = self._find_start(settings | {"num_workers": 1})
         return self._starts[context]
 
-    def _find_start(self, settings: dict[str, Any]) -> Start:
+    def _find_start(self, settings: Arguments) -> Start:
         def find() -> Start:
             loader = self.make(settings)
             return start_of(loader) if isinstance(loader, DataLoader) else Start()
@@ -76,7 +77,7 @@ class LoaderFactory:
                 return find()
         return Start()
 
-    def trial(self, settings: dict[str, Any], effort: Effort) -> Trial:
+    def trial(self, settings: Arguments, effort: Effort) -> Trial:
         if not (start := self.start(settings)).is_possible:
             return Trial(settings, error=start.obstacle)
         if start.imports:
@@ -92,7 +93,7 @@ class LoaderFactory:
 
         return run_trial(make, settings, effort)
 
-    def make(self, settings: dict[str, Any]) -> Any:
+    def make(self, settings: Arguments) -> Any:
         """Build the loader. Call it in a trial's process.
 
         CUDA doesn't survive the fork, so nothing is pinned there.

@@ -30,7 +30,7 @@ def _axis(text: str) -> tuple[str, list[Any]]:
 
 def main(args: argparse.Namespace) -> int:
     from stoker.api.bench import bench
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
 
     grid = dict(args.grid)
     write_outputs(

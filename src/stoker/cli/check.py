@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from stoker.api.check import check
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
 
     of_table = ("label_column", "path_column", "missing_labels", "multi_label")
     options = {name: getattr(args, name) for name in (*of_table, "sample", "ranks", "cluster")}

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from stoker.api.formats import compare_formats
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
 
     write_outputs(on_target(args.target, lambda target: compare_formats(target, args.dir)), args)
     return 0

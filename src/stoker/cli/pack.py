@@ -25,8 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from stoker.api.open_target import on_target
     from stoker.api.pack import pack
-    from stoker.api.target import on_target
 
     if len(args.target) < 2 or args.target[-1].startswith("-"):
         raise StokerError("give stoker's options, then TARGET, then the pack's folder")

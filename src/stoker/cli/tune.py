@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
     from stoker.api.tune import tune
 
     write_outputs(

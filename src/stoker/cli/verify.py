@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
     from stoker.api.verify import verify
 
     result = on_target(args.target, lambda target: verify(target, args.seconds))

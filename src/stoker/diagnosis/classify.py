@@ -9,7 +9,7 @@ from typing import NamedTuple
 from stoker.diagnosis import libraries
 from stoker.diagnosis.libraries import Decoder, adapter_of, library_of, path_of, role_of
 from stoker.diagnosis.schema import StageKind
-from stoker.record.frames import COLLATE, Frame, Stack
+from stoker.record.frames import COLLATE, SavedFrame, Stack
 from stoker.record.schema import OwnRole
 
 #: Frames that only pass a call on: torch's, stoker's, and those with no file.
@@ -25,7 +25,7 @@ class StackLabel(NamedTuple):
     kind: StageKind
     name: str
     #: The frame to report as its place.
-    frame: Frame | None
+    frame: SavedFrame | None
     decoder: Decoder | None = None
 
 
@@ -58,7 +58,7 @@ class StackClassifier:
             )
         return StackLabel("code", plain_name(place), place)
 
-    def _source(self, frame: Frame) -> str:
+    def _source(self, frame: SavedFrame) -> str:
         return self.sources.get(f"{frame.file}:{frame.line}", "")
 
     def _decoding(self, stack: Stack) -> StackLabel | None:
@@ -96,7 +96,7 @@ class StackClassifier:
         return None
 
 
-def plain_name(frame: Frame) -> str:
+def plain_name(frame: SavedFrame) -> str:
     """Without the comprehensions and enclosing functions in its qualified name."""
     parts = frame.function.split(".<locals>.")
     return next(
@@ -104,23 +104,23 @@ def plain_name(frame: Frame) -> str:
     )
 
 
-def _calls_steps(frame: Frame) -> bool:
+def _calls_steps(frame: SavedFrame) -> bool:
     return frame.is_pipeline or frame.owner == _FUNCTION_WRAPPER
 
 
-def _is_own_step(frame: Frame) -> bool:
+def _is_own_step(frame: SavedFrame) -> bool:
     """An object of the user's that is called like a function, and is no tokenizer."""
     return bool(frame.owner) and not path_of(frame) and "Token" not in frame.owner
 
 
-def _place_of_step(stack: Stack, step: Frame) -> Frame:
+def _place_of_step(stack: Stack, step: SavedFrame) -> SavedFrame:
     """The line that the user's step is at, or the user's line that leads to a library's step."""
     if not path_of(step):
         return [f for f in stack[stack.index(step) :] if f.function == step.function][-1]
     return next((frame for frame in reversed(stack) if not path_of(frame)), step)
 
 
-def _place(stack: Stack) -> Frame | None:
+def _place(stack: Stack) -> SavedFrame | None:
     """The innermost frame of the user's own, or else of the outermost library file."""
     own = [frame for frame in stack if not path_of(frame)]
     others = [f for f in stack if not _PLUMBING.match(path_of(f)) and library_of(f) != "torch"]

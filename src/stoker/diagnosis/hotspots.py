@@ -7,7 +7,7 @@ from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.schema import HotLine, StackTimes
 from stoker.diagnosis.stages import scales
 from stoker.inspection.code import is_user_file, short_path
-from stoker.record.frames import Frame
+from stoker.record.frames import SavedFrame
 
 MAX_LINES = 30
 
@@ -25,11 +25,11 @@ def stacks(loop: LoopStats) -> list[StackTimes]:
 def lines(loop: LoopStats) -> list[HotLine]:
     """Seconds a sample, charged to each stack's innermost line, the user's if it has one."""
     cpu, blocked = (scale / loop.rows for scale in scales(loop.fetches))
-    found: dict[Frame, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    found: dict[SavedFrame, list[float]] = defaultdict(lambda: [0.0, 0.0])
     for stack, seconds in loop.fetches.stacks.items():
         own = [frame for frame in stack if is_user_file(frame.file)]
         for frame in (own or stack)[-1:]:
-            spent = found[Frame(*frame[:4])]
+            spent = found[SavedFrame(*frame[:4])]
             spent[0] += seconds[0] * cpu
             spent[1] += seconds[1] * blocked
     return [

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stoker.adapters import Adapter, Role, adapter_for
 from stoker.inspection.code import library_path
-from stoker.record.frames import Frame
+from stoker.record.frames import SavedFrame
 
 _DECOMPRESSORS = re.compile(r"gzip|lzma|bz2")
 _PROCESS_POOLS = re.compile(r"multiprocessing/|subprocess|concurrent/futures/process|joblib/")
@@ -33,23 +33,23 @@ class Decoder(NamedTuple):
     is_cached: bool
 
 
-def path_of(frame: Frame) -> str:
+def path_of(frame: SavedFrame) -> str:
     """As `PIL/Image.py`. Empty for the user's own code."""
     return library_path(frame.file) or ""
 
 
-def library_of(frame: Frame) -> str:
+def library_of(frame: SavedFrame) -> str:
     """The import name, as `PIL`. Empty for the user's own code."""
     return path_of(frame).partition("/")[0].removesuffix(".py")
 
 
-def adapter_of(frame: Frame) -> Adapter:
+def adapter_of(frame: SavedFrame) -> Adapter:
     """One that says nothing, if the frame's library has none."""
     return adapter_for(library_of(frame)) or Adapter()
 
 
 @cache
-def role_of(frame: Frame) -> Role | None:
+def role_of(frame: SavedFrame) -> Role | None:
     adapter, path = adapter_of(frame), path_of(frame)
     if frame.function in adapter.openers:
         return "decode"
@@ -61,11 +61,11 @@ def role_of(frame: Frame) -> Role | None:
     return "transform" if path.split("/")[1:2] == ["transforms"] else None
 
 
-def is_process_pool(frame: Frame) -> bool:
+def is_process_pool(frame: SavedFrame) -> bool:
     return bool(_PROCESS_POOLS.match(path_of(frame)))
 
 
-def decoder_of(frame: Frame, stack: Iterable[Frame]) -> Decoder:
+def decoder_of(frame: SavedFrame, stack: Iterable[SavedFrame]) -> Decoder:
     """For the frame that decodes. A cached call around it, even another library's, covers it."""
     adapter = adapter_of(frame)
     caches_all = adapter.caches and not adapter.pure_calls

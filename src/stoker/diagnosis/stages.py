@@ -9,7 +9,7 @@ from stoker.diagnosis.libraries import Decoder, adapter_of, library_of
 from stoker.diagnosis.schema import StageKind
 from stoker.inspection.code import short_path
 from stoker.record.fetch_stats import FetchStats
-from stoker.record.frames import Frame, Stack
+from stoker.record.frames import SavedFrame, Stack
 
 
 @dataclass
@@ -23,7 +23,7 @@ class Stage:
     #: Its library, if it is a transform that stoker's loader runs in its own kernels.
     fused_from: str | None = None
     #: Its seconds by place, by the library that is called there, and by decoder.
-    places: dict[Frame, float] = field(default_factory=lambda: defaultdict(float))
+    places: dict[SavedFrame, float] = field(default_factory=lambda: defaultdict(float))
     libraries: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     decoders: dict[Decoder, float] = field(default_factory=lambda: defaultdict(float))
 
@@ -59,7 +59,7 @@ class Stage:
         return self.cpu + self.blocked
 
     @property
-    def frame(self) -> Frame | None:
+    def frame(self) -> SavedFrame | None:
         return max(self.places, key=self.places.__getitem__, default=None)
 
     @property

@@ -34,7 +34,7 @@ class TransformInput(TypedDict, total=False):
 class FetchRecord(TypedDict):
     #: The fields of a `FetchTotals`.
     totals: dict[str, float]
-    #: The fields of each `Frame`.
+    #: The fields of each `SavedFrame`.
     frames: list[tuple[str, int, str, int, str, bool]]
     #: Each stack as positions in `frames`, with its seconds on the CPU and blocked.
     stacks: list[tuple[list[int], float, float]]

@@ -12,7 +12,7 @@ from stoker.record.fetch_schema import (
     TransformInput,
     WorkerGrowth,
 )
-from stoker.record.frames import Frame, Stack
+from stoker.record.frames import SavedFrame, Stack
 
 MAX_STACKS = 2000
 #: Past MAX_STACKS a new stack is cut to this many frames, which still names its stage.
@@ -120,7 +120,7 @@ class FetchStats:
         self.libraries = sorted({*self.libraries, *other.libraries})
 
     def to_json(self) -> FetchRecord:
-        numbers: dict[Frame, int] = {}
+        numbers: dict[SavedFrame, int] = {}
         stacks = [
             ([numbers.setdefault(frame, len(numbers)) for frame in stack], cpu, blocked)
             for stack, (cpu, blocked) in list(self.stacks.items())
@@ -144,7 +144,7 @@ class FetchStats:
 
     @classmethod
     def from_json(cls, data: FetchRecord) -> "FetchStats":
-        frames = [Frame(*frame) for frame in data["frames"]]
+        frames = [SavedFrame(*frame) for frame in data["frames"]]
         return cls(
             totals=FetchTotals(**data["totals"]),  # type: ignore[arg-type]
             stacks={

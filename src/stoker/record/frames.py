@@ -7,7 +7,7 @@ from typing import NamedTuple
 from stoker.inspection.code import library_path, short_path
 
 
-class Frame(NamedTuple):
+class SavedFrame(NamedTuple):
     file: str
     line: int
     #: Qualified: `ElasticWarp.__call__`.
@@ -20,9 +20,9 @@ class Frame(NamedTuple):
 
 
 #: Outermost frame first.
-Stack = tuple[Frame, ...]
+Stack = tuple[SavedFrame, ...]
 #: Marks the point in a stack where the collate function is called.
-COLLATE = Frame("<loader>", 0, "collate", 0)
+COLLATE = SavedFrame("<loader>", 0, "collate", 0)
 
 
 def calling_line() -> tuple[str, int] | None:

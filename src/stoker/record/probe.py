@@ -29,7 +29,7 @@ MIN_SAMPLE_SECONDS = 50e-6
 FIRST_BATCHES, MIN_BLOCKED_SHARE = 2, 0.05
 
 
-class _Fetch(threading.local):
+class _FetchState(threading.local):
     """One thread's fetch."""
 
     dataset: Any = None
@@ -48,7 +48,7 @@ class Probe:
         self.stats = FetchStats(libraries=stacks.load_adapters())
         self.is_on = True
         self._pid = os.getpid() if pid is None else pid
-        self._fetch = _Fetch()
+        self._fetch = _FetchState()
         self._reporter: WorkerReporter | None = None
         self._slow_enough = 0.0
         self._next_measurement = 0
@@ -162,7 +162,7 @@ class Probe:
             self._begin_in_depth(fetch)
         return perf_counter()
 
-    def _begin_in_depth(self, fetch: _Fetch) -> None:
+    def _begin_in_depth(self, fetch: _FetchState) -> None:
         totals = self.stats.totals
         blocked = totals.probed_wall - totals.cpu - totals.queued
         blocks = totals.probed < FIRST_BATCHES or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
@@ -189,7 +189,9 @@ class Probe:
         if self._reporter and not self._reporter.end_batch(end):
             self.is_on = False
 
-    def _end_in_depth(self, fetch: _Fetch, start: clocks.Reading, batch: Any, made: bool) -> None:
+    def _end_in_depth(
+        self, fetch: _FetchState, start: clocks.Reading, batch: Any, made: bool
+    ) -> None:
         fetch.start = None
         stack_sampler.stop()
         spent, totals = clocks.read().since(start), self.stats.totals

@@ -11,7 +11,7 @@ from stoker.inspection.datasets import steps_of
 from stoker.record.contents import describe_image
 from stoker.record.fetch_schema import TransformInput
 from stoker.record.fetch_stats import DECODED
-from stoker.record.frames import COLLATE, Frame, Stack
+from stoker.record.frames import COLLATE, SavedFrame, Stack
 
 MAX_DEPTH = 64
 #: Inputs are looked at this often for each transform: images differ in size.
@@ -53,7 +53,7 @@ def capture(leaf: FrameType, inputs: dict[str, TransformInput]) -> Stack | None:
     if live and _just_entered(leaf):
         del live[0]
 
-    stack: list[Frame] = []
+    stack: list[SavedFrame] = []
     pipeline: FrameType | None = None
     for frame in reversed(live[-MAX_DEPTH:]):
         code = frame.f_code
@@ -76,12 +76,12 @@ def _just_entered(frame: FrameType) -> bool:
     return frame.f_code.co_code[frame.f_lasti] == _RESUME
 
 
-def _saved(frame: FrameType, code: CodeType) -> Frame:
+def _saved(frame: FrameType, code: CodeType) -> SavedFrame:
     place = code.co_filename, frame.f_lineno or 0, code.co_qualname, code.co_firstlineno
     if code.co_name not in ("__call__", "forward") or code.co_varnames[:1] != ("self",):
-        return Frame(*place)
+        return SavedFrame(*place)
     owner = frame.f_locals.get("self")
-    return Frame(*place, type(owner).__name__, steps_of(owner) is not None)
+    return SavedFrame(*place, type(owner).__name__, steps_of(owner) is not None)
 
 
 def _note_input(
