@@ -12,7 +12,9 @@ if TYPE_CHECKING:
 
 class H5py(Adapter):
     roles = {"read": "_hl/(dataset|selections)"}
-    advice = {"slow-dataset-code": "Open the file once in each worker, on first use, and keep it open."}
+    advice = {
+        "slow-dataset-code": "Open the file once in each worker, on first use, and keep it open."
+    }
 
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         from stoker.adapters.h5py import rows
