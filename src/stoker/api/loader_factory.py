@@ -18,8 +18,8 @@ from stoker.processes.isolate import isolated
 from stoker.processes.start_methods import can_fork
 from stoker.report.schema import Arguments
 from stoker.splits import with_usual_recipe
-from stoker.tuning.starting import Start, start_of
-from stoker.tuning.trial import STUCK_SECONDS, Effort, Trial, run_trial
+from stoker.tuning.starting import WorkerStart, start_of
+from stoker.tuning.trial import STUCK_SECONDS, Trial, TrialLimits, run_trial
 
 DEFAULT_BATCH_SIZE = 32
 #: The start-up timeout for workers that must each import torch and the script.
@@ -32,7 +32,7 @@ class LoaderFactory:
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
     keywords: Arguments = field(default_factory=dict)
-    _starts: dict[Any, Start] = field(default_factory=dict)
+    _starts: dict[Any, WorkerStart] = field(default_factory=dict)
 
     @classmethod
     def of(cls, given: Any, keywords: Arguments) -> "LoaderFactory":
@@ -56,32 +56,32 @@ class LoaderFactory:
         with preserved():
             return self.make({"num_workers": 0})
 
-    def start(self, settings: Arguments) -> Start:
+    def start(self, settings: Arguments) -> WorkerStart:
         """How workers would start under these settings."""
         if not settings["num_workers"]:
-            return Start()
+            return WorkerStart()
         context = settings.get("multiprocessing_context")
         if context not in self._starts:
             self._starts[context] = self._find_start(settings | {"num_workers": 1})
         return self._starts[context]
 
-    def _find_start(self, settings: Arguments) -> Start:
-        def find() -> Start:
+    def _find_start(self, settings: Arguments) -> WorkerStart:
+        def find() -> WorkerStart:
             loader = self.make(settings)
-            return start_of(loader) if isinstance(loader, DataLoader) else Start()
+            return start_of(loader) if isinstance(loader, DataLoader) else WorkerStart()
 
         with suppress(Exception):  # The trial will report it.
             if can_fork():
                 return isolated(find, STUCK_SECONDS)
             with preserved():  # A spawned child has a copy, which says nothing of the original.
                 return find()
-        return Start()
+        return WorkerStart()
 
-    def trial(self, settings: Arguments, effort: Effort) -> Trial:
+    def trial(self, settings: Arguments, effort: TrialLimits) -> Trial:
         if not (start := self.start(settings)).is_possible:
             return Trial(settings, error=start.obstacle)
         if start.imports:
-            effort = replace(effort, patience=max(effort.patience, IMPORT_SECONDS))
+            effort = replace(effort, timeout=max(effort.timeout, IMPORT_SECONDS))
 
         def make() -> Any:
             if settings["num_workers"] == "auto" and self.loader is not None:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from stoker.findings import Finding
 
 if TYPE_CHECKING:  # A saved result opens without torch.
-    from stoker.storage.comparing import Measured as Measured
-    from stoker.storage.writing.source import Run
+    from stoker.integrity.pipeline.preview import Preview
+    from stoker.storage.comparing import FormatResult as FormatResult
+    from stoker.storage.writing.source import RowRange
     from stoker.tuning.trial import Trial as Trial
     from stoker.verification.comparison import Difference as Difference
     from stoker.verification.outcome import Outcome as Outcome
@@ -54,23 +55,11 @@ class CheckedSplit(TypedDict):
     samples_seen: int
 
 
-class Thumbnail(TypedDict):
-    #: A data URL.
-    image: str
-    label: str
-
-
-class Preview(TypedDict):
-    batch: list[Thumbnail]
-    #: Several draws of each of a few samples.
-    draws: list[list[Thumbnail]]
-
-
 class CheckData(TypedDict):
     splits: list[CheckedSplit]
     #: By split and class.
     class_counts: dict[str, dict[str, int]]
-    preview: Preview | None
+    preview: "Preview | None"
     #: What was not checked, and why.
     skipped: list[str]
     #: How many images were scanned, and how many of them had no saved scan and were decoded.
@@ -94,7 +83,7 @@ class FormatsData(TypedDict):
     #: The key in each result's `speeds` that decided.
     judged_by: str
     #: The first is the dataset as it is. `chosen` is a position in them.
-    results: list["Measured"]
+    results: list["FormatResult"]
     chosen: int
     speedup: float | None
     #: None if the present format is fine.
@@ -120,5 +109,5 @@ class PackData(PackedSplit):
     not_packed: NotRequired[list[str]]
     #: The random transforms that are not in the pack, and by range of rows if they differ.
     left_out: list[str]
-    runs: NotRequired[list["Run"]]
+    runs: NotRequired[list["RowRange"]]
     seconds: float

@@ -10,12 +10,12 @@ from stoker.report.blocks import Block, Code, Headline, Paragraph, Table
 from stoker.report.schema import FormatsData
 
 if TYPE_CHECKING:
-    from stoker.report.schema import Measured
+    from stoker.report.schema import FormatResult
 
 SPEEDS = ("shuffled_warm", "shuffled_cold", "ordered_warm", "ordered_cold")
 
 
-def label(result: Measured) -> str:
+def label(result: FormatResult) -> str:
     return " ".join(filter(None, (result.format, result.compression))) or "as it is"
 
 

@@ -74,9 +74,9 @@ def _loader(loader: Outcome, in_headline: bool) -> Iterator[Block]:
 
 
 def _row(loader: Outcome, epoch: str, gain: float | None) -> tuple[str, ...]:
-    times = loader.batch_time[epoch] if loader.batch_time else {}
+    times = loader.batch_time[epoch] if loader.batch_time else None
     speedup = units.NOT_MEASURED if gain is None else f"{units.figure(gain)}x"
-    sides = (units.duration(times.get(side)) for side in ("torch", "stoker"))
+    sides = map(units.duration, (times["torch"], times["stoker"]) if times else (None, None))
     return epoch, f"{loader.compared[epoch]:,}", *sides, speedup
 
 

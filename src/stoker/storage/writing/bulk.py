@@ -7,19 +7,19 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from stoker.inspection.datasets import runs_as
+from stoker.inspection.wrappers import strip_subsets
 from stoker.reading import Rows
 from stoker.storage.dataset import PackedDataset
-from stoker.storage.reading.table import Table, is_fixed
+from stoker.storage.reading.table import SampleTable, is_fixed
 from stoker.storage.samples import arrays, structure
-from stoker.storage.samples.arrays import Numbers
+from stoker.storage.samples.arrays import FrozenArray
 from stoker.storage.samples.columns import Values
-from stoker.storage.samples.frozen import Box, Freezer, is_dense
+from stoker.storage.samples.frozen import Freezer, FrozenContainer, is_dense
 from stoker.storage.samples.structure import Branch, Node
 
 
 def is_known(dataset: Any) -> bool:
-    if runs_as(dataset, Subset, "__getitem__"):
-        return is_known(dataset.dataset)
+    dataset, _ = strip_subsets(dataset)
     if runs_as(dataset, TensorDataset, "__getitem__"):
         return all(type(t) is torch.Tensor and is_dense(t) and t.numel() for t in dataset.tensors)
     if type(dataset) is PackedDataset:
@@ -45,18 +45,22 @@ def read(dataset: Any, rows: Rows) -> Values:
         indices = np.asarray(dataset.indices[first : int(rows.max()) + 1], np.int64)
         return read(dataset.dataset, indices[rows - first])
     if isinstance(dataset, TensorDataset):
-        return Box(["tuple"], [arrays.from_tensor(tensor[rows]) for tensor in dataset.tensors])
+        return FrozenContainer(
+            ["tuple"], [arrays.from_tensor(tensor[rows]) for tensor in dataset.tensors]
+        )
     if isinstance(dataset, PackedDataset):
         assert dataset.table.structure is not None
         return _of_table(dataset.table, dataset.table.structure, rows)
     stacked = arrays.from_numpy(dataset[rows])
-    return Numbers("array" if dataset.ndim > 1 else "scalar", stacked.dtype, stacked.stored)
+    return FrozenArray("array" if dataset.ndim > 1 else "scalar", stacked.dtype, stacked.stored)
 
 
-def _of_table(table: Table, node: Node, rows: Rows) -> Values:
+def _of_table(table: SampleTable, node: Node, rows: Rows) -> Values:
     if isinstance(node, Branch):
-        return Box(node.header, [_of_table(table, child, rows) for child in node.children])
+        return FrozenContainer(
+            node.header, [_of_table(table, child, rows) for child in node.children]
+        )
     if is_fixed(node):
-        return Numbers(node.type, node.dtype, table.columns[node.spec].gather(rows))
+        return FrozenArray(node.type, node.dtype, table.columns[node.spec].gather(rows))
     values = table.values(node, rows)
     return values if node.type in ("text", "bytes") else list(map(Freezer([]).freeze, values))
