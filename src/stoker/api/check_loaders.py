@@ -5,7 +5,7 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker.api.pack import sources_of
-from stoker.api.target import Source
+from stoker.api.target import TargetData
 from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.inspection.datasets import attributes
@@ -16,6 +16,7 @@ from stoker.integrity.pipeline import labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
+from stoker.report.schema import CheckData
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
 
@@ -26,7 +27,7 @@ def check_loaders(
     given: dict[Role, Any],
     is_script: bool,
     ranks: int | None,
-    data: dict[str, Any],
+    data: CheckData,
     findings: list[Finding],
 ) -> tuple[Collection, tuple[str, ...]]:
     """Adds to `data` and `findings`.
@@ -60,7 +61,10 @@ def check_loaders(
     check_overlap(distinct, checked.notes, scanned)
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]
-    data |= {"class_counts": checked.class_counts, "preview": checked.preview}
+    data["class_counts"], data["preview"] = (
+        checked.class_counts,
+        checked.preview,
+    )
     data["splits"] = [
         {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.fetched.keys)}
         for each in checked.served
@@ -70,8 +74,8 @@ def check_loaders(
     return collection, ignored + ("deep", "unsupported") * bool(program.calls("imread"))
 
 
-def _sources(given: dict[Role, Any]) -> list[Source]:
-    sources: list[Source] = []
+def _sources(given: dict[Role, Any]) -> list[TargetData]:
+    sources: list[TargetData] = []
     for role, value in given.items():
         if not (found := sources_of(value, role, role)):
             raise StokerError(

@@ -3,7 +3,7 @@
 import argparse
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -22,10 +22,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
     from stoker.api.tune import tune
 
-    deliver(
+    write_outputs(
         on_target(args.target, lambda t: tune(t, args.step, batch_sizes=args.batch_sizes)), args
     )
     return 0

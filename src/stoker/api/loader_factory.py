@@ -1,4 +1,4 @@
-"""What `bench` and `tune` are given: a loader, a dataset, or a factory."""
+"""Builds loaders with given settings, from the user's loader, dataset or factory function."""
 
 import inspect
 from collections.abc import Callable
@@ -9,32 +9,33 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.generators import preserved
 from stoker.inspection.loaders import arguments_of, rebuild
 from stoker.loader.dataloader import DataLoader as StokersLoader
 from stoker.processes.isolate import isolated
 from stoker.processes.start_methods import can_fork
+from stoker.report.schema import Arguments
 from stoker.splits import with_usual_recipe
 from stoker.tuning.starting import WorkerStart, start_of
 from stoker.tuning.trial import STUCK_SECONDS, Trial, TrialLimits, run_trial
 
 DEFAULT_BATCH_SIZE = 32
-#: What workers get to start in, if each must import torch and the script.
+#: The start-up timeout for workers that must each import torch and the script.
 IMPORT_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
-class Subject:
+class LoaderFactory:
     name: str
     loader: DataLoader[Any] | None = None
     factory: Callable[..., Any] | None = None
-    keywords: dict[str, Any] = field(default_factory=dict)
+    keywords: Arguments = field(default_factory=dict)
     _starts: dict[Any, WorkerStart] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, given: Any, keywords: dict[str, Any]) -> "Subject":
+    def of(cls, given: Any, keywords: Arguments) -> "LoaderFactory":
         if isinstance(given, Target):
             if given.factory:
                 return cls(given.text, factory=given.factory, keywords=keywords)
@@ -55,7 +56,7 @@ class Subject:
         with preserved():
             return self.make({"num_workers": 0})
 
-    def start(self, settings: dict[str, Any]) -> WorkerStart:
+    def start(self, settings: Arguments) -> WorkerStart:
         """How workers would start under these settings."""
         if not settings["num_workers"]:
             return WorkerStart()
@@ -64,7 +65,7 @@ class Subject:
             self._starts[context] = self._find_start(settings | {"num_workers": 1})
         return self._starts[context]
 
-    def _find_start(self, settings: dict[str, Any]) -> WorkerStart:
+    def _find_start(self, settings: Arguments) -> WorkerStart:
         def find() -> WorkerStart:
             loader = self.make(settings)
             return start_of(loader) if isinstance(loader, DataLoader) else WorkerStart()
@@ -76,7 +77,7 @@ class Subject:
                 return find()
         return WorkerStart()
 
-    def trial(self, settings: dict[str, Any], effort: TrialLimits) -> Trial:
+    def trial(self, settings: Arguments, effort: TrialLimits) -> Trial:
         if not (start := self.start(settings)).is_possible:
             return Trial(settings, error=start.obstacle)
         if start.imports:
@@ -92,8 +93,8 @@ class Subject:
 
         return run_trial(make, settings, effort)
 
-    def make(self, settings: dict[str, Any]) -> Any:
-        """Call it in a trial's process.
+    def make(self, settings: Arguments) -> Any:
+        """Build the loader. Call it in a trial's process.
 
         CUDA doesn't survive the fork, so nothing is pinned there.
         """
@@ -121,7 +122,7 @@ def _loader_in(value: Any) -> DataLoader[Any]:
     return _loader_of(next((source for source in sources if source.role == "train"), sources[0]))
 
 
-def _loader_of(source: Source) -> DataLoader[Any]:
+def _loader_of(source: TargetData) -> DataLoader[Any]:
     if source.loader is not None:
         return source.loader
     shuffle = not isinstance(source.dataset, IterableDataset)
