@@ -56,6 +56,9 @@ class Tables(Protocol):
 class Consumer:
     """A training loop, which a checkpoint must follow. This one uses each batch that it takes."""
 
+    #: Whether the program can put the global generators back when it resumes. If not, stoker does.
+    restores_generators = True
+
     @property
     def reach(self) -> int:
         """The most batches that may have been taken and not yet used."""
@@ -73,6 +76,17 @@ class Consumer:
         """What the framework will give the sampler's `set_epoch`, but only after `iter()`."""
         return None
 
+    def epoch(self) -> int | None:
+        """Its own count of epochs, if it keeps one that its checkpoints leave out."""
+        return None
+
+    def resume_at(self, epoch: int | None) -> None:
+        """Take that count back."""
+
+    def unloaded_state(self, loader: Any) -> dict[str, Any] | None:
+        """The loader's state in the checkpoint that it resumes from, if it has not loaded it."""
+        return None
+
 
 class Adapter:
     """Subclass it and set what applies. Its module must not import the library at its top."""
@@ -86,6 +100,12 @@ class Adapter:
     roles: Mapping[Role, str] = MappingProxyType({})
     #: Its decoding functions that have no Python frame, and so are known only by the calling line.
     native_decoders: Sequence[str] = ()
+    #: By qualified name, its functions that start decoding a file, in files that have no role.
+    openers: Sequence[str] = ()
+    #: The same for those that are a part of decoding only if no transform calls them.
+    converters: Sequence[str] = ()
+    #: Its methods that decode their `self`, an image whose size the profiler then notes.
+    pixel_loaders: Sequence[str] = ()
     #: By a finding's kind, what helps where this library is the cause.
     advice: Mapping[str, str] = MappingProxyType({})
     #: Whether its objects hold random generators of their own.
@@ -100,6 +120,11 @@ class Adapter:
     def caches(self) -> bool:
         """Whether the loader caches what this library decodes."""
         return bool(self.pure_calls) or type(self).caching is not Adapter.caching
+
+    @property
+    def fuses(self) -> bool:
+        """Whether the loader runs this library's transforms in its own kernels."""
+        return type(self).translator is not Adapter.translator
 
     def role_of(self, path: str) -> Role | None:
         """For a file of the library's, given as `PIL/Image.py`."""
@@ -118,8 +143,14 @@ class Adapter:
         """How to turn one of the library's transforms into named operations, if it is known."""
         return None
 
+    def limit_threads(self) -> None:
+        """In a worker, turn the library's own pool of threads off, unless the user has sized it."""
+
     def tables(self) -> Tables | None:
         return None
+
+    def end_resumed_epoch(self, stream: Any) -> None:
+        """Make one of the library's streams start its next epoch from the beginning."""
 
     def consumer(self, frame: FrameType) -> Consumer | None:
         """The loop that a frame of the library's runs, if it is calling `iter(loader)`."""

@@ -7,18 +7,19 @@ from numbers import Integral
 from typing import Any
 
 from stoker import machine
+from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
-from stoker.api.subject import Subject
 from stoker.errors import StokerError
 from stoker.progress import progress
-from stoker.tuning.trial import Effort
+from stoker.report.schema import BenchData
+from stoker.tuning.trial import TrialLimits
 
 MAX_TRIALS, MAX_WORKERS, MAX_BATCHES = 1000, 512, 10_000_000
 #: With no `n_batches`, a trial ends at whichever of these comes first.
 USUAL_BATCHES, USUAL_SECONDS = 100, 10.0
 
 
-class BenchResult(Result):
+class BenchResult(Result[BenchData]):
     kind = "bench"
 
 
@@ -45,27 +46,27 @@ def bench(
     if not 0 < (count := math.prod(map(len, axes.values()))) <= MAX_TRIALS:
         raise StokerError(f"the grid has {count:,} settings; give 1 to {MAX_TRIALS:,}")
     if n_batches is None:
-        effort = Effort(USUAL_BATCHES, USUAL_SECONDS)
+        effort = TrialLimits(USUAL_BATCHES, USUAL_SECONDS)
     elif isinstance(n_batches, Integral) and 1 <= n_batches <= MAX_BATCHES:
-        effort = Effort(n_batches)
+        effort = TrialLimits(n_batches)
     else:
         raise StokerError(
             f"n_batches={n_batches!r} is not a whole number from 1 to {MAX_BATCHES:,}"
         )
-    subject, trials = Subject.of(loader_or_factory, keywords), []
+    factory, trials = LoaderFactory.of(loader_or_factory, keywords), []
     with progress("Timing", count) as advance:
         for values in product(*axes.values()):
             each = dict(zip(axes, values, strict=True))
-            trials.append(subject.trial(each, effort))
+            trials.append(factory.trial(each, effort))
             advance(1)
     timed = [trial for trial in trials if trial.error is None]
     if not timed:
-        raise StokerError(f"{subject.name} failed under every setting: {trials[0].error}")
+        raise StokerError(f"{factory.name} failed under every setting: {trials[0].error}")
     best = max(timed, key=lambda trial: trial.samples_per_second or trial.batches_per_second or 0)
-    notes = [note for trial in trials for note in subject.start(trial.settings).notes]
+    notes = [note for trial in trials for note in factory.start(trial.settings).notes]
     return BenchResult(
         {
-            "target": subject.name,
+            "target": factory.name,
             "best": best.settings,
             "chosen": trials.index(best),
             "trials": trials,

@@ -3,7 +3,7 @@
 import argparse
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_outputs, deliver
+from stoker.cli.outputs import add_outputs, write_outputs
 from stoker.cli.target import add_target
 
 
@@ -15,9 +15,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from stoker.api.target import on_target
+    from stoker.api.open_target import on_target
     from stoker.api.verify import verify
 
     result = on_target(args.target, lambda target: verify(target, args.seconds))
-    deliver(result, args)
-    return int(result.same is False)
+    write_outputs(result, args)
+    return int(result.data["same"] is False)

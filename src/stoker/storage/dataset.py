@@ -9,19 +9,20 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset
 
-from stoker.cache.store import make_cache
+from stoker.cache.client import make_cache
 from stoker.errors import StokerError
+from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.transforming import transformed
 from stoker.reading import Reader, Rows
 from stoker.resources import Resources
 from stoker.storage.reading.batches import BatchReader
 from stoker.storage.reading.opening import open_parts
-from stoker.storage.reading.table import Table, is_fixed
+from stoker.storage.reading.table import SampleTable, is_fixed
 from stoker.storage.samples import arrays, containers, structure
 from stoker.storage.samples.structure import Branch, Node
 
 
-class PackedDataset(Dataset[Any]):
+class PackedDataset(Dataset[Any], ReadsBatches):
     """Reads a pack, a data file, or a folder of Parquet or WebDataset parts, in any loader.
 
     Args:
@@ -63,7 +64,7 @@ class PackedDataset(Dataset[Any]):
             p.access == "decoded" for part in parts for p in part.pieces.values()
         ):
             self._cache.open()  # Now, so that the workers of any loader inherit it.
-        self.table = Table(parts, self._cache, self._in_order)
+        self.table = SampleTable(parts, self._cache, self._in_order)
         if "classes" in attributes:
             self.classes = attributes["classes"]
         if "class_names" in attributes:

@@ -2,9 +2,10 @@
 
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline.draws import Variation, is_random_transform
-from stoker.integrity.pipeline.program import Step
+from stoker.integrity.pipeline.generators import holds_generators
+from stoker.integrity.pipeline.program import Statement
 from stoker.integrity.pipeline.samples import spelled
-from stoker.integrity.pipeline.split import Notes, Split
+from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.units import count
 
 SEPARATE = (
@@ -13,7 +14,9 @@ SEPARATE = (
 )
 
 
-def check_training(split: Split, notes: Notes, variation: Variation, splits: list[Split]) -> None:
+def check_training(
+    split: Split, notes: ProbeResults, variation: Variation, splits: list[Split]
+) -> None:
     if variation.picture is None or variation.keys or variation.in_collate:
         return
     proof = f"{count(variation.tried, 'training image')} came out the same in every draw"
@@ -55,8 +58,8 @@ def check_training(split: Split, notes: Notes, variation: Variation, splits: lis
         )
 
 
-def _unused_transforms(split: Split) -> list[Step]:
-    """Random transforms that the script builds in the open, and applies to no batch."""
+def _unused_transforms(split: Split) -> list[Statement]:
+    """Random transforms that the script builds outside any loop, and applies to no batch."""
     built = [
         step
         for step in split.program.calls(r"\w+")
@@ -80,7 +83,9 @@ def _augments_batches(split: Split) -> bool:
     )
 
 
-def check_evaluation(split: Split, notes: Notes, variation: Variation, splits: list[Split]) -> None:
+def check_evaluation(
+    split: Split, notes: ProbeResults, variation: Variation, splits: list[Split]
+) -> None:
     if not variation.keys:
         if variation.in_collate:
             notes.report(
@@ -111,12 +116,11 @@ def check_evaluation(split: Split, notes: Notes, variation: Variation, splits: l
 
 def _is_fixed_noise(split: Split, variation: Variation) -> bool:
     """People hold a seeded generator so that fresh workers add the same noise each epoch."""
-    libraries = {type(part.value).__module__.split(".")[0] for part in walk(split.dataset)}
     restarts = split.loader.num_workers > 0 and not split.loader.persistent_workers
     return (
         variation.only_own_generators
         and (restarts or split.is_stokers)
-        and "albumentations" not in libraries
+        and not any(holds_generators(part.value) for part in walk(split.dataset))
     )
 
 

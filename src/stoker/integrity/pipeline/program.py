@@ -8,17 +8,14 @@ import inspect
 import linecache
 import os
 import re
-import site
 import sys
-import sysconfig
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from types import FrameType, ModuleType
 from typing import Any
 
-import stoker
+from stoker.inspection.code import is_user_file
 
 MAX_FILES = 300
 EPOCH = re.compile(r"epoch|\bep\b", re.IGNORECASE)
@@ -29,7 +26,7 @@ _LOOPS = (ast.For, ast.While)
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
     """A call, `receiver.name(value)`, or an assignment, `receiver.name = value`."""
 
     is_call: bool
@@ -47,15 +44,15 @@ class Step:
 
 
 @dataclass
-class Program:
-    steps: list[Step] = field(default_factory=list)
-    #: The training loop is in sight, so a call that is absent here is never made.
+class UserProgram:
+    steps: list[Statement] = field(default_factory=list)
+    #: The training loop was found, so a call that is absent here is never made.
     whole: bool = False
 
-    def calls(self, pattern: str) -> list[Step]:
+    def calls(self, pattern: str) -> list[Statement]:
         return [s for s in self.steps if s.is_call and re.fullmatch(pattern, s.name)]
 
-    def assignments(self, pattern: str) -> list[Step]:
+    def assignments(self, pattern: str) -> list[Statement]:
         return [s for s in self.steps if not s.is_call and re.fullmatch(pattern, s.name)]
 
     @property
@@ -64,9 +61,9 @@ class Program:
         return any(step.name not in own for step in self.calls(FRAMEWORKS.pattern))
 
 
-def read_program(is_script: bool) -> Program:
+def read_program(is_script: bool) -> UserProgram:
     """The source of the user's code on the stack, and of the user's modules that it uses."""
-    program = Program(whole=is_script)
+    program = UserProgram(whole=is_script)
     for file in _users_files():
         try:
             tree = ast.parse("".join(linecache.getlines(file)))
@@ -77,19 +74,12 @@ def read_program(is_script: bool) -> Program:
     return program
 
 
-@cache
-def is_users(file: str) -> bool:
-    libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), *stoker.__path__]
-    installed = "site-packages" in file or file.startswith(tuple(p + os.sep for p in libraries))
-    return not installed and not file.startswith("<frozen")
-
-
 def methods_of(owner: Any) -> dict[str, ast.FunctionDef]:
     """The syntax of each method that the user wrote for this object's class."""
     methods = {}
     for kind in reversed(type(owner).__mro__):
         for name, function in vars(kind).items():
-            if inspect.isfunction(function) and is_users(function.__code__.co_filename):
+            if inspect.isfunction(function) and is_user_file(function.__code__.co_filename):
                 try:
                     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
                 except (OSError, SyntaxError):
@@ -108,7 +98,7 @@ def _users_files() -> list[str]:
     files: dict[str, None] = {}
     while pending and len(files) < MAX_FILES:
         file, names = pending.pop(0)
-        if file in files or not is_users(file):
+        if file in files or not is_user_file(file):
             continue
         files[file] = None
         for value in list(names.values()):
@@ -132,7 +122,7 @@ class _Context:
     owner: str | None = None
 
 
-def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Step]:
+def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Statement]:
     if isinstance(node, ast.ClassDef):
         context = _Context(owner=node.name)
     elif isinstance(node, _SCOPES):
@@ -151,12 +141,12 @@ def _steps(node: ast.AST, file: str, context: _Context) -> Iterator[Step]:
 
 def _step(
     target: ast.expr, values: list[Any], is_call: bool, file: str, context: _Context
-) -> Iterator[Step]:
+) -> Iterator[Statement]:
     if not isinstance(target, ast.Attribute | ast.Name):
         return
     dotted = isinstance(target, ast.Attribute)
     literals = (isinstance(v.value if type(v) is ast.keyword else v, ast.Constant) for v in values)
-    yield Step(
+    yield Statement(
         is_call=is_call,
         receiver=ast.unparse(target.value) if isinstance(target, ast.Attribute) else "",
         name=getattr(target, "attr" if dotted else "id"),

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 import torch
@@ -13,10 +13,11 @@ from stoker.fallback import Event
 from stoker.loader import limits
 from stoker.loader.execution.bundles import Bundles
 from stoker.loader.execution.index_queue import IndexQueue
-from stoker.loader.execution.jobs import Delivery, Job, Source
+from stoker.loader.execution.jobs import BatchJob, BatchSource, Delivery
 from stoker.loader.execution.known_code import Missed
 from stoker.loader.execution.local import LocalExecutor, background
 from stoker.loader.execution.seeding import batch_seed
+from stoker.processes.threads import ThreadPool
 
 _WHOLE = Event.WHOLE_BATCH
 
@@ -35,7 +36,7 @@ class WholeBatches:
         number, keys = item
         batch = self._read(keys, torch.default_generator) if self._known.ready() else None
         if batch is None or type(batch) is Missed:
-            return self._executor.make(Job(number, self._queue.listed(keys)), missed=batch)
+            return self._executor.make(BatchJob(number, self._queue.listed(keys)), missed=batch)
         self._tally[_WHOLE] += 1
         return number, loading.pin(batch) if self._pin else batch, None
 
@@ -46,15 +47,16 @@ class WholeBatches:
 class ReadAhead:
     """`num_workers="auto"`: threads read ahead, and small batches are read many at a time.
 
-    What was read ahead is dropped if the dataset turns out to have changed.
+    As with workers, an attribute that is set during the epoch is not seen. What was read ahead is
+    dropped if an object turns out to have changed in place.
     """
 
     def __init__(
         self,
         queue: IndexQueue,
         executor: LocalExecutor,
-        job: Callable[[int, Any], Job],
-        on_workers: Callable[[], Source],
+        job: Callable[[int, Any], BatchJob],
+        on_workers: Callable[[], BatchSource],
     ) -> None:
         """`on_workers` takes the queue over if this process is no place for the work."""
         self._queue, self._executor, self._known = queue, executor, executor.known
@@ -62,9 +64,9 @@ class ReadAhead:
         self._read, self._tally = executor.wrap("batch", self._known.read), self._known.tally
         self._ahead, self._pin = self._known.resources.ahead, executor.settings.pin
         self._epoch_seed = job(0, None).epoch_seed
-        self._successor: Source | None = None
+        self._successor: BatchSource | None = None
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
-        self._threads: ThreadPoolExecutor | None = None
+        self._threads: ThreadPool | None = None
         self._generator = torch.Generator()
         self._slow_reads, self._look_at = 0, 0.0
         self._adopt_plan()
@@ -84,7 +86,8 @@ class ReadAhead:
         now = time.perf_counter()
         if now > self._look_at or (self._plan.borrows and not self._bundles.left):
             self._look_at = now + limits.LOOK_SECONDS
-            self._known.ready()
+            if not self._plan.is_intact():
+                self._known.ready()
         if self._known.plan is not self._plan:
             self._recall()
             self._adopt_plan()
@@ -92,7 +95,7 @@ class ReadAhead:
             self._tally[_WHOLE] += 1
             return bundled
         if self._plan.read is None or self._slow_reads >= limits.SLOW_READS:
-            return next(self._hand_over())
+            return next(self._switch_to_workers())
         if self._flight:
             number, keys, future = self._flight.popleft()
             batch = future.result()
@@ -113,7 +116,7 @@ class ReadAhead:
 
     def close(self) -> None:
         if self._threads:
-            self._threads.shutdown(wait=False, cancel_futures=True)
+            self._threads.close()
         if self._successor:
             self._successor.close()
         self._executor.close()
@@ -124,10 +127,10 @@ class ReadAhead:
         while self._flight:
             self._flight.pop()[2].cancel()
 
-    def _hand_over(self) -> Source:
+    def _switch_to_workers(self) -> BatchSource:
         self._recall()
         if self._threads:
-            self._threads.shutdown()  # Workers may be forked next.
+            self._threads.close(wait=True)  # Workers may be forked next.
         self._queue.unpack_arrays()
         self._successor = self._on_workers()
         return self._successor
@@ -137,11 +140,7 @@ class ReadAhead:
             if (item := self._queue.take()) is None:
                 return
             self._threads = self._threads or background(self._ahead, self._executor.settings)
-            try:
-                future = self._threads.submit(self._read_one, *item, torch.Generator())
-            except RuntimeError:  # The system allows no more threads.
-                self._ahead = 0
-                return self._queue.give_back([item])
+            future = self._threads.submit(self._read_one, *item, torch.Generator())
             self._flight.append((*item, future))
 
     def _read_bundle(self, rows: Any, batches: int) -> Any:

@@ -18,11 +18,13 @@ class Plan:
     #: Level 1: reads whole batches. None if user code has to run.
     read: Reader | None = None
     #: Level 2: entered around each batch's `dataset[key]` calls, on the thread that makes them.
-    shortcuts: Callable[[], AbstractContextManager[object]] = nullcontext
+    patched: Callable[[], AbstractContextManager[object]] = nullcontext
     #: What is fast, and why the rest is not: one sentence each.
     notes: tuple[str, ...] = ()
     #: Whether all that `read` rests on is as it was. Ask just before each read.
     is_current: Callable[[], bool] = always
+    #: The same, but for names that were bound to other objects, which a worker would not see.
+    is_intact: Callable[[], bool] = always
     draws: bool = False
     #: Whether `read` only copies from this process's memory, and gives each row the same values
     #: whatever other rows are read with it. Only found out for reading ahead.

@@ -1,10 +1,8 @@
 """A worker process, from its start to its exit."""
 
-import ctypes
 import faulthandler
 import os
 import pickle
-import platform
 import signal
 import sys
 import threading
@@ -19,22 +17,22 @@ from stoker import clocks
 from stoker.compat import loading
 from stoker.fallback import Event
 from stoker.inspection import handles
-from stoker.loader import limits
+from stoker.inspection.generators import preserved
 from stoker.loader.execution import failures, status
 from stoker.loader.execution.collation import avoid_torchs_shared_memory
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Fetcher, Stopped, name_job
-from stoker.loader.execution.jobs import BatchInfo, FetchSpec, Job
+from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec
 from stoker.loader.execution.known_code import KnownCode
 from stoker.loader.execution.plain import to_plain
 from stoker.loader.execution.seeding import LAZY, BatchSeeder, States, WorkerGenerators, reseed_held
 from stoker.loader.execution.stream import StreamFetcher
-from stoker.loader.workers import transport
+from stoker.loader.workers import set_up, transport
 from stoker.loader.workers.arena import Arena, ArenaAllocator, Block
+from stoker.processes.errors import portable
 from stoker.resources import Resources
 
 #: Makes a worker write its stack. Programs don't use it.
 STACK_SIGNAL = signal.SIGRTMIN + 6 if sys.platform == "linux" else getattr(signal, "SIGINFO", None)
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ class WorkerArgs:
     workers: int
     base_seed: int
     spec: FetchSpec
-    line: Connection
+    pipe: Connection
     #: Nothing is ever written to it. It closes when the main process ends.
     lifeline: Connection
     stacks: Connection
@@ -59,6 +57,8 @@ class WorkerArgs:
     origins: Any
     #: Its share of the cores, for known code.
     cores: int
+    #: Whether the main process found the code to be known, which calls no library with a pool.
+    is_known: bool
 
 
 def serve(args: WorkerArgs) -> None:
@@ -69,9 +69,10 @@ def serve(args: WorkerArgs) -> None:
         faulthandler.register(STACK_SIGNAL, args.stacks.fileno(), all_threads=True)
         args.cells[status.GIVES_STACK] = 1
     _die_with(args.lifeline)
-    _keep_freed_memory()
+    set_up.keep_freed_memory()
+    set_up.leave_inherited_objects()
     inbox: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(None, _read, "stoker-jobs", (args.line, inbox), daemon=True).start()
+    threading.Thread(None, _read, "stoker-jobs", (args.pipe, inbox), daemon=True).start()
     WorkerLoop(args).serve(inbox)
 
 
@@ -85,22 +86,11 @@ def _die_with(lifeline: Connection) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
-def _keep_freed_memory() -> None:
-    """glibc gives a sample's large arrays back to the system, and the next pays for fresh pages."""
-    is_set = any(
-        name.startswith(("MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUN")) for name in os.environ
-    )
-    if sys.platform == "linux" and not is_set and platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, limits.HEAP_BLOCK_BYTES)
-        mallopt(M_TRIM_THRESHOLD, limits.HEAP_SPARE_BYTES)
-
-
-def _read(line: Connection, inbox: SimpleQueue[bytes]) -> None:
+def _read(pipe: Connection, inbox: SimpleQueue[bytes]) -> None:
     """A thread of its own, so that the main process never blocks when it sends a job."""
     try:
         while True:
-            inbox.put(line.recv_bytes())
+            inbox.put(pipe.recv_bytes())
     except (EOFError, OSError):
         os._exit(0)
 
@@ -116,6 +106,8 @@ class WorkerLoop:
         self._seeder: BatchSeeder | None = None
         self._notes: tuple[str, ...] | None = None
         self._is_first = True
+        #: Whether the dataset made a generator on first use, which only a worker sets right.
+        self._is_lazy = False
         try:
             self._fetcher = self._set_up()
         except Exception as error:  # Each batch reports it.
@@ -133,6 +125,8 @@ class WorkerLoop:
             )
         loading.become_worker(args.id, args.workers, args.base_seed, spec.dataset)
         avoid_torchs_shared_memory()
+        if not args.is_known:
+            set_up.limit_threads()
         if args.states is None:
             self._seeder = BatchSeeder(spec.random_parts, spec.shuffled)
         elif spec.shuffled:
@@ -157,12 +151,12 @@ class WorkerLoop:
             self._fetcher.close(wait=True)
 
     def _serve(self, inbox: SimpleQueue[bytes]) -> None:
-        waiting: deque[tuple[Job, Begun | None]] = deque()
+        waiting: deque[tuple[BatchJob, Begun | None]] = deque()
         while not self._cells[status.STOP]:
             while not waiting or not inbox.empty():
                 if not (message := inbox.get()):
                     return
-                job = Job(*pickle.loads(message))
+                job = BatchJob(*pickle.loads(message))
                 waiting.append((job, self._fetcher.begin(job) if self._fetcher else None))
             job, begun = waiting.popleft()
             if job.serial < self._cells[status.WANTED_FROM]:
@@ -175,14 +169,14 @@ class WorkerLoop:
                 self._run(self._fetcher, job, begun)
             self._cells[status.FIRST_THREAD] = 0
 
-    def _run(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> None:
+    def _run(self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None) -> None:
         start = clocks.read()
         if self._is_first:
             batch, info = self._first_batch(fetcher, job, begun)
         else:
             batch, info = self._batch(fetcher, job, begun)
         known = fetcher.known
-        info.worker, info.splits = self._args.id, loading.WatchedWorkerInfo.asked
+        info.worker, info.splits = self._args.id, loading.WatchedWorkerInfo.asked or self._is_lazy
         info.counts = known.tally.take()
         is_drawless = Event.SAMPLE_BATCH not in info.counts and not known.plan.draws
         if self._seeder is None and (self._spec.stream or not is_drawless):
@@ -195,22 +189,26 @@ class WorkerLoop:
         info.cpu, info.work = spent.process_cpu, spent.wall - (spent.queued or 0.0)
         self._send(batch, job, info)
 
-    def _batch(self, fetcher: BaseFetcher, job: Job, begun: Begun | None) -> tuple[Any, BatchInfo]:
+    def _batch(
+        self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None
+    ) -> tuple[Any, BatchInfo]:
         if self._seeder:
             self._seeder.seed(job.epoch_seed, job.round, job.number)
         return fetcher.make(job, begun)
 
     def _first_batch(
-        self, fetcher: BaseFetcher, job: Job, begun: Begun | None
+        self, fetcher: BaseFetcher, job: BatchJob, begun: Begun | None
     ) -> tuple[Any, BatchInfo]:
         """Many datasets make a generator on first use. To set it, the batch is then made again."""
         self._is_first, states = False, self._args.states or {}
         if LAZY in states:
-            fetcher.make(job)
+            with preserved():
+                fetcher.make(job)
             self._generators.look_again()
         self._generators.restore(states)
         batch, info = self._batch(fetcher, job, begun)
         if self._generators.look_again():
+            self._is_lazy = True
             if self._seeder is None:
                 info.states = {LAZY: pickle.dumps(True)}
             elif not self._spec.threads:
@@ -218,16 +216,16 @@ class WorkerLoop:
                 return self._batch(fetcher, job, None)
         return batch, info
 
-    def _pack_and_send(self, batch: Any, job: Job, info: BatchInfo) -> None:
+    def _pack_and_send(self, batch: Any, job: BatchJob, info: BatchInfo) -> None:
         if info.error:
-            info.error = failures.portable(info.error, self._args.id)
+            info.error = portable(info.error, f"DataLoader worker process {self._args.id}")
         try:
             message = transport.pack(job.serial, batch, info, self._allocator)
         except Exception as error:  # Pickling runs the user's code.
             where = f"{name_job(self._spec, job)}, which can't be pickled to leave its worker"
             lost = BatchInfo(failures.located(error, where), worker=info.worker, states=info.states)
             return self._pack_and_send(None, job, lost)
-        self._args.line.send_bytes(message)
+        self._args.pipe.send_bytes(message)
 
 
 def _plain_or_none(state: Any) -> Any:
