@@ -12,15 +12,15 @@ from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
 
+from stoker.adapters.fusing import fuse, fuse_whole, watch
 from stoker.compat.generator import same_place
+from stoker.compat.vision import v2_resizes_bytes
 from stoker.fallback import NotKnown
 from stoker.loader.planning.images import array_reader
 from stoker.patching import single
 from stoker.resources import Resources
 from stoker.transforms.draws import completed
-from stoker.adapters.fusing import fuse, fuse_whole
 from stoker.transforms.form import Form
-from stoker.compat.vision import v2_resizes_bytes
 
 #: By name: how to make it, and the levels of 255 by which it may differ.
 ON_PILLOW = {
@@ -299,3 +299,41 @@ def test_random_pipelines_stay_within_one_level(version, stage):
         assert got.shape == wanted.shape, steps
         # torch's own work on floats rounds according to the layout of its input.
         assert (got - wanted).abs().max() <= 1e-5 + (APPROXIMATE in kinds) / 255, steps
+
+
+@pytest.mark.parametrize(
+    ("transform", "name"),
+    [
+        (v2.RandomResizedCrop(9), "_log_ratio"),
+        (v2.Pad(2), "_fill"),
+        (v2.AutoAugment(), "_policies"),
+    ],
+)
+def test_a_missing_private_name_is_the_reason_not_to_fuse(transform, name, monkeypatch):
+    monkeypatch.delattr(transform, name)
+    _, count, reason = fuse([transform], Form("pil", 3))
+    assert count == 0 and f"this version of torchvision has no {name}" in reason
+
+
+def test_erasing_inside_random_apply():
+    compare(pictures(3), v1.Compose([v1.ToTensor(), v1.RandomApply([v1.RandomErasing()])]), 0)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda crop, members: setattr(crop, "size", (3, 3)),
+        lambda crop, members: crop._fill["others"].reverse(),
+        lambda crop, members: crop.register_forward_hook(print),
+        lambda crop, members: members.append(v2.Pad(1)),
+        lambda crop, members: members[1].mean.add_(1),
+    ],
+)
+@pytest.mark.parametrize("container", [list, torch.nn.ModuleList])
+def test_edits_to_nested_steps_are_noticed(container, edit):
+    crop = v2.RandomCrop(8, padding=1, fill=[1, 2, 3])
+    members = container([crop, v1.Normalize(torch.zeros(3), [1])])
+    watched = watch([v2.Compose([v2.RandomApply(members)])])
+    assert watched.is_current()
+    edit(crop, members)
+    assert not watched.is_current()

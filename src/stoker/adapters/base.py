@@ -1,7 +1,7 @@
 """What an adapter can say about its library."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType, MappingProxyType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # The diagnosis reads adapters too, and needs neither torch n
     from stoker.columns.guards import Guards
     from stoker.inspection.survey import Survey
     from stoker.patching.patches import Patch
+    from stoker.transforms.builder import Translator
 
 #: What a library's code is to the profiler.
 Role = Literal["read", "decode", "transform"]
@@ -139,8 +140,12 @@ class Adapter:
         """May raise NotKnown."""
         return Fusing()
 
-    def translator(self, transform: Any) -> Callable[..., None] | None:
-        """How to turn one of the library's transforms into named operations, if it is known."""
+    def translator(self, transform: Any) -> "Translator | None":
+        """For one of the library's transforms, a function from its input's `Form` to operations.
+
+        None if the transform is not known. The function raises NotKnown, with the reason, for
+        parameters or an input that the operations don't reproduce.
+        """
         return None
 
     def limit_threads(self) -> None:

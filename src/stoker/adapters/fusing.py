@@ -5,7 +5,6 @@ from typing import Any
 
 from stoker.adapters.registry import translator_of
 from stoker.compat.modules import has_hooks
-from stoker.inspection.survey import pipeline_classes
 from stoker.transforms import fusion
 from stoker.transforms.builder import Translator
 from stoker.transforms.form import Form
@@ -25,7 +24,7 @@ def fuse_whole(transform: Any, form: Form) -> Program:
 
 def watch(steps: Iterable[Any]) -> Watch:
     """Its `is_current()` says whether programs that were fused from these steps still hold."""
-    return Watch(_lookup, steps, patched=pipeline_classes())
+    return Watch(_lookup, steps, is_patched=lambda kind: kind.__name__ == "Compose")
 
 
 def _lookup(transform: Any) -> Translator | None:

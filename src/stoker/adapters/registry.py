@@ -7,9 +7,12 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module, metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stoker.adapters.base import Adapter
+
+if TYPE_CHECKING:
+    from stoker.transforms.builder import Translator
 
 GROUP = "stoker.adapters"
 #: The import names that are not in lower case.
@@ -22,7 +25,7 @@ def _sources() -> dict[str, Callable[[], Any]]:
     modules = {module.name for module in pkgutil.iter_modules([os.path.dirname(__file__)])}
     built_in = {
         _SPELLINGS.get(name, name): _built_in(name)
-        for name in sorted(modules - {"base", "registry"})
+        for name in sorted(modules - {"base", "fusing", "registry"})
     }
     return built_in | {entry.name: entry.load for entry in metadata.entry_points(group=GROUP)}
 
@@ -52,7 +55,7 @@ def loaded() -> list[Adapter]:
     return list(filter(None, map(adapter_for, filter(sys.modules.__contains__, _sources()))))
 
 
-def translator_of(transform: Any) -> Callable[..., None] | None:
+def translator_of(transform: Any) -> "Translator | None":
     """From the adapter of the library that the transform's class belongs to."""
     adapter = adapter_for(type(transform).__module__.partition(".")[0])
     return adapter.translator(transform) if adapter else None

@@ -14,14 +14,13 @@ from stoker.compat import pillow
 from stoker.compat.pillow import PIXELS
 from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import Pixels
+from stoker.transforms.operations import Edit
 
 #: A small lazy image may hold large pixels, so a thread has no more than this.
 MAX_PENDING = 8
 #: The modes that kernels work on.
 PLAIN_MODES = ("RGB", "L")
 _KEPT_AS = "_stoker_lazy"
-
-Edit = tuple[Any, ...]
 
 
 class LazyImage:

@@ -8,7 +8,8 @@ from stoker.decoding import caching
 from stoker.decoding.batch import ImageBatch, Released
 from stoker.patching.patches import fetch
 from stoker.patching.pixels import FilePixels, Pixels
-from stoker.transforms.edits import Edit, with_edits
+from stoker.transforms.edits import with_edits
+from stoker.transforms.operations import Crop, Edit, Flip, Resize, SetChannels
 from stoker.transforms.program import Form, Program
 
 _NOTHING = {channels: Program((), Form("pil", channels)) for channels in (1, 3)}
@@ -24,7 +25,7 @@ def batch_of(pixels: Pixels, program: Program) -> ImageBatch:
 
 
 def edited(pixels: Pixels, edits: tuple[Edit, ...]) -> Pixels:
-    channels = [pixels.shape[2], *(edit[1] for edit in edits if edit[0] == "channels")][-1]
+    channels = [pixels.shape[2], *(e.channels for e in edits if isinstance(e, SetChannels))][-1]
     program = with_edits(edits, _NOTHING[channels])
     while True:
         with suppress(Released):
@@ -40,7 +41,7 @@ def as_pixels(out: torch.Tensor) -> Pixels:
 
 
 def load_kernels() -> None:
-    edits = ("resize", 1, 1, 1, True), ("crop", 0, 0, 1, 1), ("flip", 1, 1), ("channels", 1)
+    edits = Resize(1, 1), Crop(0, 0, 1, 1), Flip(), SetChannels(1)
     program = with_edits(edits, _NOTHING[1])
     program.load()
     caching.load_kernels(program, 1)

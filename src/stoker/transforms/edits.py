@@ -4,12 +4,10 @@ from dataclasses import replace
 from functools import lru_cache
 
 from stoker.transforms.form import Form
-from stoker.transforms.operations import Crop, Flip, Resize, SetChannels
+from stoker.transforms.operations import Crop, Edit, Flip, SetChannels
 from stoker.transforms.program import Program
 from stoker.transforms.steps import lower
 from stoker.transforms.steps.base import Step
-
-Edit = Resize | Crop | Flip | SetChannels
 
 #: No edit's step depends on the number of channels.
 _PILLOW = Form("pil", 3)

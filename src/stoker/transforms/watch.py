@@ -1,6 +1,6 @@
 """Notices when a transform is edited after it was fused, as in multi-scale training."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from inspect import isroutine
 from typing import Any
@@ -13,13 +13,17 @@ class Watch:
     """A snapshot of the known transforms among some steps: their attributes and their classes.
 
     It follows attributes into containers, arrays, nested transforms and the library's own helper
-    objects. `patched` are the classes whose methods stoker itself replaces during a fetch.
+    objects. `is_patched` tells the classes whose methods stoker itself replaces during a fetch.
     """
 
     def __init__(
-        self, lookup: Callable[[Any], object], steps: Iterable[Any], patched: Collection[type] = ()
+        self,
+        lookup: Callable[[Any], object],
+        steps: Iterable[Any],
+        is_patched: Callable[[type], bool],
     ) -> None:
-        self._lookup, self._seen = lookup, set(map(id, patched))
+        self._lookup, self._is_patched = lookup, is_patched
+        self._seen: set[int] = set()
         self._live: list[Any] = []
         self._copies: list[Any] = []
         #: A module has a dozen empty tables of hooks, and a truth test is the quickest check.
@@ -63,7 +67,7 @@ class Watch:
             self._add(member, library)
 
     def _add_class(self, kind: type, library: str) -> None:
-        if id(kind) in self._seen:
+        if id(kind) in self._seen or self._is_patched(kind):
             return
         self._seen.add(id(kind))
         self._live.append(vars(kind))

@@ -23,7 +23,7 @@ from stoker.patching.patches import Patch
 from stoker.patching.pixels import Pixels
 from stoker.transforms.kernels import native
 from stoker.transforms.kernels.interpreter import MAX_PIXELS
-from stoker.transforms.steps.geometry import PILLOW_FILTERS
+from stoker.transforms.operations import PILLOW_FILTERS, Crop, Filter, Flip, Resize
 
 #: Pillow resizes fewer pixels than this in less time than it takes to set a kernel going.
 WORTH_RESIZING_PIXELS = 96 * 96
@@ -33,7 +33,10 @@ USUAL_SIDE_SHARE = 0.25
 MAX_EDITS = 4
 
 NOTE = "Its resizes, crops and flips of Pillow images are fused."
-_FLIPS = {Image.Transpose.FLIP_LEFT_RIGHT: (1, -1), Image.Transpose.FLIP_TOP_BOTTOM: (-1, 1)}
+_FLIPS = {
+    Image.Transpose.FLIP_LEFT_RIGHT: Flip(horizontal=True),
+    Image.Transpose.FLIP_TOP_BOTTOM: Flip(vertical=True),
+}
 #: How often each side was asked for. Under 0 is the number of resizes.
 _sides: Counter[int] = Counter()
 
@@ -52,19 +55,19 @@ def _resize(resize: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -
     wanted = _resizing(image, args, kwargs)
     if wanted is None:
         return resize(image, *args, **kwargs)
-    width, height, radius = wanted
+    width, height, filter = wanted
     lazy = lazy_of(image)
     if lazy is None:
-        if not radius:  # To pick pixels is quicker than to copy them all.
+        if filter == Filter.NEAREST:  # To pick pixels is quicker than to copy them all.
             return resize(image, *args, **kwargs)
         lazy = LazyImage(Pixels.of(image))
     _sides.update({0, width, height})
     repeats = max(_sides[width], _sides[height]) > USUAL_SIDE_SHARE * _sides[0]
-    lazy = lazy.then(("resize", radius, height, width, repeats))
+    lazy = lazy.then(Resize(height, width, filter, repeats=repeats))
     return new_image(lazy, image.mode, (width, height), image.info)
 
 
-def _resizing(image: Any, args: Any, kwargs: dict[str, Any]) -> tuple[int, int, int] | None:
+def _resizing(image: Any, args: Any, kwargs: dict[str, Any]) -> tuple[int, int, Filter] | None:
     """The width, height and filter of a resize that the kernel can do, and does sooner."""
     given = dict(zip(("size", "resample"), args, strict=False), **kwargs)
     if len(given) != len(args) + len(kwargs) or not given.keys() <= {"size", "resample"}:
@@ -85,15 +88,15 @@ def _crop(crop: Callable[..., Any], image: Any, box: Any = None) -> Any:
     if not inside or (lazy := _editable(image)) is None:
         return crop(image, box)
     width, height = right - left, bottom - top
-    lazy = lazy.then(("crop", top, left, height, width))
+    lazy = lazy.then(Crop(top, left, height, width))
     return new_image(lazy, image.mode, (width, height), image.info)
 
 
 def _transpose(transpose: Callable[..., Any], image: Any, method: Any) -> Any:
-    directions = _FLIPS.get(method) if isinstance(method, int) else None  # type: ignore[call-overload]
-    if directions is None or (lazy := _editable(image)) is None:
+    flip = _FLIPS.get(method) if isinstance(method, int) else None  # type: ignore[call-overload]
+    if flip is None or (lazy := _editable(image)) is None:
         return transpose(image, method)
-    lazy = lazy.then(("flip", *directions))
+    lazy = lazy.then(flip)
     return new_image(lazy, image.mode, image.size, image.info)
 
 

@@ -11,6 +11,7 @@ from stoker.patching.lazy_images import ON_DEMAND, PLAIN_MODES, LazyImage, is_pl
 from stoker.patching.opened import lazy_of
 from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import BANDS, Pixels
+from stoker.transforms.operations import SetChannels
 
 
 def patches() -> list[Patch]:
@@ -34,7 +35,7 @@ def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any)
     if not known or (lazy := lazy_of(image)) is None:
         return convert(image, *args, **kwargs)
     assert mode is not None
-    lazy = lazy.then() if mode == image.mode else lazy.then(("channels", BANDS[mode]))
+    lazy = lazy.then() if mode == image.mode else lazy.then(SetChannels(BANDS[mode]))
     return new_image(lazy, mode, image.size, image.info)
 
 

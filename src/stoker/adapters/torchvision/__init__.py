@@ -8,6 +8,7 @@ from stoker.adapters.pil import OPENING
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
+    from stoker.transforms.builder import Translator
 
 _V2 = "torchvision.transforms.v2"
 #: Names in the user's code that show that it works on images without a pipeline.
@@ -44,9 +45,9 @@ class Torchvision(Adapter):
 
         return stand_ins.fusing(survey, steps)
 
-    def translator(self, transform: Any) -> Callable[..., None] | None:
-        # Imported late, as it loads the compiler.
-        from stoker.transforms.steps.builder import translator_of
+    def translator(self, transform: Any) -> "Translator | None":
+        # Imported late, as it loads torch.
+        from stoker.adapters.torchvision.translators import translator_of
 
         return translator_of(transform)
 

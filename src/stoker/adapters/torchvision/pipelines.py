@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
+from stoker.adapters.fusing import fuse, watch
+from stoker.adapters.torchvision.translators import translator_of
 from stoker.compat import vision
+from stoker.compat.vision import is_v2
 from stoker.fallback import Fallback
 from stoker.patching import single
 from stoker.patching.opened import decodes
 from stoker.patching.patches import Patch, fetch, suspended
 from stoker.transforms import spot_check
-from stoker.transforms.fusion import fuse
 from stoker.transforms.program import Form, Program
-from stoker.transforms.steps.builder import is_v2, translator_of
-from stoker.transforms.watch import Watch
 
 #: A pipeline that may never be used again is fused only for an image of this many pixels.
 WORTH_FUSING_PIXELS = 160 * 160
@@ -42,7 +42,7 @@ class _Fused:
         self._keep_little = list(map(_keeps_little, self.steps))
         self.uses = 0
         self._programs: dict[tuple[int, int, Form, bool], tuple[Program | None, int, str]] = {}
-        self._watch = Watch(self.steps)
+        self._watch = watch(self.steps)
 
     def is_current(self, pipeline: Any) -> bool:
         return self._watch.is_current() and self.steps == list(pipeline.transforms)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.adapters.fusing import fuse_whole, watch
 from stoker.adapters.replaced import replaced_in
 from stoker.decoding import caching, files, jpeg
 from stoker.decoding.batch import ImageBatch
@@ -22,10 +23,8 @@ from stoker.reading import Pending, Rows
 from stoker.resources import Resources
 from stoker.transforms import spot_check
 from stoker.transforms.draws import completed
-from stoker.transforms.fusion import fuse_whole
 from stoker.transforms.kernels import native
 from stoker.transforms.program import Form
-from stoker.transforms.watch import Watch
 
 CHANNELS = {"RGB": 3, "L": 1}
 
@@ -93,7 +92,7 @@ class ImageReader:
         self._form, self._channels, self._resources = form, form.channels, resources
         self.draws = program.draws
         self._transforms = [] if transform is None else [transform]
-        self._watch = Watch(self._transforms)
+        self._watch = watch(self._transforms)
 
     def is_current(self) -> bool:
         return self._watch.is_current() and not replaced_in("torchvision")

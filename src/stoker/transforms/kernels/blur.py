@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from stoker.transforms.kernels.native import doubles_at, floats_at
 from stoker.transforms.kernels.arguments import unpack
+from stoker.transforms.kernels.native import doubles_at, floats_at
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import (
     LANES,

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from stoker.transforms.kernels.native import bytes_at, floats_at, memmove
 from stoker.transforms.kernels.arguments import unpack
+from stoker.transforms.kernels.native import bytes_at, floats_at, memmove
 from stoker.transforms.kernels.picture import WORK, kernel, scratch
 from stoker.transforms.kernels.vectors import LANES, floats, load_bytes, store_floats
 

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from stoker.transforms.kernels.native import bytes_at, helper, memset
 from stoker.transforms.kernels.arguments import unpack
+from stoker.transforms.kernels.native import bytes_at, helper, memset
 from stoker.transforms.kernels.picture import kernel, replace
 from stoker.transforms.kernels.vectors import LANES, copy_bytes, ints, store_bytes
 from stoker.transforms.operations import PaddingMode

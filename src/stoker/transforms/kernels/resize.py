@@ -7,8 +7,8 @@ a band of rows is transposed, mixed, and transposed back.
 import math
 from typing import Any, NamedTuple
 
-from stoker.transforms.kernels.native import doubles_at, helper, int32s_at
 from stoker.transforms.kernels.arguments import unpack
+from stoker.transforms.kernels.native import doubles_at, helper, int32s_at
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import (
     LANES,
@@ -123,7 +123,9 @@ def _weigh(
 
 
 @helper
-def _transpose(source: int, row: int, height: int, width: int, target: int, target_row: int) -> None:
+def _transpose(
+    source: int, row: int, height: int, width: int, target: int, target_row: int
+) -> None:
     for y in range(0, height, TILE):
         for x in range(0, width, TILE):
             at = source + y * row + x

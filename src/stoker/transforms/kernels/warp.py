@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from stoker.transforms.kernels.native import bytes_at, helper, int32s_at, memset
 from stoker.transforms.kernels.arguments import unpack
+from stoker.transforms.kernels.native import bytes_at, helper, int32s_at, memset
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 
 #: Pillow steps through an image in 16.16 fixed point, while every place is nearer than this.

@@ -46,6 +46,9 @@ from stoker.transforms.operations.policies import (
 )
 from stoker.transforms.operations.warps import AffineFormula, RandomAffine, RandomRotation, Warp
 
+#: The operations that a lazy image can have pending.
+Edit = Resize | Crop | Flip | SetChannels
+
 __all__ = [
     "PILLOW_FILTERS",
     "AdjustSharpness",
@@ -58,6 +61,7 @@ __all__ = [
     "CenterCrop",
     "ColorJitter",
     "Crop",
+    "Edit",
     "Equalize",
     "Erase",
     "Filter",
