@@ -1,6 +1,5 @@
 """torchvision."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from stoker.adapters.base import Adapter, Fusing, PureCall

@@ -43,8 +43,8 @@ def resize(picture: Any, words: Any) -> None:
     rounded_width = (new_width + LANES - 1) & -LANES
     lanes = LANES + 0  # Numba compiles a helper again for each literal that it is given.
 
-    # The work buffer holds, in order: the transposed band, the mixed band, the plane between the two
-    # passes, both tables of weights, and one table's weights as doubles.
+    # The work buffer holds, in order: the transposed band, the mixed band, the plane between the
+    # two passes, both tables of weights, and one table's weights as doubles.
     at_mixed = (width + TILE) * LANES
     at_middle = at_mixed + rounded_width * LANES
     at_x_table = at_middle + (height + LANES) * rounded_width

@@ -45,7 +45,7 @@ class PolicyRow:
 class PolicyTable:
     rows: tuple[PolicyRow, ...]
     bins: int
-    warp: Warp = Warp()
+    warp: Warp
     #: If given, the magnitudes of translations run evenly from 0 to this share of the side.
     max_translation: float | None = None
     #: Whether a magnitude is negated if `torch.randint(2) == 1`, not if `torch.rand(1) <= 0.5`.
