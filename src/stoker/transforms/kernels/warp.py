@@ -21,8 +21,8 @@ class WarpArgs(NamedTuple):
     yy: float
     y0: float
     fill: tuple[int, int, int]
-    #: Whether `warp_smooth` is bicubic, not bilinear.
-    cubic: bool
+    #: 1 if `warp_smooth` is bicubic, not bilinear. As a bool it made the kernel 8% slower.
+    cubic: float
 
 
 @helper
@@ -80,7 +80,7 @@ def _cubic(first: float, second: float, third: float, fourth: float, part: float
 
 
 @helper
-def _along(line: Any, width: int, column: int, part: float, cubic: bool) -> float:
+def _along(line: Any, width: int, column: int, part: float, cubic: float) -> float:
     second, third = 1.0 * line[max(column, 0)], 1.0 * line[min(column + 1, width - 1)]
     if not cubic:
         return second + (third - second) * part
