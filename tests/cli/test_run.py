@@ -230,3 +230,29 @@ def test_a_global_loader_with_persistent_workers_ends_quietly(tmp_path):
     """
     done = stoker(tmp_path, "run", script(tmp_path, text))
     assert done.returncode == 0 and "Traceback" not in done.stderr
+
+
+def test_engine_flags_apply_to_every_loader_without_a_profile(tmp_path):
+    (tmp_path / "train.py").write_text(
+        "from torch.utils.data import DataLoader, get_worker_info\n"
+        "count = lambda _: get_worker_info().num_workers\n"
+        "batches = iter(DataLoader([0], collate_fn=count))\n"
+        "print(type(batches).__module__, next(batches))\n"
+    )
+    flags = "--workers", "2", "--cache", "off", "--no-profile"
+    command = [*STOKER, "run", *flags, str(tmp_path / "train.py")]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("stoker.loader.iterator 2\n", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--workers", "many"], "neither a whole number nor auto"),
+        (["--cache", "lots"], "is not a size"),
+        (["--no-profile", "--max-wait", "0"], "--max-wait needs a profile"),
+    ],
+)
+def test_engine_flags_are_checked_before_the_script_starts(flags, message):
+    done = subprocess.run([*STOKER, "run", *flags, __file__], capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -211,17 +212,15 @@ def test_lightning_resumes_from_a_checkpoint_on_any_step(tmp_path, name, limit):
         trainer.fit(lightning_module(seen), RESUMED[name](), ckpt_path=path)
         return seen
 
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(
-        tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1
-    )
-    wanted = fit(callbacks=[saver])
+    saver = partial(lightning.pytorch.callbacks.ModelCheckpoint, tmp_path, save_top_k=-1)
+    savers = [saver(filename="{step}", every_n_train_steps=1), saver(filename="{epoch}")]
+    wanted = fit(callbacks=savers)
+    later = fit(tmp_path / "epoch=0.ckpt", enable_checkpointing=False)
+    assert later == wanted[len(wanted) // 3 :]
     steps = len(wanted) // 6
     for step in range(steps + 1, 2 * steps + 1):
         got = fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False)
-        assert len(got) == len(wanted) - 2 * step
-        # Lightning doesn't restore the global generator, which later epochs draw from.
-        exact = len(got) if step == 2 * steps else len(got) - 2 * steps
-        assert got[:exact] == wanted[2 * step :][:exact]
+        assert got == wanted[2 * step :]
 
 
 @pytest.mark.parametrize("name", ["workers", "none", "stream", "reader"])

@@ -137,9 +137,11 @@ def test_a_small_dataset_is_copied_in_place_of_workers(copies, monkeypatch):
 
 def test_auto_does_not_see_a_name_that_is_bound_during_the_epoch(monkeypatch):
     monkeypatch.setattr(limits, "LOOK_SECONDS", 0)
-    seen = edited(stoker.DataLoader, {1: "counter"}, num_workers="auto")
-    assert [batch["constants"][0][0] for batch in seen[:3]] == [0, 0, 0]
-    assert_read_whole(edited.loader)
+    dataset = Made(lambda self, i: self.x[i], 400, x=np.zeros(5000))
+    batches = iter(loader := stoker.DataLoader(dataset, 2, num_workers="auto"))
+    dataset.x = np.ones(5000)
+    assert (sum(batches).sum(), sum(loader).sum()) == (0, 400)
+    assert_read_whole(loader)
 
 
 def test_auto_drops_what_it_read_ahead_of_a_change_in_place(monkeypatch):

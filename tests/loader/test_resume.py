@@ -253,7 +253,7 @@ def test_a_streams_set_epoch_after_the_load_counts():
     flat(first)
     second.load_state_dict(through_a_file(first.state_dict()))
     first.dataset.epoch = second.dataset.epoch = 7
-    assert flat(second) == flat(first)
+    assert list(map(int, flat(second))) == list(map(int, flat(first)))
 
 
 @pytest.mark.parametrize("own", [False, True])

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stoker.cli import numbers
-from stoker.cli.outputs import add_exports, add_outputs, write_outputs
+from stoker.cli.engine_options import add_engine_options, engine_options
+from stoker.cli.outputs import EXPORTS, add_exports, add_outputs, write_outputs
 from stoker.cli.target import add_target
+from stoker.errors import StokerError
 from stoker.record.options import STALL_THRESHOLD, RecordOptions
 
 if TYPE_CHECKING:
@@ -20,11 +22,11 @@ if TYPE_CHECKING:
 
 #: Keeping --json and --live up to date may use this share of the time.
 REFRESH_SHARE = 0.005
+NEED_A_PROFILE = ("batches", "seconds", "max_wait", "live", "record", "json", "html", *EXPORTS)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--fast", action="store_true", help="run the script's loaders on stoker's engine")
     add("--batches", type=numbers.count, metavar="N", help="stop after N batches of one loader")
     add("--seconds", type=numbers.seconds, metavar="S", help="stop S seconds after loading starts")
     add(
@@ -35,9 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a longer wait for one batch counts as a stall",
     )
     add("--max-wait", type=numbers.share, metavar="SHARE", help="exit with 1 if the wait is more")
-    add("--live", action="store_true", help="show the wait while it runs")
+    add("--live", action="store_true", default=None, help="show the wait while it runs")
     add("--record", metavar="FOLDER", help="keep each process's record there, for `stoker report`")
     add_outputs(parser)
+    add_engine_options(parser)
     add_exports(parser)
     add_target(parser, "a script, or a program such as torchrun, with its arguments")
 
@@ -46,15 +49,25 @@ def main(args: argparse.Namespace) -> int:
     from stoker.record.launch import command_of, launch
 
     command = command_of(args.target)
+    asked = [name for name in NEED_A_PROFILE if getattr(args, name) is not None]
+    if args.no_profile and asked:
+        raise StokerError(f"--{asked[0].replace('_', '-')} needs a profile: leave --no-profile out")
     if args.record:
         os.makedirs(args.record, exist_ok=True)
     with nullcontext(args.record) if args.record else _scratch() as name:
         folder = Path(name).absolute()
         options = RecordOptions(
-            args.stall_threshold, str(folder), args.fast, args.batches, args.seconds
+            args.stall_threshold,
+            str(folder),
+            engine_options(args),
+            args.batches,
+            args.seconds,
+            not args.no_profile,
         )
         records = _RunRecords(folder, args)
         status = launch(command, options, records.refresh)
+        if args.no_profile:
+            return _exit_like(status)
         result = records.result()
     if status and not result.data["loaders"] and not (args.json or args.html):
         return _exit_like(status)

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from stoker.script import startup_path
 
@@ -18,9 +19,11 @@ class RecordOptions:
     stall_threshold: float = STALL_THRESHOLD
     #: Where each process saves its record as it runs.
     folder: str | None = None
-    fast: bool = False
+    #: The arguments for `stoker.enable`, if it is to be called.
+    engine: dict[str, Any] | None = None
     batches: int | None = None
     seconds: float | None = None
+    profile: bool = True
     #: When the run began, in nanoseconds. It tells runs apart that share a folder.
     launch: int = field(default_factory=time.time_ns)
 

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from stoker.cache import job
 from stoker.cache.client import Cache
 from stoker.compat import loading
 from stoker.inspection import generators
@@ -84,6 +85,7 @@ class LoaderSide:
 
     def cold(self, loader: DataLoader[Any]) -> "LoaderRun":
         """A twin of `loader` with nothing cached, also where its dataset has a cache."""
+        job.leave()
         for part in list(walk(loader.dataset)):
             if type(part.value) is Cache:
                 setattr(part.owner, part.key, empty := copy.copy(part.value))
