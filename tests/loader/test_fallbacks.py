@@ -10,6 +10,7 @@ from PIL import Image
 from same_batches import assert_as_in_torch, assert_read_whole, ran
 from torch.utils import data
 from torchvision import transforms as v1
+from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 from toy_data import Calls
@@ -165,3 +166,9 @@ def test_an_image_that_a_kernel_is_unsure_of_goes_the_ordinary_way():
 
     assert_as_in_torch(run)
     assert any("adds floats" in reason for reason in ran(run.loader).reasons)
+
+
+def test_batches_stay_tv_tensors_if_the_program_asks(image_folder):
+    dataset = ImageFolder(image_folder, v2.Compose([v2.Resize((8, 8)), v2.ToImage()]))
+    with tv_tensors.set_return_type("TVTensor"):
+        assert type(next(iter(stoker.DataLoader(dataset, 2)))[0]) is tv_tensors.Image

@@ -84,7 +84,11 @@ def run(program: Program, image: Any, generator: torch.Generator = torch.default
         return new_image(
             LazyImage(pixels), pixels.mode, pixels.size, image.info if is_pillow else {}
         )
-    return out if form.container == "tensor" else out.as_subclass(_image_class())
+    return out if form.container == "tensor" else as_tv_image(out)
+
+
+def as_tv_image(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels.as_subclass(_image_class())
 
 
 def _batch_of_array(image: Any) -> ImageBatch:

@@ -45,7 +45,8 @@ class _Fused:
         self._watch = watch(self.steps)
 
     def is_current(self, pipeline: Any) -> bool:
-        return self._watch.is_current() and self.steps == list(pipeline.transforms)
+        is_same = list(map(id, self.steps)) == list(map(id, pipeline.transforms))
+        return is_same and self._watch.is_current()
 
     def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
         """The image after as many of these steps as are known, and their count."""

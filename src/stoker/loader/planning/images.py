@@ -19,6 +19,7 @@ from stoker.decoding.entries import key_suffix
 from stoker.decoding.sources import Blobs, Files, Storage
 from stoker.fallback import need
 from stoker.loader.planning.plan import Unscaled
+from stoker.patching import single
 from stoker.reading import Pending, Rows
 from stoker.resources import Resources
 from stoker.transforms import spot_check
@@ -85,6 +86,9 @@ class ImageReader:
         need(not native.OBSTACLE, native.OBSTACLE)
         need(not (name := replaced_in("torchvision")), f"the program has replaced {name}")
         self._whole = program = fuse_whole(transform, form)
+        if program.form.container == "image":
+            stacked = torch.stack([single.as_tv_image(torch.zeros(1, 1, 1))])
+            need(type(stacked) is torch.Tensor, "torchvision is set to return TVTensors")
         on_device = resources.finish_on_device and not program.retouches
         self._finish = program.form.scaling if on_device else None
         self._program = program.unscaled() if self._finish else program
