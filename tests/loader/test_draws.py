@@ -236,7 +236,8 @@ def with_auto(monkeypatch, count, dataset, **options):
         self.workers = max(1, count)
 
     monkeypatch.setattr(Autoscaler, "revise", revise)
-    monkeypatch.setattr(limits, "HANDOVER_SECONDS", 0.0 if count else 10.0)
+    for name in ("HANDOVER_SECONDS", "LONGEST_HANDOVER_SECONDS"):
+        monkeypatch.setattr(limits, name, 0.0 if count else 10.0)
 
     def run(kind):
         loader = kind(dataset, 1, num_workers="auto", **options)

@@ -129,7 +129,7 @@ class Epoch:
         on_workers: Callable[[], BatchSource]
         if settings.auto:
             # A batch that is made here swaps the global generators, which other threads use too.
-            may_stand_in = not (settings.needs_processes or settings.persistent) and _is_alone()
+            may_stand_in = not settings.needs_processes and _is_alone()
             local = executor if may_stand_in else None
             on_workers = partial(Autoscaled, queue, pool, job, self._engine.scaler, local)
         else:

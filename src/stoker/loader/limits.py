@@ -45,8 +45,8 @@ BUNDLE_BATCHES, BUNDLE_BYTES = 64, 512 * KB
 FAILED_READS, FAILED_READS_SHARE = 3, 0.2
 
 # num_workers="auto"
-#: What a batch costs the main process when a worker makes it.
-HANDOVER_SECONDS = 150e-6
+#: What a batch costs the main process when a worker makes it. It is measured between these two.
+HANDOVER_SECONDS, LONGEST_HANDOVER_SECONDS = 150e-6, 300e-6
 #: The most workers, and the most on few cores, for work that blocks.
 AUTO_WORKERS, AUTO_BLOCKED_WORKERS = 64, 16
 #: Workers can make this many times the batches that training takes.
@@ -58,7 +58,7 @@ AUTO_EVIDENCE, AUTO_SPARE_BATCHES = 16, 32
 #: Workers that had to come back stay until this many times as many batches have been made.
 AUTO_RETURN_FACTOR = 2
 #: The most that a batch which the main process made can count for.
-AUTO_PAUSE_SECONDS = 4 * HANDOVER_SECONDS
+AUTO_PAUSE_SECONDS = 4 * LONGEST_HANDOVER_SECONDS
 #: A first batch that takes longer starts a worker on each core.
 AUTO_FIRST_WAIT_SECONDS = 0.05
 #: More workers may take this share of the free memory, each counted as no less than this.

@@ -20,6 +20,7 @@ class Autoscaler:
         self.uses_worker_info = False
         #: Averages, in seconds a batch.
         self._work = self._cpu = self._step = 0.0
+        self._handover, self._is_here = limits.HANDOVER_SECONDS, False
         self._batches = self._steps = self._too_many = 0
         self._evidence = limits.AUTO_EVIDENCE
         self._cores = machine.own_cores()
@@ -32,8 +33,7 @@ class Autoscaler:
     @property
     def only_costs(self) -> bool:
         """Whether to make a batch takes less than to receive one, and needs no worker."""
-        quick = self._batches >= self._evidence and self._work < limits.HANDOVER_SECONDS
-        return quick and not self.uses_worker_info
+        return self._is_here and not self.uses_worker_info
 
     def note_batch(self, info: BatchInfo, here: bool = False) -> None:
         """`here` says that the main process made it."""
@@ -43,8 +43,17 @@ class Autoscaler:
         work = min(info.work, limits.AUTO_PAUSE_SECONDS) if here else info.work
         self._work += weight * (work - self._work)
         self._cpu += weight * ((min(info.cpu, work) if here else info.cpu) - self._cpu)
-        if here and not self.only_costs:  # A worker is slow to start, so it stays longer each time.
-            self._evidence = limits.AUTO_RETURN_FACTOR * self._batches
+        handover = min(self._handover, limits.LONGEST_HANDOVER_SECONDS)
+        handover = max(handover, limits.HANDOVER_SECONDS)
+        if not self._is_here:
+            self._is_here = self._batches >= self._evidence and self._work < handover
+        elif self._work > 2 * handover:  # Only twice the cost, so that it does not oscillate.
+            # A worker is slow to start, so it stays longer each time.
+            self._is_here, self._evidence = False, limits.AUTO_RETURN_FACTOR * self._batches
+
+    def note_handover(self, seconds: float) -> None:
+        """How long the loop took to get a batch from a worker."""
+        self._handover += limits.AUTO_WEIGHT * (seconds - self._handover)
 
     def note_step(self, seconds: float) -> None:
         self._steps += 1

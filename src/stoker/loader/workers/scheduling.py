@@ -185,9 +185,15 @@ class Autoscaled(Balanced):
         return 0 if self._executor and self._scaler.only_costs else self._scaler.workers
 
     def __next__(self) -> Delivery:
+        start = time.perf_counter()
         if self._left_at is not None:
-            self._scaler.note_step(time.perf_counter() - self._left_at)
-        delivery = super().__next__() if self._open or self.size else self._make_here()
+            self._scaler.note_step(start - self._left_at)
+        if self._open or self.size:
+            delivery = super().__next__()
+            if self.size:
+                self._scaler.note_handover(time.perf_counter() - start)
+        else:
+            delivery = self._make_here()
         if workers := self._pool.workers:
             self._scaler.revise(0.0, workers[0].pid)
             if spare := [worker for worker in workers[self.size :] if not worker.jobs]:
@@ -204,8 +210,7 @@ class Autoscaled(Balanced):
             raise StopIteration
         wall, cpu = time.perf_counter(), time.thread_time()
         delivery = self._executor.make(self._job(*item))
-        # Only twice the cost of a hand-over sends the work back, so that it does not oscillate.
-        cost = BatchInfo(work=(time.perf_counter() - wall) / 2, cpu=(time.thread_time() - cpu) / 2)
+        cost = BatchInfo(work=time.perf_counter() - wall, cpu=time.thread_time() - cpu)
         self._scaler.note_batch(cost, here=True)
         return delivery
 
