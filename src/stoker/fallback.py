@@ -31,6 +31,8 @@ class Event(StrEnum):
     KERNEL_DECODE = "JPEGs decoded by stoker"
     PILLOW_DECODE = "images decoded by Pillow"
     CACHE_HIT = "cache hits"
+    DISK_HIT = "disk cache hits"
+    DISK_COPY = "files read from their copies in the disk cache"
     FUSED_CALL = "fused calls in your code"
 
 

@@ -154,10 +154,10 @@ for workers in (0, 2):
 
 
 def test_each_processor_has_its_own_kernel_files():
-    code = "from stoker.transforms.kernels import native; print(native._VERSION)"
+    code = "from stoker.transforms.kernels import native; print(native.VERSION)"
     from stoker.transforms.kernels import native
 
-    assert run_python(code, NUMBA_CPU_NAME="generic") != [native._VERSION]
+    assert run_python(code, NUMBA_CPU_NAME="generic") != [native.VERSION]
 
 
 def test_a_ctrl_c_during_clean_up_is_delivered():

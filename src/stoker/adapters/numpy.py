@@ -32,7 +32,7 @@ def _member(read: Callable[..., Any], archive: Any, name: Any) -> Any:
     key = None
     if archive.fid and type(name) is str and not archive.allow_pickle:
         key = key_of_file(os.fstat(archive.fid.fileno()))
-    return once(key and key + f"npz {name}".encode(), partial(read, archive, name))
+    return once(key and key + f"npz {name}".encode(), partial(read, archive, name), "numpy")
 
 
 ADAPTER = NumPy

@@ -1,1 +1,1 @@
-"""Results of pure calls, in memory that a loader shares with its workers."""
+"""Results of pure calls, in memory that a job shares, and on disk."""

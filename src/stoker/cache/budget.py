@@ -15,6 +15,8 @@ from stoker.machine import Memory
 GRANT_BYTES = 32 * 2**20
 RETRY_SECONDS = 2.0
 PATROL_SECONDS = 0.25
+#: A result that came faster than this was only copied, and is not worth keeping.
+COPYING_BYTES_A_SECOND = 2e9
 #: Memory that is left free whatever size the user gives: a tenth, up to this much.
 MAX_RESERVE_BYTES = 4 * 2**30
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from stoker import machine
 from stoker.cache import budget, job
+from stoker.cache.disk import Disk, size_of
 from stoker.cache.keys import is_by_content
 from stoker.cache.store import MAX_CLIENTS, MAX_ENTRIES, Entry, Store
 
@@ -23,10 +24,17 @@ REPEATED_SHARE = 0.05
 PROBE_EVERY, LEAST_ENTRIES = 32, 8
 
 
-def make_cache(option: bool | int | float | str | None) -> "Cache | None":
+def make_cache(
+    option: bool | int | float | str | None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir_size: int | float | str | None = None,
+) -> "Cache | None":
     """The cache for a loader's `cache=` argument. It takes no memory until it is used."""
     limit = None if option is True else budget.parse_size(option or 0)
-    return Cache(limit) if limit != 0 and sys.platform == "linux" else None
+    if sys.platform != "linux" or (limit == 0 and cache_dir is None):
+        return None
+    size = None if cache_dir_size is None else budget.parse_size(cache_dir_size)
+    return Cache(limit, None if cache_dir is None else Disk(cache_dir, size))
 
 
 class Cache:
@@ -37,12 +45,14 @@ class Cache:
     def __init__(
         self,
         limit: int | None = None,
+        disk: Disk | None = None,
         store: Store | None = None,
         number: int = 0,
         name: bytes = b"",
     ) -> None:
         #: The most for what it uses, and what nobody does. None means a share of the free memory.
         self.limit = limit
+        self.disk = disk
         self._store, self._number, self._name = store, number, name or os.urandom(16)
         #: Whether the system gave no memory for it.
         self.unavailable = False
@@ -51,9 +61,8 @@ class Cache:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is being started is the same client. Any other copy is a new one."""
         is_worker = get_spawning_popen() is not None
-        return Cache, (self.limit, self._store, self._number, self._name) if is_worker else (
-            self.limit,
-        )
+        client = (self._store, self._number, self._name) if is_worker else ()
+        return Cache, (self.limit, self.disk, *client)
 
     def open(self) -> Store | None:
         """Call before workers start, so that they share it. None if the system refuses."""
@@ -61,10 +70,12 @@ class Cache:
             store = job.store()
             self.unavailable = store is None
             if store:
+                if self.disk:
+                    self.disk.job_start_ns = int(store.counters["start"])
                 with store.locked():
                     if self._store is None:
                         self._number, self._store = store.add_client(), store
-                        store.counters["sized"] |= self.limit is not None
+                        store.counters["sized"] |= bool(self.limit)
                         weakref.finalize(self, _leave, store, self._number, os.getpid())
         return self._store
 
@@ -113,9 +124,15 @@ class Cache:
         """False if it is plain that this entry would be refused."""
         if self.unavailable or time.monotonic() < self._refused_until:
             return False
-        if self._store and is_by_content(key) and self._store.clients[self._number]["unrepeated"]:
+        if self._is_unrepeated(key):
             return key[1] % PROBE_EVERY == 0
         return self.limit is None or size <= self.limit
+
+    def disk_wants(self, key: bytes | None) -> bool:
+        """The same for a result on disk."""
+        if not (key and self.disk and self.disk.takes_more) or self.disk.is_slow:
+            return False
+        return not self._is_unrepeated(key)
 
     def reserve(self, keys: Sequence[bytes], sizes: Iterable[int]) -> list[int | None]:
         """An offset to write each entry at, or None where it is not to be stored."""
@@ -135,7 +152,7 @@ class Cache:
 
     def put_parts(self, key: bytes, parts: list[Any], variant: int = 0) -> Entry | None:
         """Store contiguous buffers end to end, if there is room."""
-        size = sum(memoryview(part).nbytes for part in parts)
+        size = size_of(parts)
         (offset,) = self.reserve([key], [size])
         try:
             if offset is None or self._transfer(os.pwritev, parts, offset) != size:
@@ -169,6 +186,10 @@ class Cache:
                 chunks["trial"][old] = 0
                 if unrepeated:  # The latest probes have yet to be tried.
                     store.free((own if is_first else old).tolist())
+
+    def _is_unrepeated(self, key: bytes) -> bool:
+        store = self._store
+        return bool(store and is_by_content(key) and store.clients[self._number]["unrepeated"])
 
     def _transfer(self, call: Callable[..., int], parts: list[Any], offset: int) -> int:
         done, file = 0, self.store.shared.file

@@ -9,9 +9,11 @@ from typing import Any
 
 from PIL import Image, ImageFile
 
+from stoker.cache.file_systems import name_of
+
 #: A file that was changed more recently could be changed again with no new timestamp.
 SETTLE_SECONDS = 2
-_IDENTITY = Struct("3Q2q")
+_IDENTITY = Struct("9s2Q2q")
 
 
 def key_of_file(status: os.stat_result) -> bytes | None:
@@ -26,7 +28,12 @@ def key_of_identity(
     settled = time.time_ns() - max(modified_ns, changed_ns) >= SETTLE_SECONDS * 10**9
     if not settled or not stat.S_ISREG(mode):
         return None
-    return b"F" + _IDENTITY.pack(device % 2**64, inode % 2**64, size, modified_ns, changed_ns)
+    return _IDENTITY.pack(name_of(device), inode % 2**64, size, modified_ns, changed_ns)
+
+
+def file_part(key: bytes) -> bytes:
+    """A file's own key, without the settings that follow it."""
+    return key[: _IDENTITY.size]
 
 
 def key_of_bytes(data: Any) -> bytes:

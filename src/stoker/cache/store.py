@@ -9,6 +9,7 @@ import hashlib
 import mmap
 import os
 import threading
+import time
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from struct import Struct
@@ -27,8 +28,8 @@ _BUCKETS = 2**20
 LABEL = "stoker-cache-2"
 
 #: `used` may grow to `granted` before the free memory is looked at again. `sized` says that some
-#: client was given a size, which may then be more than the usual share.
-_COUNTERS = ("used", "granted", "sized", "chunks", "entries", "releases", "released_at")
+#: client was given a size, which may then be more than the usual share. `start` is the job's.
+_COUNTERS = ("used", "granted", "sized", "chunks", "entries", "releases", "released_at", "start")
 COUNTERS = np.dtype([(name, np.int64) for name in _COUNTERS])
 #: `ends` are where its next entries go: those that are found by a file, and those by content.
 CLIENT = np.dtype([("pid", np.int64), ("ends", np.int64, 2), ("unrepeated", np.int64)])
@@ -74,7 +75,11 @@ class Store:
         size = min(MAX_CHUNKS, _FIRST_CHUNK + (16 * machine.memory().total >> CHUNK_BITS))
         least = _FIRST_CHUNK + 4
         shared = SharedMemory.create(LABEL, size << CHUNK_BITS, least << CHUNK_BITS, 1 / 4)
-        return cls(shared) if shared else None
+        if not shared:
+            return None
+        store = cls(shared)
+        store.counters["start"] = time.time_ns()
+        return store
 
     def __reduce__(self) -> tuple[type, tuple[SharedMemory]]:
         return Store, (self.shared,)

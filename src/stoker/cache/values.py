@@ -20,14 +20,14 @@ def serialized(value: Any) -> list[Any]:
     """A header that describes the value, and then the bytes of each of its arrays."""
     pickler = _Pickler(file := io.BytesIO())
     pickler.dump(value)
-    header = pickle.dumps((list(map(_layout_of, pickler.arrays)), file.getvalue()))
-    return [header, *map(_bytes_of, pickler.arrays)]
+    header = pickle.dumps((list(map(layout_of, pickler.arrays)), file.getvalue()))
+    return [header, *map(bytes_of, pickler.arrays)]
 
 
 def deserialized(parts: list[Any]) -> Any:
     arrays, structure = _blank(parts[0])
     for array, part in zip(arrays, parts[1:], strict=True):
-        _bytes_of(array)[:] = part
+        bytes_of(array)[:] = part
     return _around(arrays, structure)
 
 
@@ -44,7 +44,7 @@ def get(cache: Cache, key: bytes) -> Any:
     if not cache.holds(entry.offset):
         return MISSING
     arrays, structure = _blank(header[_LENGTH.size :])
-    whole = cache.copy(entry, [header, *map(_bytes_of, arrays)])
+    whole = cache.copy(entry, [header, *map(bytes_of, arrays)])
     return _around(arrays, structure) if whole else MISSING
 
 
@@ -59,14 +59,14 @@ class _Pickler(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> int | None:
         if id(value) not in self._numbers:
-            if (dense := _dense(value)) is None:
+            if (array := dense(value)) is None:
                 return None
             self._numbers[id(value)] = len(self.arrays), value
-            self.arrays.append(dense)
+            self.arrays.append(array)
         return self._numbers[id(value)][0]
 
 
-def _dense(value: Any) -> Any:
+def dense(value: Any) -> Any:
     """A plain array or tensor, with no gaps. None for anything else."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size:
         return value if value.flags.forc else value.copy()
@@ -77,13 +77,13 @@ def _dense(value: Any) -> Any:
     return value.resolve_conj().resolve_neg().clone()
 
 
-def _layout_of(array: Any) -> tuple[Any, ...]:
+def layout_of(array: Any) -> tuple[Any, ...]:
     if type(array) is np.ndarray:
         return array.shape, array.dtype.str, "C" if array.flags.c_contiguous else "F"
     return tuple(array.shape), array.dtype, array.stride()
 
 
-def _bytes_of(array: Any) -> memoryview:
+def bytes_of(array: Any) -> memoryview:
     if type(array) is np.ndarray:
         return array.ravel("K").view(np.uint8).data
     # Not by `.numpy()`, after which a tensor can't be resized.
@@ -91,15 +91,16 @@ def _bytes_of(array: Any) -> memoryview:
     return np.asarray(SimpleNamespace(__array_interface__=memory, owner=array)).data
 
 
+def blank(shape: Any, dtype: Any, order: Any) -> Any:
+    """An array or a tensor with this layout."""
+    if type(dtype) is str:
+        return np.empty(shape, dtype, order)
+    return torch.empty_strided(shape, order, dtype=dtype, device="cpu")
+
+
 def _blank(header: Any) -> tuple[list[Any], bytes]:
     layouts, structure = pickle.loads(header)
-    arrays = [
-        np.empty(shape, dtype, order)
-        if type(dtype) is str
-        else torch.empty_strided(shape, order, dtype=dtype, device="cpu")
-        for shape, dtype, order in layouts
-    ]
-    return arrays, structure
+    return [blank(*layout) for layout in layouts], structure
 
 
 def _around(arrays: list[Any], structure: bytes) -> Any:

@@ -27,6 +27,9 @@ _TIMES = np.array([files.MODIFIED, files.CHANGED])
 
 
 class ImageFiles(Protocol):
+    #: Spent on them before `load`.
+    decoding_seconds: float
+
     def keys(self) -> Sequence[bytes | None]:
         """For each image, bytes that change when it does. None if it must not be cached."""
 
@@ -38,6 +41,7 @@ class ImageFiles(Protocol):
 class Blobs:
     blobs: Sequence[Any]
     suffix: bytes
+    decoding_seconds = 0.0
 
     def keys(self) -> Sequence[bytes | None]:
         return [key_of_bytes(blob) + self.suffix for blob in self.blobs]
@@ -53,19 +57,21 @@ class Storage:
     """Runs system calls on as many threads as the storage's latency calls for."""
 
     def __init__(self) -> None:
-        self._slow: dict[int, bool] = {}
+        self.slow: dict[int, bool] = {}
 
     def run(self, task: int, jobs: NDArray[np.void]) -> None:
-        threads = min(len(jobs), WAITING_THREADS if self._slow.get(task) else 1)
+        threads = min(len(jobs), WAITING_THREADS if self.slow.get(task) else 1)
         start, busy = time.perf_counter(), time.thread_time()
         team.run(task, address_of(jobs), len(jobs), threads)
         blocked = time.perf_counter() - start - (time.thread_time() - busy)
-        self._slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
+        self.slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
         if jobs["failed"].any():
             raise Fallback("a file could not be read in one piece")
 
 
 class Files:
+    decoding_seconds = 0.0
+
     def __init__(self, paths: Sequence[Any], storage: Storage, suffix: bytes) -> None:
         text = b"\0".join(map(os.fsencode, overlay.for_reading(paths))) + b"\0"
         self._text = np.frombuffer(bytearray(text), np.uint8)
@@ -80,6 +86,11 @@ class Files:
             address_of(self._status) + np.arange(len(paths)) * 8 * files.STATX_WORDS
         )
         storage.run(files.identify.address, self._jobs)
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether the latest read had to wait for the storage."""
+        return self._storage.slow.get(files.read.address, False)
 
     def keys(self) -> Sequence[bytes | None]:
         status, suffix = self._status, self._suffix

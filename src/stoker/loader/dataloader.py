@@ -1,5 +1,6 @@
 """`stoker.DataLoader`."""
 
+import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from types import GenericAlias
@@ -38,6 +39,10 @@ class DataLoader(loading.LoaderBase[T_co]):
             dataset must then be thread-safe.
         cache: False, or the most memory for decoded images, such as "8GB". By default, a share
             of what is free.
+        cache_dir: A folder in which decoded data is also kept, for later runs and for sets that
+            are larger than memory.
+        cache_dir_size: The most for that folder, such as "200GB". By default, half of the room
+            on its disk, up to 100 GB.
         device: Where to deliver batches.
         on_error: "skip" leaves out the samples that raise, and lists them in `skipped`.
         max_skipped: The share of an epoch that may be skipped before the loader stops.
@@ -45,6 +50,8 @@ class DataLoader(loading.LoaderBase[T_co]):
 
     threads: int | Literal["auto"] | None
     cache: bool | int | float | str
+    cache_dir: str | os.PathLike[str] | None
+    cache_dir_size: int | float | str | None
     device: torch.device | str | int | None
     on_error: Literal["raise", "skip"]
     max_skipped: float
@@ -72,6 +79,8 @@ class DataLoader(loading.LoaderBase[T_co]):
         in_order: bool = True,
         threads: int | Literal["auto"] | None = None,
         cache: bool | int | float | str = True,
+        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir_size: int | float | str | None = None,
         device: torch.device | str | int | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skipped: float = limits.SKIPPED_SHARE,
@@ -79,7 +88,7 @@ class DataLoader(loading.LoaderBase[T_co]):
         if isinstance(num_workers, str) and num_workers != "auto":
             raise StokerError(f'num_workers={num_workers!r} is unknown: give a count, or "auto"')
         # Public, because Lightning rebuilds a loader from its public attributes.
-        options = Options(threads, cache, device, on_error, max_skipped)
+        options = Options(threads, cache, device, on_error, max_skipped, cache_dir, cache_dir_size)
         for name, value in vars(options).items():
             if name != "num_workers" and not hasattr(
                 type(self), name

@@ -6,7 +6,6 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset
 
 from stoker import machine
-from stoker.cache.client import make_cache
 from stoker.compat import loading
 from stoker.loader import limits
 from stoker.loader.execution import buffers, observers
@@ -26,7 +25,7 @@ class Engine:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.cache = make_cache(options.cache)
+        self.cache = options.new_cache()
         self.progress: Progress | None = None
         #: A loaded state. It stays until a batch is delivered, as frameworks call `iter()` twice.
         self.resuming: Position | None = None
@@ -40,7 +39,7 @@ class Engine:
         if engine is None:
             engine = vars(loader)[cls.KEPT_AS] = cls(options)
         elif engine.options != options:  # `stoker.enable` has been called since.
-            engine.options, engine.cache = options, make_cache(options.cache)
+            engine.options, engine.cache = options, options.new_cache()
         return engine
 
     def __reduce__(self) -> tuple[Any, ...]:

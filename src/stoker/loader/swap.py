@@ -1,5 +1,6 @@
 """`stoker.enable` and `stoker run --fast`: torch's own loaders run on stoker's engine."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +23,8 @@ def enable(
     num_workers: int | Literal["auto"] | None = None,
     threads: int | Literal["auto"] | None = None,
     cache: bool | int | float | str | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir_size: int | float | str | None = None,
 ) -> None:
     """Run every DataLoader in this process on stoker's engine, as `stoker run --fast` does.
 
@@ -29,7 +32,13 @@ def enable(
     place of every loader's own, and has the meaning that it has for `stoker.DataLoader`.
     """
     global _swapped, _overrides
-    given = {"num_workers": num_workers, "threads": threads, "cache": cache}
+    given = {
+        "num_workers": num_workers,
+        "threads": threads,
+        "cache": cache,
+        "cache_dir": cache_dir,
+        "cache_dir_size": cache_dir_size,
+    }
     overrides: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     Options(**overrides)  # It checks them.
     _overrides = overrides

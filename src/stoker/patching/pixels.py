@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -47,12 +48,15 @@ class FilePixels(Pixels):
     #: The file's bytes or a descriptor of its own, unless Pillow has decoded it already.
     _origin: int | bytes = b""
     _decoded: Image.Image | None = None
+    _written = False
+    decoding_seconds = 0.0
 
     def __init__(self, opened: Any, key: bytes | None) -> None:
         super().__init__(opened.mode, opened.size, None)
         self._resources = fetch.resources
         self._cache = self._resources.cache
         self._key = key if self._cache else None
+        self._start = time.perf_counter()
 
     def __del__(self, close: Any = os.close) -> None:
         if isinstance(self._origin, int):
@@ -60,13 +64,17 @@ class FilePixels(Pixels):
 
     def is_cached(self) -> bool:
         """At any size. Only a file that has been decoded with no error has an entry."""
-        return bool(self._cache and self._key and self._cache.find(self._key))
+        cache, key = self._cache, self._key
+        if not (cache and key):
+            return False
+        return bool(cache.find(key) or (cache.disk and entries.is_on_disk(cache.disk, key)))
 
     def keep_file(self, origin: int | bytes) -> None:
         self._origin = origin if isinstance(origin, bytes) else os.dup(origin)
 
     def adopt(self, loaded: Any) -> None:
         self._decoded = pillow.sharing_pixels(loaded)
+        self.decoding_seconds = time.perf_counter() - self._start
         self._resources.tally[Event.PILLOW_DECODE] += 1
 
     def keys(self) -> Sequence[bytes | None]:
@@ -97,14 +105,26 @@ class FilePixels(Pixels):
     def keep_whole(self) -> None:
         cache, key, (height, width, bands) = self._cache, self._key, self.shape
         size = height * width * bands
-        if cache and key and size and cache.wants(key, size) and not cache.find(key, entries.WHOLE):
-            entries.put_whole(cache, key, self._uncached(), self.shape)
+        if not (cache and key and size):
+            return
+        in_memory, on_disk = cache.wants(key, size), cache.disk_wants(key) and not self._written
+        if (in_memory or on_disk) and not cache.find(key, entries.WHOLE):
+            data, tally = self._uncached(), self._resources.tally
+            if in_memory:
+                entries.put_whole(cache, key, data, self.shape)
+            if on_disk and cache.disk:
+                entries.write_whole(cache.disk, key, data, self.shape, self.decoding_seconds, tally)
+                self._written = True
 
     def _cached_image(self) -> Image.Image | None:
         if not (self._cache and self._key):
             return None
         image = entries.whole_image(self._cache, self._key, self.mode, self.size)
         self._resources.tally[Event.CACHE_HIT] += image is not None
+        if image is None and (
+            hit := entries.read_whole(self._cache, self._key, self._resources.tally)
+        ):
+            return entries.image_of(hit.data.data, hit.variant, self.mode, self.size)
         return image
 
     def _uncached(self) -> bytes:
@@ -117,6 +137,7 @@ class FilePixels(Pixels):
 
     def _decode(self) -> Image.Image:
         if self._decoded is None:
+            self._start = time.perf_counter()
             with suspended(), Image.open(io.BytesIO(self._content())) as again:
                 again.load()
                 if (again.mode, again.size) != (self.mode, self.size):

@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from stoker.cache import values
+from stoker.cache import plain_values, values, versions
+from stoker.cache.budget import COPYING_BYTES_A_SECOND
+from stoker.cache.client import Cache
+from stoker.cache.disk import NewEntry, size_of
 from stoker.cache.keys import key_of_bytes, key_of_file, pillow_settings
 from stoker.fallback import Event
 from stoker.patching.patches import fetch, suspended
 
 _RESULTS = {"ndarray", "Tensor", "DataFrame", "tuple", "dict"}
-#: A result that came faster than this was only copied, and is not worth the memory.
-COPYING_BYTES_A_SECOND = 2e9
 
 
 def serve(call: Any, decode: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -29,16 +30,22 @@ def serve(call: Any, decode: Callable[..., Any], *args: Any, **kwargs: Any) -> A
     if key is None:
         return decode(*args, **kwargs)
     how = call.path, args[1:], kwargs, pillow_settings(), torch.get_default_dtype()
-    return once(key + repr(how).encode(), partial(decode, *args, **kwargs))
+    return once(key + repr(how).encode(), partial(decode, *args, **kwargs), call.path)
 
 
-def once(key: bytes | None, decode: Callable[[], Any]) -> Any:
-    """What `decode` gives, from the cache if it has been there before."""
+def once(key: bytes | None, decode: Callable[[], Any], library: str = "") -> Any:
+    """What `decode` gives, from the cache if it has been there before.
+
+    It goes to the disk too if `library`, or a name in it, says whose version it depends on.
+    """
     cache = fetch.resources.cache
     if cache is None or key is None:
         return decode()
     if (found := values.get(cache, key)) is not values.MISSING:
         fetch.resources.tally[Event.CACHE_HIT] += 1
+        return found
+    version = versions.of_library(library.partition(".")[0]) if cache.disk else None
+    if version and (found := _from_disk(cache, key, version)) is not values.MISSING:
         return found
     start = time.perf_counter()
     with suspended():  # One decoder may call another.
@@ -48,7 +55,26 @@ def once(key: bytes | None, decode: Callable[[], Any]) -> Any:
         parts = values.serialized(result)
         if sum(map(len, parts)) < seconds * COPYING_BYTES_A_SECOND:
             values.put(cache, key, parts)
+    if version and type(result).__name__ in _RESULTS and cache.disk_wants(key):
+        _to_disk(cache, key, version, result, seconds)
     return result
+
+
+def _from_disk(cache: Cache, key: bytes, version: bytes) -> Any:
+    tally = fetch.resources.tally
+    if not (hit := cache.disk and cache.disk.get(key, version, tally)):
+        return values.MISSING
+    result = plain_values.deserialized(hit.data)
+    tally[Event.DISK_HIT] += 1
+    if hit.again and cache.wants(key, len(hit.data)):
+        values.put(cache, key, values.serialized(result))
+    return result
+
+
+def _to_disk(cache: Cache, key: bytes, version: bytes, result: Any, seconds: float) -> None:
+    disk, parts = cache.disk, plain_values.serialized(result)
+    if disk and parts and disk.pays(size_of(parts), seconds):
+        disk.write([NewEntry(disk.path_of(key, version), parts, 0, seconds)], fetch.resources.tally)
 
 
 def _is_setting(value: Any) -> bool:

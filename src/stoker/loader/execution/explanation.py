@@ -44,7 +44,7 @@ class RunReport:
             notes = (
                 notes if notes[0].startswith("Your code") else ("Your code ran for each sample.",)
             )
-        return [self._who(), *notes, *self._counts(), *self._cache_lines()]
+        return [self._who(), *notes, *self._counts(), *self._cache_lines(), *self._disk_lines()]
 
     def _who(self) -> str:
         settings, tally = self.settings, self.tally
@@ -83,3 +83,7 @@ class RunReport:
         if cache and cache.unavailable:
             return ["Nothing is cached, as the system refused to map memory for it."]
         return []
+
+    def _disk_lines(self) -> list[str]:
+        cache = self._cache and self._cache()
+        return [f"The disk cache is in {cache.disk.folder}."] if cache and cache.disk else []

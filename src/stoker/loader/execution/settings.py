@@ -2,6 +2,7 @@
 
 import multiprocessing
 import operator
+import os
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from stoker.cache.budget import parse_size
+from stoker.cache.client import Cache, make_cache
 from stoker.compat import loading
 from stoker.errors import StokerError
 from stoker.loader import limits
@@ -28,6 +30,8 @@ class Options:
     device: torch.device | str | int | None = None
     on_error: Literal["raise", "skip"] = "raise"
     max_skipped: float = limits.SKIPPED_SHARE
+    cache_dir: str | os.PathLike[str] | None = None
+    cache_dir_size: int | float | str | None = None
     #: From `stoker.enable`, in place of the loader's own.
     num_workers: int | Literal["auto"] | None = None
 
@@ -51,7 +55,26 @@ class Options:
             )
         if self.cache is not True:
             parse_size(self.cache or 0)
+        self._check_cache_dir()
         self.target()
+
+    def _check_cache_dir(self) -> None:
+        folder, size = self.cache_dir, self.cache_dir_size
+        if folder is not None:
+            path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
+            if not isinstance(path, str) or not path or "\0" in path or os.path.isfile(path):
+                raise StokerError(f"cache_dir={folder!r} is no folder: give a folder's path")
+        try:
+            is_size = size is None or (size is not True and parse_size(size) > 0)
+        except StokerError:
+            is_size = False
+        if not is_size:
+            raise StokerError(
+                f'cache_dir_size={size!r} is not a size. Give bytes, or text such as "200GB".'
+            )
+
+    def new_cache(self) -> Cache | None:
+        return make_cache(self.cache, self.cache_dir, self.cache_dir_size)
 
     def target(self) -> torch.device | None:
         return None if self.device is None else check_device(self.device)

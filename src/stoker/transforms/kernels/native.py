@@ -41,7 +41,7 @@ def _processor() -> str:
 
 UNIFORM_ROUNDS_ONCE = uniform_rounds_once()
 _SETTING = f"{PIL.__version__} {numba.__version__} {_processor()} {UNIFORM_ROUNDS_ONCE}"
-_VERSION = hashlib.blake2b(_SOURCES + _SETTING.encode(), digest_size=6).hexdigest()
+VERSION = hashlib.blake2b(_SOURCES + _SETTING.encode(), digest_size=6).hexdigest()
 
 
 def helper(function: Callable[..., Any]) -> Any:
@@ -73,7 +73,7 @@ class Routine:
 
 
 def _versioned(function: Callable[..., Any]) -> Callable[..., Any]:
-    function.__qualname__ = f"{function.__name__}_{_VERSION}"
+    function.__qualname__ = f"{function.__name__}_{VERSION}"
     return function
 
 
