@@ -14,15 +14,16 @@ from stoker.findings import Finding, ranked
 from stoker.integrity import classes
 from stoker.integrity.files import items, suspects
 from stoker.integrity.files.items import Collection
-from stoker.integrity.files.labels.labelled import Reading, from_table
-from stoker.integrity.files.scan import Scanned, Scanner
+from stoker.integrity.files.labels.labelled import LabelOptions, from_table
+from stoker.integrity.files.scan import Scanner, ScanResult
+from stoker.report.schema import CheckData
 from stoker.splits import ROLES
 from stoker.storage.folders import stored_splits
 
 PathLike = str | os.PathLike[str]
 
 
-class CheckResult(Result):
+class CheckResult(Result[CheckData]):
     kind = "check"
 
     @property
@@ -30,7 +31,7 @@ class CheckResult(Result):
         """The paths that can't be loaded."""
         bad = [
             f
-            for f in self.findings
+            for f in self.data["findings"]
             if f.kind == "unreadable" or f.details.get("oddity") == "unsupported"
         ]
         return list(dict.fromkeys(g[0] for f in bad for g in f.samples if isinstance(g[0], str)))
@@ -64,7 +65,7 @@ def check(
         multi_label: Several rows for one image are its classes, and no conflict.
         sample: Scan only this many images, chosen at random.
         embeddings: Also rank likely wrong labels. This downloads a model, which may be named here.
-        ranks: Play this many ranks, whether or not the code shows a distributed job.
+        ranks: Simulate this many ranks, whether or not the code shows a distributed job.
         cluster: A Dask scheduler's address, to decode the images there.
     """
     for name, number in (("sample", sample), ("ranks", ranks)):
@@ -78,7 +79,16 @@ def check(
     if isinstance(train, Target) and train.path:
         given["train"] = train.path
     folders = {str(role): Path(value) for role, value in given.items() if _is_image_folder(value)}
-    data: dict[str, Any] = {"splits": [], "class_counts": {}, "preview": None, "skipped": []}
+    data = CheckData(
+        splits=[],
+        class_counts={},
+        preview=None,
+        skipped=[],
+        images=0,
+        decoded=0,
+        thumbnails={},
+        findings=[],
+    )
     findings: list[Finding] = []
     ignored: tuple[str, ...] = ()
     if labels is not None:
@@ -86,7 +96,7 @@ def check(
             raise StokerError("a table of labels goes with one folder of images, and nothing else")
         root = next(iter(folders.values()), Path(labels).parent)
         words = missing_labels.split(",") if isinstance(missing_labels, str) else missing_labels
-        reading = Reading(label_column, path_column, words, multi_label)
+        reading = LabelOptions(label_column, path_column, words, multi_label)
         collection = from_table(Path(labels), root, reading)
     elif not given:
         raise StokerError("nothing to check: give a loader, a dataset or a data path")
@@ -111,17 +121,15 @@ def check(
             False,
         )
     model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
-    scanned = Scanner(collection, cluster).scan(model, ignored) if collection.items else Scanned()
-    data["skipped"] += scanned.skipped
-    return CheckResult(
-        data
-        | {"images": scanned.images, "decoded": scanned.decoded, "thumbnails": scanned.thumbnails}
-        | {
-            "findings": ranked(
-                [*_not_in(scanned.findings, findings), *collection.findings, *scanned.findings]
-            )
-        }
+    scanned = (
+        Scanner(collection, cluster).scan(model, ignored) if collection.items else ScanResult()
     )
+    data["skipped"] += scanned.skipped
+    data["images"], data["decoded"] = scanned.images, scanned.decoded
+    data["thumbnails"] = scanned.thumbnails
+    findings = _without_repeats(scanned.findings, findings)
+    data["findings"] = ranked([*findings, *collection.findings, *scanned.findings])
+    return CheckResult(data)
 
 
 def _is_image_folder(value: Any) -> bool:
@@ -136,7 +144,7 @@ def _is_script(value: Any) -> bool:
     return isinstance(value, Target) and value.script is not None
 
 
-def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
+def _of_classes(collection: Collection, data: CheckData) -> list[Finding]:
     for split in dict.fromkeys(item.split for item in collection.items):
         labels = (i.label for i in collection.items if i.split == split and i.label is not None)
         counts = Counter(
@@ -151,8 +159,8 @@ def _of_classes(collection: Collection, data: dict[str, Any]) -> list[Finding]:
     return [*classes.mismatches(collection.class_maps), *filter(None, uneven)]
 
 
-def _not_in(scanned: list[Finding], findings: list[Finding]) -> list[Finding]:
-    """A sample that raised is told once, by the scan, if that found its file to be bad."""
+def _without_repeats(scanned: list[Finding], findings: list[Finding]) -> list[Finding]:
+    """`findings` without the unreadable samples that the file scan reports too."""
     bad = {
         group[0] for finding in scanned if finding.kind == "unreadable" for group in finding.samples
     }

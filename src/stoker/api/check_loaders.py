@@ -5,17 +5,18 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker.api.pack import sources_of
-from stoker.api.target import Source
+from stoker.api.target import TargetData
 from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.inspection.datasets import attributes
-from stoker.integrity.files.held import add_served
+from stoker.integrity.files.file_findings import oddity
+from stoker.integrity.files.from_dataset import add_served
 from stoker.integrity.files.items import Collection, image_files
-from stoker.integrity.files.scan import oddity
 from stoker.integrity.pipeline import labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
+from stoker.report.schema import CheckData
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
 
@@ -26,7 +27,7 @@ def check_loaders(
     given: dict[Role, Any],
     is_script: bool,
     ranks: int | None,
-    data: dict[str, Any],
+    data: CheckData,
     findings: list[Finding],
 ) -> tuple[Collection, tuple[str, ...]]:
     """Adds to `data` and `findings`.
@@ -55,14 +56,17 @@ def check_loaders(
     distinct = distinct[::-1] or checked.served[:1]
     scanned = [each for each in distinct if add_served(collection, each)]
     for each in distinct:
-        if each.sweep.has_pictures and not any(each is other for other in scanned):
+        if each.fetched.has_pictures and not any(each is other for other in scanned):
             checked.notes.skip(each.split, "near copies, as it lists no image files or arrays")
     check_overlap(distinct, checked.notes, scanned)
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]
-    data |= {"class_counts": checked.class_counts, "preview": checked.preview}
+    data["class_counts"], data["preview"] = (
+        checked.class_counts,
+        checked.preview,
+    )
     data["splits"] = [
-        {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.sweep.keys)}
+        {"name": each.split.name, "role": each.split.role, "samples_seen": len(each.fetched.keys)}
         for each in checked.served
     ]
     data["skipped"] += checked.notes.skipped
@@ -70,8 +74,8 @@ def check_loaders(
     return collection, ignored + ("deep", "unsupported") * bool(program.calls("imread"))
 
 
-def _sources(given: dict[Role, Any]) -> list[Source]:
-    sources: list[Source] = []
+def _sources(given: dict[Role, Any]) -> list[TargetData]:
+    sources: list[TargetData] = []
     for role, value in given.items():
         if not (found := sources_of(value, role, role)):
             raise StokerError(

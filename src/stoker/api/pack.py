@@ -13,10 +13,11 @@ from torch.utils.data import Dataset, Subset, SubsetRandomSampler
 
 from stoker import overlay
 from stoker.api.result import Result
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.datasets import walk
 from stoker.integrity.files.items import beside_splits, image_files
+from stoker.report.schema import PackData, PackedSplit
 from stoker.splits import Role
 from stoker.storage.dataset import PackedDataset
 from stoker.storage.folders import stored_splits
@@ -29,10 +30,8 @@ from stoker.storage.writing.packer import write_packs
 from stoker.storage.writing.shard import Shards
 from stoker.storage.writing.source import source_of
 
-_SUMMED = ("rows", "shards", "resumed_rows", "bytes")
 
-
-class PackResult(Result):
+class PackResult(Result[PackData]):
     kind = "pack"
 
     def __fspath__(self) -> str:
@@ -88,21 +87,36 @@ def pack(
     not_packed = _not_packed(path, [data for _, data in splits.values()])
     packs = [(s, Shards(f, format, codec, s.like)) for s, f in zip(sources, folders, strict=True)]
     written = write_packs(packs, folder, force, assume_unchanged, cluster)
-    each = [
-        {"source": name, "path": own, "rows": manifest["rows"], "shards": len(manifest["shards"])}
-        | {"resumed_rows": resumed, "bytes": _bytes_in(own)}
+    each: list[PackedSplit] = [
+        {
+            "source": name,
+            "path": str(own),
+            "rows": manifest["rows"],
+            "shards": len(manifest["shards"]),
+            "resumed_rows": resumed,
+            "bytes": _bytes_in(own),
+        }
         for (name, _), own, (manifest, resumed) in zip(
             splits.values(), folders, written, strict=True
         )
     ]
     return PackResult(
-        {"format": format, "compression": codec.name, "level": codec.level, "path": folder}
-        | {key: sum(own[key] for own in each) for key in _SUMMED}
-        | {"source": path if len(each) > 1 else each[0]["source"]}
-        | {"splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {}}
-        | {"not_packed": not_packed}
-        | {"left_out": sources[0].left_out, "runs": sources[0].runs}
-        | {"seconds": time.perf_counter() - start}
+        {
+            "format": format,
+            "compression": codec.name,
+            "level": codec.level,
+            "path": str(folder),
+            "rows": sum(split["rows"] for split in each),
+            "shards": sum(split["shards"] for split in each),
+            "resumed_rows": sum(split["resumed_rows"] for split in each),
+            "bytes": sum(split["bytes"] for split in each),
+            "source": str(path) if len(each) > 1 else each[0]["source"],
+            "splits": dict(zip(splits, each, strict=True)) if len(each) > 1 else {},
+            "not_packed": not_packed,
+            "left_out": sources[0].left_out,
+            "runs": sources[0].runs,
+            "seconds": time.perf_counter() - start,
+        }
     )
 
 
@@ -118,7 +132,7 @@ def _refuse_own_source(datasets: list[Any], folders: list[Path]) -> None:
 
 
 def _not_packed(path: Path | None, datasets: list[Any]) -> list[str]:
-    """What the source holds beside its rows."""
+    """The files or arrays of the source that are in none of its rows."""
     if isinstance(datasets[0], PackedDataset):
         return list(dict.fromkeys(name for dataset in datasets for name in dataset.unread))
     if path is None:
@@ -149,17 +163,17 @@ def _splits_in(path: Any) -> dict[str, tuple[str, Any]]:
     }
 
 
-def sources_of(given: Any, name: str, role: Role | None = None) -> list[Source]:
+def sources_of(given: Any, name: str, role: Role | None = None) -> list[TargetData]:
     """The loaders or datasets of a target, a data path or an object."""
     if path := _path_of(given):
         opened = datasets_at(path, given.columns if isinstance(given, Target) else None)
-        found = [Source(own, data, role=split) for own, data, split in opened]
+        found = [TargetData(own, data, role=split) for own, data, split in opened]
         return found if len(found) > 1 else [replace(found[0], role=found[0].role or role)]
     return given.sources if isinstance(given, Target) else sources_in(given, name, role)
 
 
 def dataset_in(given: Any) -> tuple[str, Any]:
-    """Its name, and the dataset. Of several splits, it is the one for training, and says so."""
+    """A name and a dataset. Of several splits it picks training, and the name lists the rest."""
     if isinstance(given, list | tuple) and not any(
         isinstance(part, Dataset) or hasattr(part, "dataset") for part in given[:1]
     ):
@@ -173,8 +187,8 @@ def dataset_in(given: Any) -> tuple[str, Any]:
     return f"{source.name} (not {others})" if others else source.name, _served(source)
 
 
-def _served(source: Source) -> Any:
-    """A sampler that lists indices is how a split is often made: the rest is not its data."""
+def _served(source: TargetData) -> Any:
+    """The dataset, cut down to the sampler's indices if it lists them, as a split often does."""
     batches = getattr(source.loader, "batch_sampler", None)
     sampler = getattr(batches, "sampler", getattr(source.loader, "sampler", None))
     listed = sampler.indices if isinstance(sampler, SubsetRandomSampler) else sampler

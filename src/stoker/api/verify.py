@@ -10,12 +10,13 @@ from functools import partial
 from numbers import Real
 from typing import Any
 
+from stoker.api.loader_factory import LoaderFactory
 from stoker.api.result import Result
-from stoker.api.subject import Subject
-from stoker.api.target import Source, Target, sources_in
+from stoker.api.target import Target, TargetData, sources_in
 from stoker.errors import StokerError
 from stoker.inspection.generators import preserved
 from stoker.progress import progress
+from stoker.report.schema import VerifyData
 from stoker.verification.budget import Budget
 from stoker.verification.outcome import verify_loader
 
@@ -23,7 +24,7 @@ from stoker.verification.outcome import verify_loader
 USUAL_SECONDS = 45.0
 
 
-class VerifyResult(Result):
+class VerifyResult(Result[VerifyData]):
     kind = "verify"
 
 
@@ -64,7 +65,7 @@ def verify(loader: Any, seconds: float | None = None) -> VerifyResult:
     )
 
 
-def _sources(given: Any) -> tuple[str, list[Source]]:
+def _sources(given: Any) -> tuple[str, list[TargetData]]:
     """A name with none of a script's arguments, and the loaders, training data first."""
     if isinstance(given, Target):
         is_module = given.text.startswith("-m ")
@@ -91,5 +92,5 @@ def _called(factory: Callable[..., Any]) -> Any:
     return factory()
 
 
-def _loader_of(source: Source) -> Any:
-    return Subject.of(source.dataset if source.loader is None else source.loader, {}).make({})
+def _loader_of(source: TargetData) -> Any:
+    return LoaderFactory.of(source.dataset if source.loader is None else source.loader, {}).make({})

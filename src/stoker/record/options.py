@@ -4,6 +4,7 @@ import json
 import os
 import time
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from stoker.script import startup_path
 
@@ -14,13 +15,15 @@ STALL_THRESHOLD = 0.005
 
 
 @dataclass(frozen=True)
-class Options:
+class RecordOptions:
     stall_threshold: float = STALL_THRESHOLD
     #: Where each process saves its record as it runs.
     folder: str | None = None
-    fast: bool = False
+    #: The arguments for `stoker.enable`, if it is to be called.
+    engine: dict[str, Any] | None = None
     batches: int | None = None
     seconds: float | None = None
+    profile: bool = True
     #: When the run began, in nanoseconds. It tells runs apart that share a folder.
     launch: int = field(default_factory=time.time_ns)
 
@@ -29,5 +32,5 @@ class Options:
         return os.environ | {"PYTHONPATH": startup_path(), VARIABLE: json.dumps(asdict(self))}
 
     @classmethod
-    def inherited(cls) -> "Options":
+    def inherited(cls) -> "RecordOptions":
         return cls(**json.loads(os.environ[VARIABLE]))

@@ -16,6 +16,9 @@ _RESIZING = {"resize"}
 
 class Pillow(Adapter):
     roles = {"decode": r"(ImageFile|\w+ImagePlugin)\.py"}
+    openers = ("open",)
+    converters = ("Image.convert",)
+    pixel_loaders = ("ImageFile.load",)
     bypassed = {
         "builtins": "open",
         "PIL.Image": "fromarray blend Image.convert Image.resize Image.crop Image.transpose "

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
+from stoker.adapters.fusing import fuse_whole, watch
 from stoker.adapters.replaced import replaced_in
 from stoker.decoding import caching, files, jpeg
 from stoker.decoding.batch import ImageBatch
@@ -18,14 +19,13 @@ from stoker.decoding.entries import key_suffix
 from stoker.decoding.sources import Blobs, Files, Storage
 from stoker.fallback import need
 from stoker.loader.planning.plan import Unscaled
+from stoker.patching import single
 from stoker.reading import Pending, Rows
 from stoker.resources import Resources
 from stoker.transforms import spot_check
 from stoker.transforms.draws import completed
-from stoker.transforms.fusion import fuse_whole
 from stoker.transforms.kernels import native
 from stoker.transforms.program import Form
-from stoker.transforms.watch import Watch
 
 CHANNELS = {"RGB": 3, "L": 1}
 
@@ -86,6 +86,9 @@ class ImageReader:
         need(not native.OBSTACLE, native.OBSTACLE)
         need(not (name := replaced_in("torchvision")), f"the program has replaced {name}")
         self._whole = program = fuse_whole(transform, form)
+        if program.form.container == "image":
+            stacked = torch.stack([single.as_tv_image(torch.zeros(1, 1, 1))])
+            need(type(stacked) is torch.Tensor, "torchvision is set to return TVTensors")
         on_device = resources.finish_on_device and not program.retouches
         self._finish = program.form.scaling if on_device else None
         self._program = program.unscaled() if self._finish else program
@@ -93,7 +96,7 @@ class ImageReader:
         self._form, self._channels, self._resources = form, form.channels, resources
         self.draws = program.draws
         self._transforms = [] if transform is None else [transform]
-        self._watch = Watch(self._transforms)
+        self._watch = watch(self._transforms)
 
     def is_current(self) -> bool:
         return self._watch.is_current() and not replaced_in("torchvision")

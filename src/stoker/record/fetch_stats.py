@@ -1,0 +1,169 @@
+"""Timings and sampled stacks of a loader's fetches, summed over threads, workers and epochs."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+
+from stoker.record.fetch_schema import (
+    FetchRecord,
+    FetchSpan,
+    GeneratorStart,
+    SlowSample,
+    SourceLine,
+    TransformInput,
+    WorkerGrowth,
+)
+from stoker.record.frames import SavedFrame, Stack
+
+MAX_STACKS = 2000
+#: Past MAX_STACKS a new stack is cut to this many frames, which still names its stage.
+CUT_DEPTH = 8
+MAX_SLOWEST = 20
+MAX_SPANS = 2000
+MAX_WORKERS = 64
+#: The key in `FetchStats.inputs` for the images that are decoded.
+DECODED = "<decoded>"
+#: A record from before `libraries` was saved is diagnosed as it was then: as if it had these.
+_ASSUMED_LIBRARIES = ("cv2", "torchvision")
+
+
+@dataclass
+class FetchTotals:
+    """Seconds and counts. A few batches are probed in depth, unless batches are slow enough."""
+
+    batches: int = 0
+    wall: float = 0.0
+    #: Each worker's first batch.
+    first_batches: int = 0
+    first_wall: float = 0.0
+
+    probed: int = 0
+    probed_wall: float = 0.0
+    cpu: float = 0.0
+    queued: float = 0.0
+    #: The part of `probed_wall` for which `queued` is known.
+    scheduled_wall: float = 0.0
+    #: CPU time of the process's other threads meanwhile, such as OpenCV's or OpenMP's.
+    helper_cpu: float = 0.0
+    #: The time blocked in those batches whose blocked stacks were sampled.
+    watched_blocked: float = 0.0
+
+    #: Batches whose contents were measured, and their sums.
+    weighed: int = 0
+    rows: int = 0
+    tensors: int = 0
+    objects: int = 0
+    returned_bytes: int = 0
+    pixels: int = 0
+    read_bytes: int = 0
+
+    #: Batches that workers pickled for the main process, and the CPU time of that.
+    sent: int = 0
+    send_cpu: float = 0.0
+
+
+@dataclass
+class FetchStats:
+    totals: FetchTotals = field(default_factory=FetchTotals)
+    #: Sampled seconds on the CPU, and blocked.
+    stacks: dict[Stack, list[float]] = field(default_factory=dict)
+    #: By transform: what it was given, and the steps that follow it.
+    inputs: dict[str, TransformInput] = field(default_factory=dict)
+    #: Samples and their seconds, by the bit length of their microseconds.
+    sample_counts: list[int] = field(default_factory=lambda: [0] * 48)
+    sample_seconds: list[float] = field(default_factory=lambda: [0.0] * 48)
+    #: Slowest first.
+    slowest: list[SlowSample] = field(default_factory=list)
+    #: Of the first batches.
+    spans: list[FetchSpan] = field(default_factory=list)
+    #: The most threads of native libraries in one worker.
+    native_threads: int = 0
+    #: Every core that some worker may run on.
+    affinity: list[int] = field(default_factory=list)
+
+    #: Of the last workers.
+    growth: list[WorkerGrowth] = field(default_factory=list)
+    #: By container that grew: the place and source of the line that adds to it.
+    adding_lines: dict[str, SourceLine | None] = field(default_factory=dict)
+    #: For each worker and each generator that the dataset drew from.
+    draws: list[GeneratorStart] = field(default_factory=list)
+    #: The imported libraries that have an adapter.
+    libraries: list[str] = field(default_factory=list)
+
+    def add_stack(self, stack: Stack, cpu: float, blocked: float) -> None:
+        if stack not in self.stacks and len(self.stacks) >= MAX_STACKS:
+            stack = stack[:CUT_DEPTH] if len(self.stacks) < 2 * MAX_STACKS else ()
+        seconds = self.stacks.setdefault(stack, [0.0, 0.0])
+        seconds[0] += cpu
+        seconds[1] += blocked
+
+    def add_slow(self, samples: list[SlowSample]) -> None:
+        by_key = {sample[1]: sample for sample in sorted(self.slowest + samples, key=_seconds)}
+        self.slowest = sorted(by_key.values(), key=_seconds, reverse=True)[:MAX_SLOWEST]
+
+    def add(self, other: "FetchStats") -> None:
+        sums = Counter(asdict(self.totals))
+        sums.update(asdict(other.totals))
+        self.totals = FetchTotals(**sums)
+        for stack, seconds in list(other.stacks.items()):
+            self.add_stack(stack, *seconds)
+        self.inputs = other.inputs | self.inputs
+        for size, count in enumerate(other.sample_counts):
+            self.sample_counts[size] += count
+            self.sample_seconds[size] += other.sample_seconds[size]
+        self.add_slow(other.slowest)
+        self.spans = sorted(self.spans + other.spans, key=lambda span: span[1])[:MAX_SPANS]
+        self.native_threads = max(self.native_threads, other.native_threads)
+        self.growth = (self.growth + other.growth)[-MAX_WORKERS:]
+        self.adding_lines |= other.adding_lines
+        self.draws = (self.draws + other.draws)[:MAX_WORKERS]
+        self.affinity = sorted({*self.affinity, *other.affinity})
+        self.libraries = sorted({*self.libraries, *other.libraries})
+
+    def to_json(self) -> FetchRecord:
+        numbers: dict[SavedFrame, int] = {}
+        stacks = [
+            ([numbers.setdefault(frame, len(numbers)) for frame in stack], cpu, blocked)
+            for stack, (cpu, blocked) in list(self.stacks.items())
+        ]
+        return {
+            "totals": vars(self.totals),
+            "frames": list(numbers),
+            "stacks": stacks,
+            "inputs": self.inputs,
+            "sample_counts": self.sample_counts,
+            "sample_seconds": self.sample_seconds,
+            "slowest": self.slowest,
+            "spans": self.spans,
+            "native_threads": self.native_threads,
+            "affinity": self.affinity,
+            "growth": self.growth,
+            "adding_lines": self.adding_lines,
+            "draws": self.draws,
+            "libraries": self.libraries,
+        }
+
+    @classmethod
+    def from_json(cls, data: FetchRecord) -> "FetchStats":
+        frames = [SavedFrame(*frame) for frame in data["frames"]]
+        return cls(
+            totals=FetchTotals(**data["totals"]),  # type: ignore[arg-type]
+            stacks={
+                tuple(frames[number] for number in numbers): [cpu, blocked]
+                for numbers, cpu, blocked in data["stacks"]
+            },
+            inputs=data["inputs"],
+            sample_counts=data["sample_counts"],
+            sample_seconds=data["sample_seconds"],
+            slowest=data["slowest"],
+            spans=data["spans"],
+            native_threads=data["native_threads"],
+            affinity=data["affinity"],
+            growth=data["growth"],
+            adding_lines=data.get("adding_lines", {}),
+            draws=data["draws"],
+            libraries=data.get("libraries", list(_ASSUMED_LIBRARIES)),
+        )
+
+
+def _seconds(sample: SlowSample) -> float:
+    return sample[0]
