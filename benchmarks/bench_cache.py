@@ -129,7 +129,7 @@ def beyond_memory(name, dataset, torchs, at_least=None):
 def large_pngs(name, *_):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a").mkdir()
-        for number, path in enumerate(sorted(photos().glob("*/*.jpg"))[:64]):
+        for number, path in enumerate(sorted(photos().glob("*/*.jpg"))[:48]):
             image = Image.open(path).convert("RGB").resize((1600, 1200))
             image.save(Path(folder, "a", f"{number}.png"), compress_level=1)
         time.sleep(SETTLE_SECONDS)
