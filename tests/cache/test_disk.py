@@ -275,10 +275,10 @@ def test_a_disk_that_is_slower_than_decoding_is_passed_by(folder, tmp_path, monk
     dataset = ImageFolder(folder, TRAIN)
     new_run(dataset, tmp_path)
     read = Disk.read
-    monkeypatch.setattr(Disk, "read", lambda *given: time.sleep(0.2) or read(*given))
-    monkeypatch.setattr(disk, "TRIAL_SECONDS", 0.25)
+    monkeypatch.setattr(Disk, "read", lambda *given: time.sleep(0.1) or read(*given))
+    monkeypatch.setattr(disk, "TRIAL_SECONDS", 0)
     tally = new_run(dataset, tmp_path, epochs=2, cache=False)
-    assert tally[Event.DISK_HIT] == 4
+    assert tally[Event.DISK_HIT] == 4 * disk.LOSSES
     assert list(tally.reasons) == ["the disk cache was slower than decoding"]
 
 

@@ -17,8 +17,9 @@ from stoker.fallback import Tally
 
 #: Reads are compared with the work that they saved each time that they add up to this.
 TRIAL_SECONDS = 0.25
-#: If they lost, results are neither read nor written for this many times as long.
-PASS_BY_FACTOR = 40
+#: After this many losses in a row, results are neither read nor written for a while. One loss
+#: may be only a stall.
+LOSSES, PASS_BY_SECONDS = 3, 10.0
 _FORMAT = f"1 {__version__}".encode()
 
 
@@ -42,7 +43,7 @@ class Disk:
         self.job_start_ns = time.time_ns()
         #: Whether the latest reads had to wait for the device.
         self.is_cold = False
-        self._exempt_in = 0
+        self._exempt_in = self._losses = 0
         self._refused_until = self._slow_until = self._spent = self._saved = 0.0
 
     def path_of(self, key: bytes, version: bytes) -> str:
@@ -74,9 +75,10 @@ class Disk:
         """Note the seconds that some reads took, and those that their results took to make."""
         self._spent, self._saved = self._spent + spent, self._saved + saved
         if self._spent >= TRIAL_SECONDS:
-            if self._spent > self._saved:
+            self._losses = self._losses + 1 if self._spent > self._saved else 0
+            if self._losses >= LOSSES:
                 tally.fell_back("the disk cache was slower than decoding")
-                self._slow_until = time.monotonic() + PASS_BY_FACTOR * TRIAL_SECONDS
+                self._slow_until = time.monotonic() + PASS_BY_SECONDS
             self._spent = self._saved = 0.0
 
     def holds_file(self, key: bytes) -> bool:

@@ -57,9 +57,12 @@ class DiskBatch:
             missing = [number for number in missing if number not in served]
         if not missing:
             return []
-        slow = self._load(files, missing)
+        start = time.perf_counter()
+        slow, earlier = self._load(files, missing), files.decoding_seconds
+        if not slow:  # With no copy to turn to, a hit saves the reading too.
+            earlier += (time.perf_counter() - start) * self._cores
         wanted = [n for n in missing if self._cache.disk_wants(self._keys.get(n))]
-        decoded, written = self._decode(wanted, files.decoding_seconds) if wanted else ([], [])
+        decoded, written = self._decode(wanted, earlier) if wanted else ([], [])
         copies = [NewEntry(self._copy_path(n), [slow[n]]) for n in slow if n not in written]
         self._disk.write(copies, self._tally)
         return [number for number in missing if number not in decoded]
