@@ -16,11 +16,11 @@ from stoker.decoding import jpeg
 from stoker.fallback import Approximate, Event, Fallback
 from stoker.processes.threads import parallel_for
 from stoker.resources import Resources
-from stoker.transforms import team
+from stoker.transforms import launch
 from stoker.transforms.kernels import interpreter
 from stoker.transforms.kernels.picture import FOR_PILLOW, INTERLEAVED, JOB, JPEG, PLANAR
+from stoker.transforms.launch import address_of
 from stoker.transforms.program import Jobs, Program
-from stoker.transforms.team import address_of
 
 #: Waking a thread costs about as much as writing this many bytes.
 BYTES_A_THREAD = 600_000
@@ -137,7 +137,7 @@ class ImageBatch:
         """Carry out what was drawn for these copies of its jobs, or else for its own."""
         where = (self._address, self.count) if jobs is None else (address_of(jobs), len(jobs))
         threads = threads if threads == 1 else min(threads, self.threads)
-        if not (team.run(interpreter.render.address, *where, threads) or self._files):
+        if not (launch.run(interpreter.render.address, *where, threads) or self._files):
             return
         jobs = self.jobs if jobs is None else jobs
         failed = jobs["failed"] != 0
@@ -160,7 +160,7 @@ class ImageBatch:
                 if pixels.shape[:2] != (job["height"], job["width"]):
                     raise Fallback("Pillow finds another size in a file than libjpeg does")
                 job["address"], job["kind"] = pixels.ctypes.data, INTERLEAVED
-                if team.run(interpreter.render.address, address_of(jobs[number:]), 1, 1):
+                if launch.run(interpreter.render.address, address_of(jobs[number:]), 1, 1):
                     raise Fallback(_UNSURE)
 
         parallel_for(work, min(self.threads, len(jobs)))

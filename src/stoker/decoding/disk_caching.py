@@ -22,8 +22,8 @@ from stoker.fallback import Event
 from stoker.processes.threads import parallel_for
 from stoker.transforms.kernels import native
 from stoker.transforms.kernels.picture import JPEG, SLACK
+from stoker.transforms.launch import address_of
 from stoker.transforms.program import FirstSteps
-from stoker.transforms.team import address_of
 
 #: Reads that wait for the device are made on this many threads, to keep its queue full.
 COLD_THREADS = 8

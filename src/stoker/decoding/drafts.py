@@ -14,8 +14,8 @@ from stoker.decoding import entries
 from stoker.decoding.batch import ImageBatch, Location
 from stoker.decoding.entries import HEADER
 from stoker.transforms.kernels.picture import CACHED, CACHED_INTERLEAVED
+from stoker.transforms.launch import address_of
 from stoker.transforms.program import FirstSteps, Program
-from stoker.transforms.team import address_of
 
 NO_STEPS = FirstSteps(())
 

@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from PIL import Image, features
 
-from stoker.transforms import team
+from stoker.transforms import launch
 from stoker.transforms.kernels.native import (
     I32,
     I64,
@@ -91,8 +91,8 @@ def checked(
     jobs["address"], jobs["size"] = [c.ctypes.data for c in contents], list(map(len, contents))
     jobs["kind"], jobs["channels"], jobs["failed"] = JPEG, channels, True
     if (library := decoder()) is not None:
-        jobs["decoder"] = team.address_of(library)
-        team.run(int(library[0]), team.address_of(jobs), len(jobs), threads)
+        jobs["decoder"] = launch.address_of(library)
+        launch.run(int(library[0]), launch.address_of(jobs), len(jobs), threads)
         if not converts:
             jobs["failed"] |= jobs["components"] != channels
         jobs["failed"] |= jobs["height"] * jobs["width"] > (Image.MAX_IMAGE_PIXELS or 2**62)

@@ -14,9 +14,9 @@ from stoker.cache.keys import key_of_bytes, key_of_identity
 from stoker.decoding import files
 from stoker.decoding.batch import ImageBatch
 from stoker.fallback import Fallback
-from stoker.transforms import team
+from stoker.transforms import launch
 from stoker.transforms.kernels.picture import JOB
-from stoker.transforms.team import address_of
+from stoker.transforms.launch import address_of
 
 #: Storage that takes longer than this for a file is waited for by many threads at once.
 SLOW_FILE_SECONDS = 0.0005
@@ -62,7 +62,7 @@ class Storage:
     def run(self, task: int, jobs: NDArray[np.void]) -> None:
         threads = min(len(jobs), WAITING_THREADS if self.slow.get(task) else 1)
         start, busy = time.perf_counter(), time.thread_time()
-        team.run(task, address_of(jobs), len(jobs), threads)
+        launch.run(task, address_of(jobs), len(jobs), threads)
         blocked = time.perf_counter() - start - (time.thread_time() - busy)
         self.slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
         if jobs["failed"].any():

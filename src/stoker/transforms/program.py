@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from stoker.fallback import Fallback
 from stoker.inspection.generators import mixed
-from stoker.transforms import team
+from stoker.transforms import launch
 from stoker.transforms.form import Form, Scaling
 from stoker.transforms.kernels import interpreter
 from stoker.transforms.kernels.interpreter import OPERATION_BYTES
 from stoker.transforms.kernels.native import Routine
+from stoker.transforms.launch import address_of
 from stoker.transforms.steps.base import Step
 from stoker.transforms.steps.output import write_step
-from stoker.transforms.team import address_of
 
 Jobs = NDArray[np.void]
 
@@ -91,7 +91,7 @@ class Program:
         """Compile the kernels, or load them from disk, so that forked workers inherit them."""
         self.draw(0, 0, None)
         interpreter.place(0, 0, 0, 0)
-        team.run(interpreter.render.address, 0, 0, 1)
+        launch.run(interpreter.render.address, 0, 0, 1)
 
     def draw(self, jobs: int, count: int, state: torch.Tensor | None) -> NDArray[np.uint8]:
         """Advance a generator's state. Keep what is returned until the jobs are rendered."""
