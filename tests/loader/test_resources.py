@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 
 import numpy as np
@@ -220,3 +221,14 @@ loader = stoker.DataLoader(Calls(read, 8), num_workers=1, persistent_workers=Tru
 print(sum(len(list(loader)) for _ in range(3)), engine_of(loader).report.tally["cache hits"])
 """
     assert run_python(code, image_folder) == ["24", "15"]
+
+
+def test_blas_starts_no_thread_in_a_worker(monkeypatch):
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+
+    def native_threads(_):
+        assert (np.ones((400, 400)) @ np.ones((400, 400))).min() == 400
+        return len(os.listdir("/proc/self/task")) - threading.active_count()
+
+    assert list(stoker.DataLoader([0], num_workers=1, collate_fn=native_threads)) == [0]

@@ -8,6 +8,7 @@ back, which would undo the draws that another thread has made meanwhile.
 import os
 import threading
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -34,13 +35,20 @@ def drawn(
         used = layout.word_counter(state)
         used.value = 0
         draw(state)
-        torch.empty(used.value, dtype=torch.int32, device=_CPU).random_(generator=generator)
+        _scratch(used.value).random_(generator=generator)
     try:
         return finish()
     except BaseException:
         if layout.same_place(generator.get_state(), state):
             generator.set_state(before)
         raise
+
+
+@lru_cache(maxsize=64)
+def _scratch(words: int) -> torch.Tensor:
+    """An inference tensor could not be written to later."""
+    with torch.inference_mode(False):
+        return torch.empty(words, dtype=torch.int32, device=_CPU)
 
 
 def completed(batch: Any, samples: int, generator: torch.Generator) -> Any:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from threadpoolctl import ThreadpoolController
 
 from stoker import adapters
+from stoker.compat.openblas import use_one_thread
 from stoker.loader import limits
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -47,8 +48,7 @@ def limit_threads() -> None:
     """Workers fill the cores, so each library's own pool would only compete with them."""
     if os.environ.keys().isdisjoint(THREAD_VARIABLES):
         for pool in find_thread_pools().select(user_api="blas").lib_controllers:
-            if pool.num_threads != 1:
-                pool.set_num_threads(1)
+            use_one_thread(pool)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))  # For those that are loaded later.
     for adapter in adapters.loaded():
         adapter.limit_threads()
