@@ -320,3 +320,26 @@ def test_cached_samples_stay_off_the_disk(tmp_path):
 def test_bad_options_are_named(option):
     with pytest.raises(StokerError, match=f"{next(iter(option))}="):
         stoker.DataLoader([1], **option)
+
+
+def test_a_folder_inside_an_image_folder_is_refused(folder):
+    images = ImageFolder(folder, EVAL)
+    with pytest.raises(StokerError, match="take it for a class"):
+        iter(stoker.DataLoader(data.Subset(images, [0]), cache_dir=folder / "decoded"))
+    assert not (folder / "decoded").exists()
+
+
+def test_a_relative_folder_counts_from_where_the_loader_was_built(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    loader = stoker.DataLoader(ImageFolder(folder, EVAL), 4, cache_dir="decoded")
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir("other")
+    job.leave()
+    list(loader)
+    assert (tmp_path / "decoded").is_dir() and not os.listdir()
+
+
+def test_only_its_own_folder_is_exempt_from_the_overlay(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk.overlay, "exempt", (exempted := []).append)
+    (tier := Disk(tmp_path)).path_of(b"key", b"")
+    assert exempted == [tier.folder] != [str(tmp_path)]

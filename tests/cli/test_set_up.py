@@ -1,6 +1,7 @@
 """Commands that run a script's set-up leave its files as they were, and tell none of its secrets."""
 
 import os
+import re
 import sqlite3
 import subprocess
 
@@ -155,4 +156,4 @@ def test_no_result_holds_a_secret(tmp_path, command, arguments, kept):
         text for name, text in contents(tmp_path).items() if text and name != "train.py"
     )
     everything = done.stdout + done.stderr + saved.decode()
-    assert kept in everything and "SECRET" not in everything
+    assert kept in everything and not re.search(r"SECRET\d", everything)

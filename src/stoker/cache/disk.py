@@ -49,7 +49,7 @@ class Disk:
     def path_of(self, key: bytes, version: bytes) -> str:
         """`version` is that of all the code that makes the result."""
         if self._exempt_in != os.getpid():
-            overlay.exempt(self.cache_dir)
+            overlay.exempt(self.folder)
             self._exempt_in = os.getpid()
         job = self.job_start_ns if key.startswith(file_systems.WHILE_MOUNTED) else 0
         text = b"%b %d %d %b%b" % (_FORMAT, job, len(version), version, key)

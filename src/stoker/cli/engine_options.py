@@ -14,7 +14,7 @@ def add_engine_options(parser: argparse.ArgumentParser) -> None:
     add("--workers", dest="num_workers", type=_count, metavar="N", help="a count, or auto")
     add("--threads", type=_threads, metavar="N", help="fetches at once in a worker, or auto")
     add("--cache", type=_cache, metavar="SIZE", help="memory for decoded data: 8GB, or off")
-    add("--cache-dir", type=os.path.abspath, metavar="FOLDER", help="keep decoded data there too")
+    add("--cache-dir", type=_folder, metavar="FOLDER", help="keep decoded data there too")
     add("--cache-dir-size", type=_size, metavar="SIZE", help="the most that this folder may hold")
     add("--no-profile", action="store_true", help="measure nothing, and print no report")
 
@@ -23,6 +23,11 @@ def engine_options(args: argparse.Namespace) -> dict[str, int | str] | None:
     """The arguments for `stoker.enable`, or None if the loaders are to stay as they are."""
     given = {name: value for name in NAMES if (value := getattr(args, name)) is not None}
     return given if given or args.fast or args.no_profile else None
+
+
+def _folder(text: str) -> str:
+    """Absolute, as a script may change directory. A shell leaves the `~` of `--cache-dir=~/x`."""
+    return os.path.abspath(os.path.expanduser(text))
 
 
 def _count(text: str) -> int | str:

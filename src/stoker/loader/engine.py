@@ -57,6 +57,7 @@ class Engine:
     def executor(self, loader: DataLoader[Any]) -> LocalExecutor:
         """Read the loader's arguments as they are now, and plan for them."""
         settings = Settings.of(loader, self.options)
+        self.options.check_against(loader.dataset)
         stream = isinstance(loader.dataset, IterableDataset)
         spec = FetchSpec(
             dataset=loader.dataset,

@@ -40,8 +40,8 @@ def enable(
         "cache_dir_size": cache_dir_size,
     }
     overrides: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
-    Options(**overrides)  # It checks them.
-    _overrides = overrides
+    checked = Options(**overrides)
+    _overrides = {name: getattr(checked, name) for name in overrides}
     if not _swapped:
         _swapped = True
         loading.replace_iterators(_iterate)

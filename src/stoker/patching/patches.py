@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
+from inspect import unwrap
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ def by_name(
     for path, replacement in replacements.items():
         home, _, name = path.rpartition(".")
         function = getattr(sys.modules.get(home), name, None)
-        if function and package_of(_original(function)) in (path.partition(".")[0], "builtins"):
+        if function and _home_of(function) in (path.partition(".")[0], "builtins"):
             found[id(function)] = replacement
             # A package that imports lazily asks the function's own module each time.
             homes = (sys.modules.get(n) for n in (home, getattr(function, "__module__", "")))
@@ -56,6 +57,11 @@ def on_method(owner: type, name: str, replacement: Callable[..., Any]) -> list[P
     method = _original(vars(owner)[name])
     is_genuine = package_of(method) == package_of(owner)
     return [Patch(owner, name, replacement, method)] if is_genuine else []
+
+
+def _home_of(function: Any) -> str:
+    """The package that a function comes from, under any wrappers of stoker's own."""
+    return package_of(unwrap(function, stop=lambda each: package_of(each) != "stoker"))
 
 
 def _original(function: Any) -> Any:

@@ -14,7 +14,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from stoker.cache import job
-from stoker.cache.client import Cache
+from stoker.cache.client import Cache, make_cache
 from stoker.compat import loading
 from stoker.inspection import generators
 from stoker.inspection.datasets import walk
@@ -97,6 +97,8 @@ class LoaderSide:
             )
         twin = rebuild(loader, **changes)
         vars(twin).pop(Engine.KEPT_AS, None)
+        engine = swap.engine_of(twin)
+        engine.cache = make_cache(engine.options.cache)  # Its `cache_dir` may be filled.
         return LoaderRun(twin)
 
 

@@ -4,6 +4,7 @@ import multiprocessing
 import operator
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ from stoker.cache.budget import parse_size
 from stoker.cache.client import Cache, make_cache
 from stoker.compat import loading
 from stoker.errors import StokerError
+from stoker.inspection.datasets import attributes, walk
 from stoker.loader import limits
 from stoker.loader.execution.device import check_device
 
@@ -64,6 +66,8 @@ class Options:
             path = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
             if not isinstance(path, str) or not path or "\0" in path or os.path.isfile(path):
                 raise StokerError(f"cache_dir={folder!r} is no folder: give a folder's path")
+            # The program may change directory before it iterates.
+            object.__setattr__(self, "cache_dir", os.path.abspath(os.path.expanduser(path)))
         try:
             is_size = size is None or (size is not True and parse_size(size) > 0)
         except StokerError:
@@ -72,6 +76,18 @@ class Options:
             raise StokerError(
                 f'cache_dir_size={size!r} is not a size. Give bytes, or text such as "200GB".'
             )
+
+    def check_against(self, dataset: Any) -> None:
+        """An ImageFolder would take the cache's folder for a class, and shift its labels."""
+        for part in walk([dataset]) if self.cache_dir else ():
+            own = attributes(part.value)
+            if {"root", "class_to_idx", "extensions"} <= own.keys():
+                root = Path(own["root"]).expanduser().resolve()
+                if Path(self.cache_dir or "").resolve().is_relative_to(root):
+                    raise StokerError(
+                        f"cache_dir={self.cache_dir!r} is inside {root}, where the dataset would "
+                        "take it for a class: give a folder outside it"
+                    )
 
     def new_cache(self) -> Cache | None:
         return make_cache(self.cache, self.cache_dir, self.cache_dir_size)
