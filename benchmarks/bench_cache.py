@@ -143,13 +143,13 @@ def slow_storage():
     """Python can't slow the system calls of a kernel, so each thread's share of a batch's files is
     waited for before them. A look at a file's status takes as long as a read.
     """
-    real = sources.team.run
+    real = sources.launch.run
 
     def run(task, jobs, count, threads):
         time.sleep(SLOW_FILE_SECONDS * math.ceil(count / threads))
         return real(task, jobs, count, threads)
 
-    with mock.patch.object(sources, "team", SimpleNamespace(run=run)):
+    with mock.patch.object(sources, "launch", SimpleNamespace(run=run)):
         yield
 
 

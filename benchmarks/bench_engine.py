@@ -12,6 +12,7 @@ from torch.utils import data
 import stoker
 from benchmarks.common import later_epoch_seconds, report, torchs_best, wanted
 from stoker import machine
+from stoker.loader.workers import shutdown
 
 CORES = machine.own_cores()
 
@@ -43,6 +44,7 @@ def added_memory(make_loader):
         own = psutil.Process()
         return sum(p.memory_full_info().pss for p in (own, *own.children()))
 
+    shutdown.wait_for_stopped()
     before, batches = total(), iter(make_loader())
     for _ in itertools.islice(batches, 40):
         pass

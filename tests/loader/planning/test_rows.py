@@ -359,3 +359,11 @@ def test_each_window_is_standardised_by_itself(written):
         f"{body}; return a, np.log1p(np.abs(a)), (x - x.mean()) / x.std(dim=1, keepdim=True)"
     )
     assert_same(read(dataset, [3, 1, 4]), torchs(dataset, [3, 1, 4]), 1e-6)
+
+
+@pytest.mark.parametrize(("width", "is_whole"), [(10_000, True), (40_000, False)])
+def test_large_computed_rows(width, is_whole):
+    dataset = Made(lambda self, i: self.x[i] * 0.5, 23, x=torch.randn(23, width))
+    loader = stoker.DataLoader(dataset, 10)
+    assert_same(list(loader), list(torch.utils.data.DataLoader(dataset, 10)))
+    assert ("made sooner one by one" in " ".join(loader.explain().split())) != is_whole

@@ -66,8 +66,11 @@ class Collation:
             raise NotKnown("its samples are in a channels-last layout")
         if sample.numel() == 0:
             raise NotKnown("its samples are empty")
+        if column.at is None and sample.nbytes >= RECYCLE_FROM_BYTES:
+            raise NotKnown("its samples are so large that they are made sooner one by one")
         read, table, allocate = column.read, column.table, self._resources.allocate
         many = math.ceil(RECYCLE_FROM_BYTES / sample.nbytes) if sample.is_cpu else math.inf
+        step = max(1, RECYCLE_FROM_BYTES // sample.nbytes)
         from_numpy, shape, dtype = torch.from_numpy, sample.shape, sample.dtype
         tidy = type(table) is np.ndarray and table.flags.c_contiguous and table.flags.aligned
 
@@ -76,8 +79,10 @@ class Collation:
                 return from_numpy(read(rows)) if tidy else _tidied(read(rows))
             out = allocate((len(rows), *shape), dtype)
             if column.at is None:
-                return out.copy_(_tensor_of(read(rows)))
-            _gather_into(out, table, within(column.at.read(rows), len(table)))
+                for start in range(0, len(rows), step):  # So that no step needs fresh pages.
+                    out[start : start + step] = _tensor_of(read(rows[start : start + step]))
+            else:
+                _gather_into(out, table, within(column.at.read(rows), len(table)))
             return out
 
         return field
