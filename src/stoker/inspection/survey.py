@@ -24,6 +24,8 @@ class Survey:
 
     def __init__(self, dataset: Any) -> None:
         self.names: set[str] = set()
+        #: The packages that the user's own code names, also by an alias.
+        self.packages: set[str] = set()
         self.namespaces: list[ModuleType] = []
         #: Objects that are called like functions, by the name that the user would spell.
         self._callables: dict[str, Any] = {}
@@ -57,11 +59,14 @@ class Survey:
         # A library's step names all that it could do, and not what this dataset has it do.
         if kind not in self._seen and not kind.__module__.startswith("torchvision.transforms"):
             self._seen.add(kind)
+            overridden: set[str] = set()
             for base in kind.__mro__:
                 for method, member in vars(base).items():
                     function = member.__func__ if type(member) in _WRAPPERS else member
-                    if type(function) is FunctionType and method != "__init__":
+                    may_run = method not in overridden or method in self.names
+                    if type(function) is FunctionType and method != "__init__" and may_run:
                         self._search(function)
+                overridden.update(vars(base))
 
     def _search(self, function: FunctionType) -> None:
         home = function.__globals__.get("__name__", "builtins")
@@ -70,9 +75,13 @@ class Survey:
         self._seen.add(function)
         if (module := sys.modules.get(home)) and module not in self.namespaces:
             self.namespaces.append(module)
+        is_users = is_user_file(function.__code__.co_filename)
         for name in _names(function.__code__):
             self.names.add(name)
             value: Any = function.__globals__.get(name)
+            if is_users:
+                module_name = value.__name__ if isinstance(value, ModuleType) else name
+                self.packages.add(module_name.partition(".")[0])
             members: Any = [value]
             if type(value) in (dict, list, tuple) and len(value) <= MAX_ITEMS:
                 members = value.values() if type(value) is dict else value

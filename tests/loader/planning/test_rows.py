@@ -13,7 +13,9 @@ import torch
 from same_batches import assert_same
 from torch.utils import data
 from torch.utils.data._utils.collate import default_collate_fn_map
+from toy_data import Made
 
+import stoker
 from stoker.fallback import NotKnown
 from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.planning.rows.known import whole_batches

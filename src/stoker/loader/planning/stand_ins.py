@@ -59,7 +59,8 @@ def _for_pure_calls(adapter: Adapter, survey: Survey) -> list[Patch]:
     replacements = {}
     for call in adapter.pure_calls:
         home, _, name = call.path.rpartition(".")
-        if name in survey.names or name in getattr(sys.modules.get(home), "__dict__", ()):
+        is_used = name in survey.names and adapter.library in survey.packages
+        if is_used or name in getattr(sys.modules.get(home), "__dict__", ()):
             replacements[call.path] = _serving(call)
     return by_name(replacements, survey.namespaces)
 
