@@ -4,7 +4,9 @@ import copy
 import gc
 import itertools
 import multiprocessing
+import os
 import pickle
+from threading import Event, Thread
 
 import numpy as np
 import pytest
@@ -390,3 +392,14 @@ def test_a_copy_keeps_its_own_place():
 def test_a_replaced_part_of_torchs_loader_is_used(monkeypatch, owner, name, stand_in):
     monkeypatch.setattr(owner, name, stand_in)
     assert flat(stoker.DataLoader(data.Subset([1, 2, 3], [0, 1]), 2)) == [7, 7]
+
+
+def test_auto_keeps_its_workers_while_another_thread_runs_the_users_code(monkeypatch):
+    """To make a batch in this process would rewind that thread's draws."""
+    monkeypatch.setattr(limits, "HANDOVER_SECONDS", 10.0)
+    loader, done = stoker.DataLoader(Calls(lambda _: os.getpid(), 400), num_workers="auto"), Event()
+    Thread(target=lambda: done.wait()).start()
+    try:
+        assert os.getpid() not in flat(loader)
+    finally:
+        done.set()

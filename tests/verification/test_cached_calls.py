@@ -1,0 +1,25 @@
+"""A script's decoders are cached under `stoker verify` as they are in training."""
+
+import re
+
+from commands import script, stoker
+
+
+def test_a_decoder_that_the_overlay_wraps_is_cached(tmp_path, image_folder):
+    body = f"""
+import cv2, pathlib
+
+class Photos(Dataset):
+    paths = sorted(pathlib.Path({str(image_folder)!r}).glob("*/*.jpg"))[:4]
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return cv2.imread(str(self.paths[index]))[:4, :4].copy()
+
+for batch in DataLoader(Photos(), 2):
+    pass
+"""
+    done = stoker(tmp_path, "verify", script(tmp_path, body))
+    assert done.returncode == 0 and re.search(r"cache\s+hits:\s+[1-9]", done.stdout)
