@@ -1,10 +1,7 @@
-"""PyAV."""
+"""torchcodec, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
 
 
-class PyAV(Adapter):
+class Profiling(Adapter):
     roles = {"decode": ""}
-
-
-ADAPTER = PyAV

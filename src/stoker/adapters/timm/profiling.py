@@ -1,10 +1,7 @@
-"""timm."""
+"""timm, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
 
 
-class Timm(Adapter):
+class Profiling(Adapter):
     roles = {"transform": "data/"}
-
-
-ADAPTER = Timm

@@ -2,16 +2,16 @@
 
 import sys
 
-from stoker.adapters.base import Adapter, PureCall
+from stoker.adapters.base import PureCall
+from stoker.adapters.cv2.profiling import Profiling
+from stoker.adapters.cv2.video import Video
 
 
-class OpenCV(Adapter):
+class OpenCV(Profiling, Video):
     pure_calls = (
         PureCall("cv2.imread", positional=True, unless=("dst",)),
         PureCall("cv2.imdecode", takes_bytes=True, positional=True, unless=("dst",)),
     )
-    native_decoders = ("imread", "imdecode", "VideoCapture")
-    advice = {"cpu-contention": "Call cv2.setNumThreads(0) in worker_init_fn."}
 
     def limit_threads(self) -> None:
         cv2 = sys.modules["cv2"]

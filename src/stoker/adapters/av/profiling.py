@@ -1,10 +1,7 @@
-"""torchcodec."""
+"""PyAV, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
 
 
-class Torchcodec(Adapter):
+class Profiling(Adapter):
     roles = {"decode": ""}
-
-
-ADAPTER = Torchcodec

@@ -1,0 +1,7 @@
+"""OpenCV's video frames, served from the cache."""
+
+from stoker.adapters.base import Adapter
+
+
+class Video(Adapter):
+    pass

@@ -1,0 +1,7 @@
+"""Hugging Face's transformers, served from the cache."""
+
+from stoker.adapters.base import Adapter
+
+
+class Caching(Adapter):
+    pass
