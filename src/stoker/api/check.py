@@ -84,6 +84,10 @@ def check(
         class_counts={},
         preview=None,
         skipped=[],
+        checks=[],
+        unexamined=[],
+        counts={},
+        examples=[],
         images=0,
         decoded=0,
         thumbnails={},
@@ -126,7 +130,7 @@ def check(
     )
     data["skipped"] += scanned.skipped
     data["images"], data["decoded"] = scanned.images, scanned.decoded
-    data["thumbnails"] = scanned.thumbnails
+    data["thumbnails"] = scanned.thumbnails | data["thumbnails"]
     findings = _without_repeats(scanned.findings, findings)
     data["findings"] = ranked([*findings, *collection.findings, *scanned.findings])
     return CheckResult(data)

@@ -62,6 +62,14 @@ class CheckData(TypedDict):
     preview: "Preview | None"
     #: What was not checked, and why.
     skipped: list[str]
+    #: The checks that ran, a line for each kind of data.
+    checks: NotRequired[list[str]]
+    #: Each kind of file and each field that no check looked at.
+    unexamined: NotRequired[list[str]]
+    #: What was read besides images, by a singular noun: "box", "mask", "recording" or "row".
+    counts: NotRequired[dict[str, int]]
+    #: Some images with their boxes or masks drawn on them: a data URL and a caption for each.
+    examples: NotRequired[list[tuple[str, str]]]
     #: How many images were scanned, and how many of them had no saved scan and were decoded.
     images: int
     decoded: int

@@ -69,6 +69,8 @@ def _check(data: CheckData) -> Iterator[Figure]:
         )
         yield Gallery("One batch, as the model gets it", [batch])
         yield Gallery("The same samples, drawn again and again", draws)
+    if examples := data.get("examples"):
+        yield Gallery("Some images with their annotations", [examples])
     traces = [
         {
             "type": "bar",
