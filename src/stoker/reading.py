@@ -22,6 +22,15 @@ def fresh(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(shape, dtype=dtype, device=_CPU)
 
 
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a tensor is no more than its bytes, dtype, shape and strides."""
+    return (
+        tensor.is_cpu
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
+    )
+
+
 class Pending(NamedTuple):
     """A batch, or a part of one, that waits for its random draws. They are made in sample order."""
 

@@ -12,6 +12,8 @@ class Resources:
     """What known code may use, in the process where it runs."""
 
     allocate: Allocate = fresh
+    #: For a whole batch that is built inside the user's code, where `allocate` is `fresh`.
+    allocate_batch: Allocate = fresh
     #: Threads that one batch may be spread over, the calling one included.
     threads: int = 1
     cache: Cache | None = None

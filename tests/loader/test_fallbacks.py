@@ -16,10 +16,10 @@ from torchvision.transforms import v2
 from toy_data import Calls
 
 import stoker
-from stoker import fallback
+from stoker import fallback, spot_checks
 from stoker.decoding import sources
 from stoker.fallback import Event
-from stoker.transforms import program, spot_check
+from stoker.transforms import program
 
 V1 = v1.Compose([v1.RandomResizedCrop(32), v1.RandomHorizontalFlip(), v1.ToTensor()])
 V2 = v2.Compose([v2.Resize((32, 32)), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
@@ -28,8 +28,8 @@ V2 = v2.Compose([v2.Resize((32, 32)), v2.ToImage(), v2.ToDtype(torch.float32, sc
 @pytest.fixture(autouse=True)
 def new_process(monkeypatch):
     monkeypatch.setattr(fallback, "_warned", set())
-    monkeypatch.setattr(spot_check, "_images_left", Counter())
-    monkeypatch.setattr(spot_check, "_turned_off", {})
+    monkeypatch.setattr(spot_checks, "_samples_left", Counter())
+    monkeypatch.setattr(spot_checks, "_turned_off", {})
 
 
 def folder(root, steps, own_code=False):

@@ -2,7 +2,7 @@
 
 import sys
 from itertools import count
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch.utils.data import ConcatDataset
@@ -22,7 +22,7 @@ _LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collect
 class Survey:
     """It only tells which stand-ins are worth their cost, so what it misses runs as written."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, collate_fn: Any = None) -> None:
         self.names: set[str] = set()
         #: The packages that the user's own code names, also by an alias.
         self.packages: set[str] = set()
@@ -30,10 +30,9 @@ class Survey:
         #: Objects that are called like functions, by the name that the user would spell.
         self._callables: dict[str, Any] = {}
         self._seen: set[Any] = set()
-        for inner in _some_of_each_class(dataset):
-            self._note("dataset", inner)
-            for part in walk(inner):
-                self._note(part.name, part.value)
+        roots = [("dataset", inner) for inner in _some_of_each_class(dataset)]
+        for name, root in roots if collate_fn is None else [*roots, ("collate_fn", collate_fn)]:
+            self._note_all(name, root)
 
     def callables_of(self, package: str) -> dict[str, Any]:
         """Those whose classes are from this package, and that no other such object holds."""
@@ -48,10 +47,17 @@ class Survey:
                 found[name] = value
         return found
 
+    def _note_all(self, name: str, root: Any) -> None:
+        self._note(name, root)
+        for part in walk(root, name):
+            self._note(part.name, part.value)
+
     def _note(self, name: str, value: Any) -> None:
         kind = type(value)
         if kind is FunctionType:
             return self._search(value)
+        if kind is MethodType and type(value.__func__) is FunctionType:
+            self._search(value.__func__)
         is_step = callable(value) and not isinstance(value, type)
         if is_step:  # The parts of a ConcatDataset may use one name.
             is_taken = self._callables.setdefault(name, value) is not value
@@ -88,7 +94,11 @@ class Survey:
             for number, member in enumerate(members):
                 if type(member) is not FunctionType:
                     if callable(member) and not isinstance(member, type):
-                        self._callables[name if member is value else f"{name}[{number}]"] = member
+                        spelling = name if member is value else f"{name}[{number}]"
+                        self._callables[spelling] = member
+                        if is_users and id(member) not in self._seen:
+                            self._seen.add(id(member))
+                            self._note_all(spelling, member)
                 elif member.__globals__ is function.__globals__ or is_user_file(
                     member.__code__.co_filename
                 ):

@@ -1,6 +1,5 @@
 """Compares a fused program with torchvision: its first result in a process, and a few more."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -10,30 +9,18 @@ import torch
 from PIL import Image
 from torch.overrides import TorchFunctionMode
 
+from stoker import spot_checks
 from stoker.compat.generator import same_place
-from stoker.fallback import Fallback, Tally
+from stoker.fallback import Tally
 from stoker.transforms.program import Program
 
-#: A check costs two images' work, so it is made once in this many.
-IMAGES_A_CHECK = 20_000
 ALLOWED_LEVELS = 2.01
 _DRAWING = {torch.rand, torch.randint, torch.randperm, torch.Tensor.uniform_}
-
-_images_left: Counter[str] = Counter()
-_turned_off: dict[str, str] = {}
-
-
-class Mismatch(Exception):
-    """The kernels and the library disagree."""
 
 
 def is_due(program: Program, images: int) -> bool:
     """Call before a program runs on this many images. Raises Fallback if it was turned off."""
-    if _turned_off and program.outline in _turned_off:
-        raise Fallback(_turned_off[program.outline])
-    left = _images_left[program.outline]
-    _images_left[program.outline] = (left if left > 0 else IMAGES_A_CHECK) - images
-    return left <= 0
+    return spot_checks.is_due(program.outline, images)
 
 
 def check(
@@ -56,12 +43,11 @@ def check(
                 value = transform(value)
         wanted = value
     if got is None or wanted is None:
-        _images_left[program.outline] = 0
+        spot_checks.try_again(program.outline)
     elif difference := _difference(program, got, wanted, ours, theirs):
         names = ", ".join(type(transform).__name__ for transform in transforms)
-        _turned_off[program.outline] = text = f"fused {names} differed from torchvision"
-        tally.failed(f"Fusing {names}", Mismatch(difference))
-        raise Fallback(text)
+        what = f"fused {names}"
+        raise spot_checks.turn_off(program.outline, what, "torchvision", difference, tally)
 
 
 def _difference(

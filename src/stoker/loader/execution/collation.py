@@ -8,7 +8,7 @@ import torch
 
 from stoker.compat import loading
 from stoker.loader import limits
-from stoker.reading import Allocate, fresh
+from stoker.reading import Allocate, fresh, is_dense
 
 _DTYPES = {
     np.dtype(name): getattr(torch, name)
@@ -42,15 +42,6 @@ def stack(
 
 def is_plain(value: Any) -> bool:
     return type(value) is torch.Tensor and is_dense(value)
-
-
-def is_dense(tensor: torch.Tensor) -> bool:
-    """Whether a tensor is no more than its bytes, dtype, shape and strides."""
-    return (
-        tensor.is_cpu
-        and tensor.layout is torch.strided
-        and not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested)
-    )
 
 
 def avoid_torchs_shared_memory() -> None:

@@ -18,6 +18,7 @@ from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
 from stoker.loader.execution.threads import FetchThreads
+from stoker.patching.stacking import into_buffers
 
 #: The fetches of one job that threads have begun, by position.
 Begun = dict[int, Future[Any]]
@@ -73,9 +74,10 @@ class BaseFetcher:
     def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         try:
-            return self._observed_collate(
-                samples, collation.collate if collation else self.spec.collate_fn
-            )
+            if collation:
+                return self._observed_collate(samples, collation.collate)
+            with into_buffers(samples if self.spec.batched else None, self._allocate):
+                return self._observed_collate(samples, self.spec.collate_fn)
         except Exception as error:
             if isinstance(error, StopIteration) and self.spec.stream:
                 raise
@@ -135,7 +137,9 @@ class Fetcher(BaseFetcher):
         known.tally[Event.SAMPLE_BATCH] += 1
         raised = True
         try:
-            batch = self._by_sample(job, begun, info)
+            # Lazy images that the collation drops are gone by its end, and are never rendered.
+            with known.plan.patched():
+                batch = self._by_sample(job, begun, info)
             raised = bool(info.skipped)
             return batch
         finally:
@@ -145,11 +149,10 @@ class Fetcher(BaseFetcher):
     def _by_sample(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         keys = keys_of(self.spec, job)
         collation = self._collation(len(keys))
-        with self.known.plan.patched():
-            if self._whole and not (job.one_by_one and self.spec.skip):
-                samples = self._all_at_once(job, begun, info)
-            else:
-                samples = self._one_by_one(job, begun, info, collation)
+        if self._whole and not (job.one_by_one and self.spec.skip):
+            samples = self._all_at_once(job, begun, info)
+        else:
+            samples = self._one_by_one(job, begun, info, collation)
         info.samples = len(keys) - len(info.skipped)
         if info.skipped and not info.samples:
             info.empty = True

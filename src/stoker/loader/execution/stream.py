@@ -129,10 +129,13 @@ class StreamFetcher(BaseFetcher):
         if job.opens:
             self.open(job.stream_state)
         self.known.ready()
+        with self.known.plan.patched():
+            return self._next_batch(job, info)
+
+    def _next_batch(self, job: BatchJob, info: BatchInfo) -> Any:
         size = self.spec.batch_size or 1
         collation = self._collation(size)
-        with self.known.plan.patched():
-            samples = self._take(size, info, collation)
+        samples = self._take(size, info, collation)
         info.samples = len(samples)
         if not samples or (self.spec.drop_last and len(samples) < size):
             info.empty = True

@@ -30,8 +30,8 @@ class _Group(NamedTuple):
     fuses: bool = False
 
 
-def plan(dataset: Any, resources: Resources) -> Plan:
-    survey, groups = Survey(dataset), list[_Group]()
+def plan(dataset: Any, resources: Resources, collate_fn: Any = None) -> Plan:
+    survey, groups = Survey(dataset, collate_fn), list[_Group]()
     notes: list[str] = []
     for adapter in adapters.loaded():
         library = adapter.library if adapter.bypassed else None
@@ -50,7 +50,9 @@ def plan(dataset: Any, resources: Resources) -> Plan:
     groups = [group for group in groups if group.patches]
     if not groups:
         return Plan(notes=tuple(notes))
-    alone = replace(resources, allocate=fresh, threads=1, ahead=0)
+    alone = replace(
+        resources, allocate=fresh, allocate_batch=resources.allocate, threads=1, ahead=0
+    )
     return Plan(patched=_Fetches(groups, alone), notes=tuple(dict.fromkeys(notes)))
 
 

@@ -15,9 +15,9 @@ import torch
 from stoker.compat import loading
 from stoker.loader import limits
 from stoker.loader.execution.buffers import tensor_on
-from stoker.loader.execution.collation import is_dense
 from stoker.loader.execution.jobs import BatchInfo
 from stoker.loader.workers.arena import Arena, ArenaAllocator, Block
+from stoker.reading import is_dense
 
 
 def pack(serial: int, batch: Any, info: BatchInfo, allocator: ArenaAllocator) -> bytes:

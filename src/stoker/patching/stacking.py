@@ -1,0 +1,67 @@
+"""Lets a `collate_fn` build its large tensors in the loader's buffers, which saves a copy."""
+
+import math
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch.overrides import TorchFunctionMode
+
+from stoker.reading import Allocate, fresh, is_dense
+
+#: Each torch call costs a few microseconds more meanwhile, so a sample must have this many bytes.
+LARGE_BYTES = 64 * 1024
+_FIELDS, _DEPTH = 8, 3
+
+
+def into_buffers(samples: Any, allocate: Allocate) -> AbstractContextManager[object]:
+    """While it is entered, this thread's large `torch.stack` and `torch.zeros` use `allocate`."""
+    return _IntoBuffers(allocate) if allocate is not fresh and _is_large(samples) else nullcontext()
+
+
+def _is_large(value: Any, depth: int = _DEPTH) -> bool:
+    kind = type(value)
+    if kind is torch.Tensor or kind is np.ndarray:
+        return math.prod(value.shape) * value.itemsize >= LARGE_BYTES
+    if not depth or kind not in (list, tuple, dict):
+        return False
+    fields = zip(range(_FIELDS), value.values() if kind is dict else value, strict=False)
+    return any(_is_large(field, depth - 1) for _, field in fields)
+
+
+class _IntoBuffers(TorchFunctionMode):
+    """Not a stand-in for `torch.stack`, as subclasses of Tensor ask whether a function is that."""
+
+    def __init__(self, allocate: Allocate) -> None:
+        super().__init__()
+        self._allocate = allocate
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, made = kwargs or {}, None
+        if func is torch.stack and args:
+            made = self._stack(*args, **kwargs)
+        elif func is torch.zeros and kwargs.keys() <= {"dtype"}:
+            made = self._zeros(args, kwargs.get("dtype") or torch.get_default_dtype())
+        return func(*args, **kwargs) if made is None else made
+
+    def _stack(self, tensors: Any, dim: Any = 0, **others: Any) -> torch.Tensor | None:
+        if others or type(dim) is not int or dim or not all(map(_is_plain, tensors)) or not tensors:
+            return None
+        shape, dtype = tensors[0].shape, tensors[0].dtype
+        is_even = all(each.shape == shape and each.dtype is dtype for each in tensors)
+        if not is_even or tensors[0].nbytes * len(tensors) < LARGE_BYTES:
+            return None
+        return torch.stack(tensors, out=self._allocate((len(tensors), *shape), dtype))
+
+    def _zeros(self, size: Any, dtype: Any) -> torch.Tensor | None:
+        shape = size[0] if len(size) == 1 and isinstance(size[0], tuple | list) else size
+        is_usual = type(dtype) is torch.dtype and all(type(n) is int and n > 0 for n in shape)
+        if not is_usual or math.prod(shape) < LARGE_BYTES or not torch.zeros(0, dtype=dtype).is_cpu:
+            return None
+        return self._allocate(tuple(shape), dtype).zero_()
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Other strides could give the stack another memory format."""
+    return type(tensor) is torch.Tensor and is_dense(tensor) and tensor.is_contiguous()
