@@ -12,8 +12,6 @@ class Resources:
     """What known code may use, in the process where it runs."""
 
     allocate: Allocate = fresh
-    #: For a whole batch that is built inside the user's code, where `allocate` is `fresh`.
-    allocate_batch: Allocate = fresh
     #: Threads that one batch may be spread over, the calling one included.
     threads: int = 1
     cache: Cache | None = None
@@ -22,3 +20,5 @@ class Resources:
     #: Batches that are read at once, which keeps threads busy for less overhead than spreading.
     ahead: int = 0
     tally: Tally = field(default_factory=Tally)
+    #: For a whole batch that is built inside the user's code, where `allocate` is `fresh`.
+    allocate_batch: Allocate = fresh
