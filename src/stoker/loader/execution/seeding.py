@@ -2,7 +2,8 @@
 
 import pickle
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,11 +15,14 @@ from stoker.inspection.generators import (
     global_seeds,
     held_generators,
     mixed,
+    preserved,
     reachable_generators,
     reseed,
     restore,
     state_of,
 )
+
+T = TypeVar("T")
 
 #: Odd, so that an epoch's seeds differ in the low 32 bits, which are all that torch uses.
 STRIDE = 0x9E3779B97F4A7C15
@@ -133,3 +137,9 @@ class BatchSeeder:
                 reseed(generator, mixed(self._origins[name], round, number))
             else:
                 reseed(generator, usual[name] if name in usual else mixed(seed, self._salts[name]))
+
+    def standing_in(self, make: Callable[[], T], epoch_seed: int, round: int, number: int) -> T:
+        """Make a batch with a worker's draws, and none from the caller's generators."""
+        with preserved(only=self.named.values()):
+            self.seed(epoch_seed, round, number)
+            return make()

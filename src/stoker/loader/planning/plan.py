@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -19,6 +20,9 @@ class Plan:
     read: Reader | None = None
     #: Level 2: entered around each batch's `dataset[key]` calls, on the thread that makes them.
     patched: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: Level 2: quicker ways to do the work of the dataset's `__getitems__`, and of the `collate_fn`.
+    fetch: Callable[[Any], Any] | None = None
+    collate: Callable[[Any], Any] | None = None
     #: What is fast, and why the rest is not: one sentence each.
     notes: tuple[str, ...] = ()
     #: Whether all that `read` rests on is as it was. Ask just before each read.
