@@ -25,3 +25,17 @@ def test_stored_values_come_back_whole_and_own_their_memory():
     assert_same(back, value)
     assert back["twice"][0] is back["twice"][1] and back["twice"][0].flags.owndata
     assert back["tensors"][2].resize_(999).shape == (999,)
+
+
+def test_an_exact_copy_has_the_same_strides_and_flags():
+    cube, cache = np.arange(24.0).reshape(2, 3, 4), Cache()
+    arrays = [cube.transpose(1, 0, 2), cube[..., :-1], cube[None], np.frombuffer(bytes(16))]
+    tensor = torch.rand(3, 5).T[:-1]
+    values.put(cache, b"key", values.serialized_exactly((arrays, tensor)))
+    back, back_tensor = values.get(cache, b"key")
+    assert_same(back, arrays)
+    for got, wanted in zip(back, arrays, strict=True):
+        assert (got.strides, got.flags.writeable) == (wanted.strides, wanted.flags.writeable)
+    assert back_tensor.equal(tensor) and back_tensor.stride() == tensor.stride()
+    for inexact in (cube[::-1], torch.ones(1).expand(3), torch.ones(1, requires_grad=True)):
+        assert values.serialized_exactly(inexact) is None

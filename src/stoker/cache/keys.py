@@ -1,6 +1,5 @@
 """Cache keys that change whenever the bytes do."""
 
-import hashlib
 import os
 import stat
 import time
@@ -8,11 +7,14 @@ from struct import Struct
 from typing import Any
 
 from PIL import Image, ImageFile
+from xxhash import xxh3_128_digest
 
 from stoker.cache.file_systems import name_of
 
 #: A file that was changed more recently could be changed again with no new timestamp.
 SETTLE_SECONDS = 2
+#: How keys start that are made of a hash of the input, and of settings alone.
+BY_CONTENT, BY_SETTINGS = b"#", b"="
 _IDENTITY = Struct("9s2Q2q")
 
 
@@ -37,11 +39,11 @@ def file_part(key: bytes) -> bytes:
 
 
 def key_of_bytes(data: Any) -> bytes:
-    return b"#" + hashlib.sha256(data).digest()
+    return BY_CONTENT + xxh3_128_digest(data)
 
 
 def is_by_content(key: bytes) -> bool:
-    return key.startswith(b"#")
+    return key.startswith(BY_CONTENT)
 
 
 def pillow_settings() -> bytes:

@@ -29,9 +29,11 @@ def deserialized(data: Any) -> Any:
     start = _LENGTH.size + _LENGTH.unpack_from(data)[0]
     arrays: list[Any] = []
     value = _built(json.loads(bytes(data[_LENGTH.size : start])), arrays)
-    for array in arrays:
+    for array, is_writeable in arrays:
         np.asarray(values.bytes_of(array))[:] = data[start : start + array.nbytes]
         start += array.nbytes
+        if not is_writeable:
+            array.flags.writeable = False
     return value
 
 
@@ -45,11 +47,11 @@ def _described(value: Any, arrays: dict[int, Any]) -> Any:
         return [kind.__name__, [_described(each, arrays) for each in value]]
     if kind is dict:
         return ["dict", [_described(item, arrays) for item in value.items()]]
-    if id(value) in arrays or (dense := values.dense(value)) is None:
+    if id(value) in arrays or values.dense(value) is not value:
         raise TypeError
-    arrays[id(value)] = dense
-    shape, dtype, order = values.layout_of(dense)
-    return ["array", [shape, str(dtype), order]]
+    arrays[id(value)] = value
+    shape, dtype, strides = values.layout_of(value)
+    return ["array", [shape, str(dtype), strides, kind is not np.ndarray or value.flags.writeable]]
 
 
 def _built(description: Any, arrays: list[Any]) -> Any:
@@ -61,13 +63,14 @@ def _built(description: Any, arrays: list[Any]) -> Any:
     if kind != "array":
         items = [_built(each, arrays) for each in content]
         return dict(items) if kind == "dict" else _SEQUENCES[kind](items)
-    shape, dtype, order = content
-    arrays.append(array := values.blank(shape, _TORCH_DTYPES.get(dtype, dtype), order))
+    shape, dtype, strides, is_writeable = content
+    array = values.blank(shape, _TORCH_DTYPES.get(dtype, dtype), strides)
+    arrays.append((array, is_writeable))
     # Bytes must never be copied over pointers, or past the end of a tensor's memory.
     if torch.is_tensor(array):
         is_plain = array.untyped_storage().nbytes() == array.nbytes
     else:
-        is_plain = not array.dtype.hasobject
+        is_plain = not array.dtype.hasobject and values.without_gaps(array) is array
     if not is_plain:
         raise ValueError("an entry of the disk cache describes no plain array")
     return array

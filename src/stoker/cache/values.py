@@ -14,11 +14,26 @@ from stoker.cache.client import Cache
 MISSING: Any = object()
 #: Of the header, with which an entry starts.
 _LENGTH = Struct("q")
+#: A view with gaps is rebuilt with them, in up to this many times its own memory.
+MAX_SPREAD = 8
+_ARRAYS = (np.ndarray, torch.Tensor)
 
 
 def serialized(value: Any) -> list[Any]:
     """A header that describes the value, and then the bytes of each of its arrays."""
-    pickler = _Pickler(file := io.BytesIO())
+    return _serialized(value, _Pickler)
+
+
+def serialized_exactly(value: Any) -> list[Any] | None:
+    """The same, with each array's strides and flags. None if a copy would differ in some way."""
+    try:
+        return _serialized(value, _ExactPickler)
+    except Exception:  # Pickling runs the value's own code.
+        return None
+
+
+def _serialized(value: Any, kind: "type[_Pickler]") -> list[Any]:
+    pickler = kind(file := io.BytesIO())
     pickler.dump(value)
     header = pickle.dumps((list(map(layout_of, pickler.arrays)), file.getvalue()))
     return [header, *map(bytes_of, pickler.arrays)]
@@ -31,8 +46,8 @@ def deserialized(parts: list[Any]) -> Any:
     return _around(arrays, structure)
 
 
-def put(cache: Cache, key: bytes, parts: list[Any]) -> None:
-    cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts])
+def put(cache: Cache, key: bytes, parts: list[Any]) -> bool:
+    return cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts]) is not None
 
 
 def get(cache: Cache, key: bytes) -> Any:
@@ -55,31 +70,83 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[Any] = []
         #: By id, with the array itself, so that its id is not used again.
-        self._numbers: dict[int, tuple[int, Any]] = {}
+        self._names: dict[int, tuple[Any, Any]] = {}
 
-    def persistent_id(self, value: Any) -> int | None:
-        if id(value) not in self._numbers:
+    def persistent_id(self, value: Any) -> Any:
+        if not isinstance(value, _ARRAYS):
+            return None
+        if id(value) not in self._names:
             if (array := dense(value)) is None:
-                return None
-            self._numbers[id(value)] = len(self.arrays), value
+                return self.left_to_pickle(value)
+            self._names[id(value)] = self.name(len(self.arrays), value, array), value
             self.arrays.append(array)
-        return self._numbers[id(value)][0]
+        return self._names[id(value)][0]
+
+    def name(self, number: int, value: Any, array: Any) -> Any:
+        """`array` is the value without its gaps."""
+        return number
+
+    def left_to_pickle(self, value: Any) -> None:
+        return None
+
+
+class _ExactPickler(_Pickler):
+    def name(self, number: int, value: Any, array: Any) -> Any:
+        is_numpy = type(value) is np.ndarray
+        is_writeable = not is_numpy or value.flags.writeable
+        if not is_numpy and value.__dict__:
+            raise pickle.PicklingError("a tensor has attributes")
+        if array is value and is_writeable:
+            return number
+        strides = value.strides if is_numpy else value.stride()
+        span = _span(value.shape, strides, value.itemsize if is_numpy else 1)
+        if span is None or span > MAX_SPREAD * (value.nbytes if is_numpy else value.numel()):
+            raise pickle.PicklingError("an array's items overlap, run backwards or lie far apart")
+        return number, None if array is value else (strides, span), is_writeable
+
+    def left_to_pickle(self, value: Any) -> None:
+        if isinstance(value, torch.Tensor) and not is_plain_tensor(value):
+            raise pickle.PicklingError("a tensor has a graph, or is not in the CPU's memory")
 
 
 def dense(value: Any) -> Any:
-    """A plain array or tensor, with no gaps. None for anything else."""
+    """A plain array or tensor with no gaps: the value itself if it is one. None for all else."""
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.size:
-        return value if value.flags.forc else value.copy()
-    if type(value) is not torch.Tensor or not value.is_cpu or value.layout != torch.strided:
-        return None
-    if value.requires_grad or value.is_nested or value.is_quantized or not value.numel():
-        return None
-    return value.resolve_conj().resolve_neg().clone()
+        return without_gaps(value)
+    is_tensor = type(value) is torch.Tensor and is_plain_tensor(value) and value.numel()
+    return without_gaps(value) if is_tensor else None
+
+
+def is_plain_tensor(tensor: Any) -> bool:
+    is_strided = tensor.is_cpu and tensor.layout == torch.strided
+    return is_strided and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
+
+
+def without_gaps(array: Any) -> Any:
+    if type(array) is np.ndarray:
+        is_dense = (
+            array.flags.forc or _span(array.shape, array.strides, array.itemsize) == array.nbytes
+        )
+        return array if is_dense else array.copy()
+    is_dense = array.is_contiguous() or _span(array.shape, array.stride(), 1) == array.numel()
+    if is_dense and not (array.is_conj() or array.is_neg()):
+        return array
+    return array.resolve_conj().resolve_neg().clone()
+
+
+def _span(shape: Any, strides: Any, itemsize: int) -> int | None:
+    """From the first item to the end of the last. None if items overlap or run backwards."""
+    span = itemsize
+    for stride, size in sorted(zip(strides, shape, strict=True)):
+        if size > 1 and stride < span:
+            return None
+        span += stride * (size - 1)
+    return span
 
 
 def layout_of(array: Any) -> tuple[Any, ...]:
     if type(array) is np.ndarray:
-        return array.shape, array.dtype.str, "C" if array.flags.c_contiguous else "F"
+        return array.shape, array.dtype.str, array.strides
     return tuple(array.shape), array.dtype, array.stride()
 
 
@@ -91,11 +158,11 @@ def bytes_of(array: Any) -> memoryview:
     return np.asarray(SimpleNamespace(__array_interface__=memory, owner=array)).data
 
 
-def blank(shape: Any, dtype: Any, order: Any) -> Any:
+def blank(shape: Any, dtype: Any, strides: Any) -> Any:
     """An array or a tensor with this layout."""
     if type(dtype) is str:
-        return np.empty(shape, dtype, order)
-    return torch.empty_strided(shape, order, dtype=dtype, device="cpu")
+        return np.ndarray(shape, dtype, strides=strides)
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
 def _blank(header: Any) -> tuple[list[Any], bytes]:
@@ -112,5 +179,21 @@ def _around(arrays: list[Any], structure: bytes) -> Any:
 class _Unpickler(pickle.Unpickler):
     arrays: list[Any]
 
-    def persistent_load(self, number: int) -> Any:
-        return self.arrays[number]
+    def persistent_load(self, name: Any) -> Any:
+        if type(name) is int:
+            return self.arrays[name]
+        number, gaps, is_writeable = name
+        array = self.arrays[number]
+        if gaps and gaps[0] != layout_of(array)[2]:
+            array = self.arrays[number] = _with_gaps(array, *gaps)
+        if not is_writeable:
+            array.flags.writeable = False
+        return array
+
+
+def _with_gaps(array: Any, strides: Any, span: int) -> Any:
+    if type(array) is not np.ndarray:
+        return blank(array.shape, array.dtype, strides).copy_(array)
+    spread = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), strides=strides)
+    spread[...] = array
+    return spread

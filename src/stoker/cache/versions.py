@@ -8,6 +8,8 @@ from functools import cache
 
 import PIL
 
+#: Of `plain_values`.
+_FORMAT = 2
 #: What decoding libraries hand their work to. They import these late, so the installed ones count.
 _BACKENDS = re.compile(
     r"(numpy|scipy|pillow|pillow_simd|imageio|imagecodecs|tifffile|soundfile|audioread|soxr"
@@ -29,7 +31,7 @@ def of_library(name: str) -> bytes | None:
     """For one that has been imported. None if it doesn't say."""
     if (version := getattr(sys.modules.get(name), "__version__", None)) is None:
         return None
-    return repr((name, str(version), _backends())).encode()
+    return repr((_FORMAT, name, str(version), _backends())).encode()
 
 
 @cache

@@ -1,7 +1,7 @@
 """Which of a library's calls the loader may serve from its cache."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:  # The diagnosis reads adapters too, and needs neither torch nor Numba.
     from stoker.inspection.survey import Survey
@@ -9,20 +9,34 @@ if TYPE_CHECKING:  # The diagnosis reads adapters too, and needs neither torch n
 
 
 class PureCall(NamedTuple):
-    """A function whose result follows from its first argument's bytes and its other arguments.
+    """A function or a method whose result follows from its arguments, and that edits none of them.
 
-    The first argument is a path. The result is an array, a tensor, a table, a tuple or a dict.
+    A method's object is an argument too, with its whole state. A call is cached only while that
+    pays, and only if all its arguments have a `patching.pure_calls.fingerprint`.
     """
 
-    #: Where the library exports it: "cv2.imread".
+    #: Where the library exports it: "cv2.imread", "torchaudio.transforms.Resample.forward".
     path: str
+    #: "path": its first argument names a file, which it decodes. "data": it computes on arrays,
+    #: tensors, images or text. "settings": it builds a table from a few numbers, and the library
+    #: may call it for each sample.
+    takes: Literal["path", "data", "settings"] = "path"
     #: Whether the first argument may also be the file's bytes, as an array or a tensor.
     takes_bytes: bool = False
-    #: Whether a call is cached if it gives further arguments by position.
+    #: For a function with no signature: whether no argument in `unless` is given by position.
     positional: bool = False
-    #: A call that sets one of these keywords is not cached. It writes to an argument, returns a
-    #: reader, runs a plug-in, or asks for a piece that may never be asked for again.
+    #: A call that sets one of these arguments is not cached. It writes to an argument, draws
+    #: random numbers, returns a reader or runs a plug-in.
     unless: tuple[str, ...] = ()
+    #: Is given the call's arguments, and says whether that call is pure.
+    when: Callable[..., bool] | None = None
+    #: For `fingerprint`: gives the state of the library's own objects, or NotImplemented.
+    describe: Callable[[Any], Any] | None = None
+
+
+def computations(home: str, names: str, **options: Any) -> tuple[PureCall, ...]:
+    """Calls that take data, by their names in one module, apart by spaces."""
+    return tuple(PureCall(f"{home}.{name}", "data", **options) for name in names.split())
 
 
 class Caches:

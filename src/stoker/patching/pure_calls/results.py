@@ -1,0 +1,53 @@
+"""Results of pure calls, on their way into and out of memory and the disk."""
+
+from collections.abc import Callable
+from typing import Any
+
+from stoker.cache import plain_values, values, versions
+from stoker.cache.client import Cache
+from stoker.cache.disk import NewEntry, size_of
+from stoker.fallback import Event
+from stoker.patching.patches import fetch
+
+
+def version_of(cache: Cache, name: str) -> bytes | None:
+    """That of the library that `name` starts with. None if its results stay off the disk."""
+    return versions.of_library(name.partition(".")[0]) if cache.disk else None
+
+
+def find(cache: Cache, key: bytes, version: bytes | None) -> Any:
+    """A fresh copy, or `values.MISSING`."""
+    tally = fetch.resources.tally
+    if (found := values.get(cache, key)) is not values.MISSING:
+        tally[Event.CACHE_HIT] += 1
+    elif version and cache.disk and (hit := cache.disk.get(key, version, tally)):
+        found = plain_values.deserialized(hit.data)
+        tally[Event.DISK_HIT] += 1
+        if hit.again and cache.wants(key, len(hit.data)):
+            values.put(cache, key, values.serialized(found))
+    return found
+
+
+def store(
+    cache: Cache,
+    key: bytes,
+    version: bytes | None,
+    result: Any,
+    seconds: float,
+    pays: Callable[[int], bool],
+) -> bool:
+    """Whether it was stored anywhere. `pays` is given its size."""
+    in_memory, on_disk = cache.wants(key), bool(version) and cache.disk_wants(key)
+    parts = values.serialized_exactly(result) if in_memory or on_disk else None
+    if not pays(size_of(parts or ())) or parts is None:
+        return False
+    in_memory = in_memory and values.put(cache, key, parts)
+    return (on_disk and _to_disk(cache, key, version or b"", result, seconds)) or in_memory
+
+
+def _to_disk(cache: Cache, key: bytes, version: bytes, result: Any, seconds: float) -> bool:
+    disk, parts = cache.disk, plain_values.serialized(result)
+    if not (disk and parts and disk.pays(size_of(parts), seconds)):
+        return False
+    disk.write([NewEntry(disk.path_of(key, version), parts, 0, seconds)], fetch.resources.tally)
+    return True
