@@ -65,7 +65,8 @@ def hooked():
 
 
 def cycle():
-    (value := argparse.Namespace()).me = value
+    value = argparse.Namespace()
+    value.me = value
     return value
 
 

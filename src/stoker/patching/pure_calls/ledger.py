@@ -63,13 +63,14 @@ class Ledger:
     def pays(self, size: int, seconds: float, key_seconds: float) -> bool:
         """Note a miss, and say whether its result is worth storing."""
         counts = self._counts
-        is_costly = seconds > key_seconds + HIT_SECONDS + size / COPYING_BYTES_A_SECOND
+        saved = seconds - HIT_SECONDS - size / COPYING_BYTES_A_SECOND
+        is_costly = saved > key_seconds
         counts[_CHEAP] = 0 if is_costly else counts[_CHEAP] + 1
         counts[_MISSES] += is_costly
         has_waited = counts[_MISSES] >= TRIAL_LOOKUPS and counts[_STORED_BEFORE] >= TRIAL_LOOKUPS
         if has_waited and not counts[_HITS]:
             counts[_NEW] = 1
-        return is_costly
+        return saved > 0
 
     def stored(self, cache: Cache) -> None:
         """Not for whole files, which come back sooner or later whatever the sampler."""
