@@ -1,4 +1,4 @@
-"""torchvision's Compose, fused for one image at a time. Unknown steps run as written."""
+"""torchvision's Compose, fused for one image or clip at a time. Unknown steps run as written."""
 
 import sys
 import weakref
@@ -13,7 +13,7 @@ from stoker.adapters.torchvision.translators import translator_of
 from stoker.compat import vision
 from stoker.compat.vision import is_v2
 from stoker.fallback import Fallback
-from stoker.patching import single
+from stoker.patching import clips, single
 from stoker.patching.opened import decodes
 from stoker.patching.patches import Patch, fetch, suspended
 from stoker.transforms import spot_check
@@ -28,6 +28,8 @@ _ON_IMAGES_ONLY = {
     *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
     *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
 }
+#: On a clip, these do other work than on an image, or raise. A `Video` is never made grey.
+_NOT_ON_CLIPS = {"ToImage", "ToPILImage", "Grayscale", "RandomGrayscale"}
 _USUAL = Form("pil", 3)
 
 
@@ -40,6 +42,7 @@ class _Fused:
     def __init__(self, pipeline: Any) -> None:
         self.steps = list(pipeline.transforms)
         self._keep_little = list(map(_keeps_little, self.steps))
+        self._take_clips = list(map(_takes_clips, self.steps))
         self.uses = 0
         self._programs: dict[tuple[int, int, Form, bool], tuple[Program | None, int, str]] = {}
         self._watch = watch(self.steps)
@@ -50,25 +53,28 @@ class _Fused:
 
     def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
         """The image after as many of these steps as are known, and their count."""
-        form = single.form_of(image)
+        runner, form = single, single.form_of(image)
+        if form is None and self._take_clips[start] and (form := clips.form_of(image)):
+            runner, end = clips, [*self._take_clips[:end], False].index(False, start)
         if form and form.container == "pil" and not decodes(image):
             return None, 0
-        if form and self._keep_little[start] and single.is_costly_to_copy(image):
+        if form and self._keep_little[start] and runner.is_costly_to_copy(image):
             return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
         if program is None:
             return None, 0
         try:
             if spot_check.is_due(program, 1):
-                self._check(program, self.steps[start : start + count], image)
+                sample = clips.sample_of(image) if runner is clips else image
+                self._check(runner, program, self.steps[start : start + count], sample)
         except Fallback as reason:
             fetch.resources.tally.fell_back(reason)
             return None, 0
-        made = single.run(program, image)
+        made = runner.run(program, image)
         return made, 0 if made is None else count
 
-    def _check(self, program: Program, steps: list[Any], image: Any) -> None:
-        run = partial(single.run, program, image)
+    def _check(self, runner: Any, program: Program, steps: list[Any], image: Any) -> None:
+        run = partial(runner.run, program, image)
         with suspended():
             spot_check.check(program, steps, lambda: image, run, fetch.resources.tally)
 
@@ -94,6 +100,15 @@ def _keeps_little(step: Any) -> bool:
     if type(step).__name__ == "RandomResizedCrop" and translator_of(step):
         return sum(step.scale) / 2 < SMALL_CROP_SHARE
     return type(step).__name__ in ("RandomCrop", "CenterCrop")
+
+
+def _takes_clips(step: Any) -> bool:
+    """Whether it treats each frame as it would an image, with one draw for them all."""
+    kind = type(step)
+    if not kind.__module__.startswith("torchvision.") or kind.__name__ in _NOT_ON_CLIPS:
+        return False
+    members = getattr(step, "transforms", ())
+    return type(members) in (list, tuple, torch.nn.ModuleList) and all(map(_takes_clips, members))
 
 
 _fused: "weakref.WeakKeyDictionary[Any, _Fused]" = weakref.WeakKeyDictionary()
@@ -134,9 +149,13 @@ def _dispatch(original: Callable[..., Any], pipeline: Any, inputs: Any, named: A
         return original(pipeline, *inputs)
     fused = _fused_for(pipeline)
     fused.uses += 1
-    if fused.uses == 1 and single.pixel_count(inputs[0]) < WORTH_FUSING_PIXELS:
+    if fused.uses == 1 and _pixel_count(inputs[0]) < WORTH_FUSING_PIXELS:
         return original(pipeline, *inputs)
     return _with_targets(fused, inputs) if len(inputs) > 1 else _alone(fused, inputs[0])
+
+
+def _pixel_count(image: Any) -> int:
+    return single.pixel_count(image) or clips.pixel_count(image)
 
 
 def _alone(fused: _Fused, image: Any) -> Any:

@@ -1,0 +1,101 @@
+"""Runs a program on a clip: frames along the leading axes, with one draw for them all."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+
+from stoker.decoding.batch import ImageBatch
+from stoker.fallback import Event, Fallback
+from stoker.patching.patches import fetch
+from stoker.transforms.draws import drawn
+from stoker.transforms.program import Form, Program
+
+#: A spot check takes this many frames, which show that they share their draws.
+CHECKED_FRAMES = 2
+
+
+def form_of(clip: Any) -> Form | None:
+    """That of each frame. None for anything but a clip of bytes."""
+    kind = type(clip)
+    if kind is not torch.Tensor and kind not in _tv_classes():
+        return None
+    if clip.ndim < 4 or clip.dtype is not torch.uint8 or not clip.is_cpu or not clip.numel():
+        return None
+    container = "tensor" if kind is torch.Tensor else "image"
+    return Form(container, clip.shape[-3]) if clip.shape[-3] in (1, 3) else None
+
+
+def pixel_count(clip: Any) -> int:
+    return clip.numel() // clip.shape[-3] if form_of(clip) else 0
+
+
+def is_costly_to_copy(clip: torch.Tensor) -> bool:
+    """Whether kernels can't read the frames where they are."""
+    frame = clip.numpy()[(0,) * (clip.ndim - 3)]
+    return not (frame.flags.c_contiguous or frame.transpose(1, 2, 0).flags.c_contiguous)
+
+
+def sample_of(clip: torch.Tensor) -> torch.Tensor:
+    """Its first frames, for a spot check."""
+    return clip.flatten(0, -4)[:CHECKED_FRAMES].as_subclass(type(clip))
+
+
+def run(program: Program, clip: Any, generator: torch.Generator = torch.default_generator) -> Any:
+    """The result, or None if this clip must go the ordinary way. Nothing is drawn then."""
+    tally = fetch.resources.tally
+    try:
+        frames = _Frames(clip)
+        if program.draws:
+            out = drawn(
+                generator,
+                lambda state: frames.draw_once(program, state),
+                lambda: frames.produce(program),
+            )
+        else:
+            frames.draw_once(program, None)
+            out = frames.produce(program)
+    except _Unchanged:
+        return None
+    except Fallback as reason:
+        tally.fell_back(reason)
+        return None
+    except Exception as error:  # Such as a kernel that can't be compiled.
+        tally.failed("A fused pipeline", error)
+        return None
+    tally[Event.FUSED_CALL] += 1
+    out = out if clip.ndim == 4 else out.unflatten(0, clip.shape[:-3])
+    return out if program.form.container == "tensor" else out.as_subclass(type(clip))
+
+
+class _Unchanged(Exception):
+    """No step was drawn that does anything, so the library would return the clip itself."""
+
+
+class _Frames(ImageBatch):
+    def __init__(self, clip: torch.Tensor) -> None:
+        frames = clip.numpy().reshape(-1, *clip.shape[-3:])
+        pixels = frames.transpose(0, 2, 3, 1)
+        planar = not pixels[0].flags.c_contiguous
+        if planar and not frames[0].flags.c_contiguous:
+            planar = frames.strides[1] > frames.strides[3]
+            pixels = frames.copy().transpose(0, 2, 3, 1) if planar else pixels.copy()
+        super().__init__(len(frames), frames.shape[1], fetch.resources)
+        self.set_rows(pixels, np.arange(len(frames)), planar)
+        self._size = frames.shape[2:]
+
+    def draw_once(self, program: Program, state: torch.Tensor | None) -> None:
+        """Every frame gets the operations that are drawn for the first."""
+        self.draw(program, 1, state)
+        if not program.form.scaling and self.leaves_as_it_is(self._size):
+            raise _Unchanged
+        jobs = self.jobs
+        for field in ("operations", "out_height", "out_width"):
+            jobs[field] = jobs[field][0]
+        self._drawn = self.count
+
+
+def _tv_classes() -> tuple[type, ...]:
+    home = sys.modules.get("torchvision.tv_tensors")
+    return (home.Video, home.Image) if home else ()
