@@ -8,6 +8,7 @@ import pytest
 from stoker import machine
 from stoker.cache import budget
 from stoker.cache.client import Cache
+from stoker.cache.huge_pages import HugePages
 
 MB = 2**20
 
@@ -91,3 +92,33 @@ def test_memory_is_given_back_under_pressure(container):
 def test_it_works_on_a_python_that_lacks_memfd_create(monkeypatch):
     monkeypatch.delattr("os.memfd_create", raising=False)
     assert Cache().put_bytes(b"a", bytes(MB))
+
+
+def test_what_saves_much_more_time_for_each_byte_displaces_the_rest():
+    cache = Cache(limit=3 * MB)
+
+    def put(name, seconds):
+        return bool(cache.put_parts(name, [bytes(MB)], seconds=seconds))
+
+    assert put(b"cheap", 0.001) and put(b"untimed", None) and put(b"middling", 0.01)
+    assert not put(b"a little better", 0.0015) and not cache.wants(b"worse", MB, 0.0001)
+    assert put(b"costly", 0.1) and not cache.find(b"cheap") and cache.find(b"middling")
+    assert put(b"costly too", 0.1) and not put(b"and a third", 0.1)
+    assert cache.find(b"untimed") and cache.used == 3 * MB
+
+
+def test_huge_pages_keep_what_has_been_written_and_are_given_back():
+    cache, data = Cache(), os.urandom(5 * MB)
+    entries = [cache.put_bytes(b"%d" % n, data) for n in range(2)]
+    file = cache.store.shared.file
+    HugePages().back(file, entries[0].offset, entries[1].offset + len(data))
+    assert all(cache.view(entry) == data for entry in entries)
+    cache.release(1)
+    assert os.fstat(file).st_blocks * 512 < MB
+
+
+def test_epochs_are_counted():
+    cache = Cache()
+    cache.open()
+    cache.end_epoch()
+    assert (cache.epochs, Cache().epochs) == (1, 0)

@@ -19,6 +19,18 @@ PATROL_SECONDS = 0.25
 COPYING_BYTES_A_SECOND = 2e9
 #: Memory that is left free whatever size the user gives: a tenth, up to this much.
 MAX_RESERVE_BYTES = 4 * 2**30
+#: Entries are ranked by the time that they save for each byte. Each rank has twice that of the one
+#: below, and the lowest has less than twice this.
+RANKS, LOWEST_SECONDS_A_BYTE = 14, 1e-9 / 64
+#: An entry whose time is not known ranks as a JPEG photo, but never gives way to another.
+USUAL_SECONDS_A_BYTE = 2.5e-9
+#: In a full cache an entry takes the place of those this many ranks lower. One would be noise.
+RANKS_TO_DISPLACE = 2
+
+
+def rank(size: int, seconds: float | None) -> int:
+    worth = USUAL_SECONDS_A_BYTE if seconds is None else seconds / max(size, 1)
+    return min(int(math.log2(max(worth / LOWEST_SECONDS_A_BYTE, 1))), RANKS - 1)
 
 
 def room(memory: Memory, by_share: bool) -> int:

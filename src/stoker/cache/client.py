@@ -13,8 +13,9 @@ import numpy as np
 from stoker import machine
 from stoker.cache import budget, job
 from stoker.cache.disk import Disk, size_of
+from stoker.cache.huge_pages import HugePages
 from stoker.cache.keys import is_by_content
-from stoker.cache.store import MAX_CLIENTS, MAX_ENTRIES, Entry, Store
+from stoker.cache.store import CHUNK_BITS, MAX_CLIENTS, MAX_ENTRIES, Entry, Store
 
 #: Linux's IOV_MAX.
 _PARTS_A_CALL = 1024
@@ -38,8 +39,11 @@ def make_cache(
 
 
 class Cache:
-    """When the store is full, what no live client uses makes room. All else stays: under
-    shuffling, LRU would evict each entry just before its next use.
+    """When the store is full, what no live client uses makes room, and then what saves much less
+    time for each byte. All else stays: under shuffling, LRU would evict each entry just before its
+    next use.
+
+    Where a method takes `seconds`, that is the time that a hit on the entry would save.
     """
 
     def __init__(
@@ -56,7 +60,8 @@ class Cache:
         self._store, self._number, self._name = store, number, name or os.urandom(16)
         #: Whether the system gave no memory for it.
         self.unavailable = False
-        self._refused_until = 0.0
+        self._refused_until = [0.0] * budget.RANKS
+        self._huge_pages = HugePages()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is being started is the same client. Any other copy is a new one."""
@@ -99,6 +104,11 @@ class Cache:
         """While this stays the same, so does every entry."""
         return int(self._store.counters["releases"]) if self._store else 0
 
+    @property
+    def epochs(self) -> int:
+        """How many this client's loader has finished."""
+        return int(self._store.clients[self._number]["epochs"]) if self._store else 0
+
     def private(self, key: bytes) -> bytes:
         """For a key that means something only to this client, such as a row's number."""
         return b"P%b%b" % (self._name, key)
@@ -120,9 +130,9 @@ class Cache:
         whole = self._transfer(os.preadv, targets, entry.offset) == entry.size
         return whole and self.holds(entry.offset)
 
-    def wants(self, key: bytes, size: int = 1) -> bool:
+    def wants(self, key: bytes, size: int = 1, seconds: float | None = None) -> bool:
         """False if it is plain that this entry would be refused."""
-        if self.unavailable or time.monotonic() < self._refused_until:
+        if self.unavailable or time.monotonic() < self._refused_until[budget.rank(size, seconds)]:
             return False
         if self._is_unrepeated(key):
             return key[1] % PROBE_EVERY == 0
@@ -134,12 +144,21 @@ class Cache:
             return False
         return not self._is_unrepeated(key)
 
-    def reserve(self, keys: Sequence[bytes], sizes: Iterable[int]) -> list[int | None]:
+    def reserve(
+        self, keys: Sequence[bytes], sizes: Iterable[int], seconds: float | None = None
+    ) -> list[int | None]:
         """An offset to write each entry at, or None where it is not to be stored."""
         if (store := self.open()) is None:
             return [None] * len(keys)
+        asked = list(zip(keys, sizes, strict=True))
         with store.locked():
-            return [self._take(store, *each) for each in zip(keys, sizes, strict=True)]
+            offsets = [self._take(store, key, size, seconds) for key, size in asked]
+        for offset, (_, size) in zip(offsets, asked, strict=True):
+            if offset is not None:
+                # A chunk starts with small pages, so that a few small entries take little memory.
+                start = offset + (offset % 2**CHUNK_BITS == 0)
+                self._huge_pages.back(store.shared.file, start, offset + size)
+        return offsets
 
     def publish(self, entries: Iterable[tuple[bytes, Entry]]) -> None:
         """Let every process find entries whose bytes have been written."""
@@ -150,10 +169,12 @@ class Cache:
     def put_bytes(self, key: bytes, data: Any) -> Entry | None:
         return self.put_parts(key, [data])
 
-    def put_parts(self, key: bytes, parts: list[Any], variant: int = 0) -> Entry | None:
+    def put_parts(
+        self, key: bytes, parts: list[Any], variant: int = 0, seconds: float | None = None
+    ) -> Entry | None:
         """Store contiguous buffers end to end, if there is room."""
         size = size_of(parts)
-        (offset,) = self.reserve([key], [size])
+        (offset,) = self.reserve([key], [size], seconds)
         try:
             if offset is None or self._transfer(os.pwritev, parts, offset) != size:
                 return None
@@ -179,6 +200,7 @@ class Cache:
             old = own[chunks["age"][own] > 0]
             count, hits = chunks["entries"][old].sum(), chunks["hits"][old].sum()
             client["ends"][1] = 0
+            client["epochs"] += 1
             chunks["age"][own], chunks["hits"][own] = 1, 0
             if count >= LEAST_ENTRIES or hits:
                 is_first = not client["unrepeated"]
@@ -197,16 +219,30 @@ class Cache:
             done += call(file, parts[start : start + _PARTS_A_CALL], offset + done)
         return done
 
-    def _take(self, store: Store, key: bytes, size: int) -> int | None:
+    def _take(self, store: Store, key: bytes, size: int, seconds: float | None) -> int | None:
         size = -(-max(size, 1) // 64) * 64
-        if not self.wants(key, size) or store.counters["entries"] >= MAX_ENTRIES:
+        if not self.wants(key, size, seconds) or store.counters["entries"] >= MAX_ENTRIES:
             return None
+        rank = budget.rank(size, seconds)
         if (lacking := self._lacking(store, size)) > 0:
-            if store.release(lacking, unused_only=True) < lacking:
-                self._refused_until = time.monotonic() + budget.RETRY_SECONDS
+            if not self._make_room(store, lacking, rank):
+                self._refuse(rank)
                 return None
             store.counters["granted"] = store.counters["used"] + size
-        return store.append(self._number, is_by_content(key), size)
+        kept_as = budget.RANKS - 1 if seconds is None else rank
+        return store.append(self._number, is_by_content(key), kept_as, size)
+
+    def _make_room(self, store: Store, lacking: int, rank: int) -> bool:
+        lacking -= store.release(lacking, unused_only=True)
+        if lacking <= 0:
+            return True
+        # They would otherwise fill the room that is made.
+        self._refuse(lower := rank - budget.RANKS_TO_DISPLACE)
+        return store.displace(lacking, self._number, lower) > 0
+
+    def _refuse(self, highest_rank: int) -> None:
+        for rank in range(highest_rank + 1):
+            self._refused_until[rank] = time.monotonic() + budget.RETRY_SECONDS
 
     def _lacking(self, store: Store, size: int) -> int:
         used = int(store.counters["used"])

@@ -6,7 +6,6 @@ reader needs no lock: it uses an entry's bytes, and trusts them if `holds` is st
 """
 
 import hashlib
-import mmap
 import os
 import threading
 import time
@@ -19,30 +18,35 @@ import numpy as np
 import psutil
 
 from stoker import machine
+from stoker.cache import huge_pages
+from stoker.cache.budget import RANKS
 from stoker.processes.shared_memory import SharedMemory
 
 #: Memory is given back a chunk at a time. A larger entry has a longer chunk to itself.
 CHUNK_BITS = 24
 MAX_ENTRIES, MAX_CHUNKS, MAX_CLIENTS = 2**25, 2**20, 63
 _BUCKETS = 2**20
-LABEL = "stoker-cache-2"
+LABEL = "stoker-cache-3"
 
 #: `used` may grow to `granted` before the free memory is looked at again. `sized` says that some
 #: client was given a size, which may then be more than the usual share. `start` is the job's.
 _COUNTERS = ("used", "granted", "sized", "chunks", "entries", "releases", "released_at", "start")
 COUNTERS = np.dtype([(name, np.int64) for name in _COUNTERS])
-#: `ends` are where its next entries go: those that are found by a file, and those by content.
-CLIENT = np.dtype([("pid", np.int64), ("ends", np.int64, 2), ("unrepeated", np.int64)])
+#: `ends` are where its next entries go, for each rank: those that are found by a file, and those by
+#: content. `epochs` counts those that its loader has finished.
+CLIENT = np.dtype(
+    [("ends", np.int64, (2, RANKS)), *[(n, np.int64) for n in ("pid", "unrepeated", "epochs")]]
+)
 #: `users` has a bit for each client that has used it. For entries that are found by content,
 #: `trial` is their client's number plus one until it is known whether they come back.
 CHUNK = np.dtype(
-    [(name, np.int64) for name in ("used", "users", "hits", "entries", "trial", "age")]
+    [(name, np.int64) for name in ("used", "users", "hits", "entries", "trial", "age", "rank")]
 )
 _CHUNK_WORDS = CHUNK.itemsize // 8
 _USED, _USERS, _HITS = range(3)
 #: The key's digest, the record before it in its bucket, and the `Entry`.
 _RECORD = Struct("16s4q")
-_CLIENTS_AT, _CHUNKS_AT = 4096, 8192
+_CLIENTS_AT, _CHUNKS_AT = 4096, 32768
 _BUCKETS_AT = _CHUNKS_AT + MAX_CHUNKS * CHUNK.itemsize
 _RECORDS_AT = _BUCKETS_AT + 8 * _BUCKETS
 _FIRST_CHUNK = 1 + ((_RECORDS_AT + MAX_ENTRIES * _RECORD.size) >> CHUNK_BITS)
@@ -117,23 +121,23 @@ class Store:
         """See Note [Space is never reused]."""
         return self._chunk_words[(offset >> CHUNK_BITS) * _CHUNK_WORDS + _USED] > 0
 
-    def append(self, client: int, by_content: bool, size: int) -> int | None:
+    def append(self, client: int, by_content: bool, rank: int, size: int) -> int | None:
         """The offset for a new entry. None once the address space is used up."""
-        ends, counters = self.clients[client]["ends"], self.counters
-        start = int(ends[int(by_content)])
+        ends, counters = self.clients[client]["ends"][int(by_content)], self.counters
+        start = int(ends[rank])
         fits = start and start >> CHUNK_BITS == (start + size) >> CHUNK_BITS and self.holds(start)
         if not fits:
             number, count = len(self.chunks), (size >> CHUNK_BITS) + 1
             if (number + count) << CHUNK_BITS > len(self.memory):
                 return None
             counters["chunks"] += count
-            self._chunks[number] = 0, 1 << client, 0, 0, (client + 1) * by_content, 0
+            self._chunks[number] = 0, 1 << client, 0, 0, (client + 1) * by_content, 0, rank
             start = number << CHUNK_BITS
         chunk = self._chunks[start >> CHUNK_BITS]
         chunk["used"] += size
         chunk["entries"] += 1
         counters["used"] += size
-        ends[int(by_content)] = start + size if size >> CHUNK_BITS == 0 else 0
+        ends[rank] = start + size if size >> CHUNK_BITS == 0 else 0
         return start
 
     def publish(self, key: bytes, entry: Entry) -> None:
@@ -149,7 +153,7 @@ class Store:
         """A number for it. If there are too many, they share the last."""
         for number in range(MAX_CLIENTS):
             if not self._is_live(number):
-                self.clients[number] = os.getpid(), 0, 0
+                self.clients[number] = 0, os.getpid(), 0, 0
                 chunks = self.chunks
                 chunks["users"] &= ~(1 << number)
                 chunks["trial"][chunks["trial"] == number + 1] = 0
@@ -162,8 +166,15 @@ class Store:
         filled = np.flatnonzero(chunks["used"])
         is_used = chunks["users"][filled] & live != 0
         order = filled[~is_used] if unused_only else filled[np.argsort(is_used, kind="stable")]
-        enough = np.searchsorted(np.cumsum(chunks["used"][order]), n_bytes) + 1
-        return self.free(order[:enough].tolist())
+        return self._free_first(order, n_bytes)
+
+    def displace(self, n_bytes: int, client: int, rank: int) -> int:
+        """Free this much of a client's entries of this rank and lower, or else none."""
+        chunks = self.chunks
+        lower = np.flatnonzero((chunks["users"] >> client & 1 == 1) & (chunks["rank"] <= rank))
+        if chunks["used"][lower].sum() < n_bytes:
+            return 0
+        return self._free_first(lower[np.argsort(chunks["rank"][lower], kind="stable")], n_bytes)
 
     def used_by_others(self, client: int) -> int:
         """The bytes that live clients use, and this one doesn't."""
@@ -178,10 +189,14 @@ class Store:
             self._chunks[number] = 0
             self.counters["releases"] += 1
             self.counters["used"] -= used
-            self.shared.free(number << CHUNK_BITS, -(-used // mmap.PAGESIZE) * mmap.PAGESIZE)
+            self.shared.free(number << CHUNK_BITS, -(-used // huge_pages.SIZE) * huge_pages.SIZE)
             freed += used
         self.counters["granted"] = min(self.counters["granted"], self.counters["used"])
         return freed
+
+    def _free_first(self, order: np.ndarray, n_bytes: int) -> int:
+        enough = np.searchsorted(np.cumsum(self.chunks["used"][order]), n_bytes) + 1
+        return self.free(order[:enough].tolist())
 
     def _live_users(self) -> int:
         taken = np.flatnonzero(self.clients["pid"]).tolist()
