@@ -4,7 +4,7 @@ from stoker.adapters.base import Adapter, PureCall
 
 
 class Soundfile(Adapter):
-    pure_calls = (PureCall("soundfile.read", unless=("out", "start")),)
+    pure_calls = (PureCall("soundfile.read", takes_bytes=True, unless=("out",), pieces=("start",)),)
     roles = {"decode": ""}
 
 

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from collections import UserDict
 from struct import Struct
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from stoker.cache.client import Cache
 
 MISSING: Any = object()
-#: Of the header, with which an entry starts.
+#: Of the header, with which an entry starts. Plain bytes have none.
 _LENGTH = Struct("q")
 #: A view with gaps is rebuilt with them, in up to this many times its own memory.
 MAX_SPREAD = 8
@@ -26,6 +27,8 @@ def serialized(value: Any) -> list[Any]:
 
 def serialized_exactly(value: Any) -> list[Any] | None:
     """The same, with each array's strides and flags. None if a copy would differ in some way."""
+    if type(value) is bytes:
+        return [b"", value]
     try:
         return _serialized(value, _ExactPickler)
     except Exception:  # Pickling runs the value's own code.
@@ -55,7 +58,10 @@ def get(cache: Cache, key: bytes) -> Any:
     if (entry := cache.find(key)) is None:
         return MISSING
     stored = cache.view(entry)
-    header = bytearray(stored[: _LENGTH.size + _LENGTH.unpack_from(stored)[0]])
+    if not (length := _LENGTH.unpack_from(stored)[0]):
+        data = stored[_LENGTH.size :].tobytes()
+        return data if cache.holds(entry.offset) else MISSING
+    header = bytearray(stored[: _LENGTH.size + length])
     if not cache.holds(entry.offset):
         return MISSING
     arrays, structure = _blank(header[_LENGTH.size :])
@@ -107,6 +113,18 @@ class _ExactPickler(_Pickler):
     def left_to_pickle(self, value: Any) -> None:
         if isinstance(value, torch.Tensor) and not is_plain_tensor(value):
             raise pickle.PicklingError("a tensor has a graph, or is not in the CPU's memory")
+
+    def reducer_override(self, value: Any) -> Any:
+        """The batches of Hugging Face leave attributes out of their pickles."""
+        if isinstance(value, UserDict):
+            return _with_attributes, (type(value), vars(value))
+        return NotImplemented
+
+
+def _with_attributes(kind: Any, attributes: dict[str, Any]) -> Any:
+    instance = kind.__new__(kind)
+    vars(instance).update(attributes)
+    return instance
 
 
 def dense(value: Any) -> Any:

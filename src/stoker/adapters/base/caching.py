@@ -21,13 +21,15 @@ class PureCall(NamedTuple):
     #: tensors, images or text. "settings": it builds a table from a few numbers, and the library
     #: may call it for each sample.
     takes: Literal["path", "data", "settings"] = "path"
-    #: Whether the first argument may also be the file's bytes, as an array or a tensor.
+    #: Whether the first argument may also be the file's bytes: an array, a tensor or a BytesIO.
     takes_bytes: bool = False
     #: For a function with no signature: whether no argument in `unless` is given by position.
     positional: bool = False
     #: A call that sets one of these arguments is not cached. It writes to an argument, draws
     #: random numbers, returns a reader or runs a plug-in.
     unless: tuple[str, ...] = ()
+    #: Arguments that ask for a piece of the file, which may never be asked for again.
+    pieces: tuple[str, ...] = ()
     #: Is given the call's arguments, and says whether that call is pure.
     when: Callable[..., bool] | None = None
     #: For `fingerprint`: gives the state of the library's own objects, or NotImplemented.

@@ -72,6 +72,13 @@ class Ledger:
             counts[_NEW] = 1
         return saved > 0
 
+    def refused(self) -> None:
+        """Note a miss that the cache has no room for."""
+        counts = self._counts
+        counts[_MISSES] += 1
+        if counts[_EPOCH] and counts[_MISSES] >= TRIAL_LOOKUPS and not counts[_HITS]:
+            counts[_CHEAP] = CHEAP_CALLS
+
     def stored(self, cache: Cache) -> None:
         """Not for whole files, which come back sooner or later whatever the sampler."""
         if self._offset is None or not cache.holds(self._offset):

@@ -1,16 +1,20 @@
 """The stand-ins for the calls that adapters list."""
 
 import inspect
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache, partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 import torch
 
+from stoker.cache.file_systems import WHILE_MOUNTED
 from stoker.cache.keys import BY_CONTENT, BY_SETTINGS, key_of_file
+from stoker.inspection.code import is_user_file, package_of
 from stoker.inspection.survey import Survey
 from stoker.patching.patches import Patch, by_name, on_method, suspended
 from stoker.patching.pure_calls.keeping import kept
@@ -18,17 +22,32 @@ from stoker.patching.pure_calls.keeping import kept
 
 def patches(calls: Iterable[Any], survey: Survey) -> list[Patch]:
     """For each `PureCall` that the dataset may make."""
-    functions, methods = {}, []
+    functions, methods, imported = {}, [], _imported_by_name(survey)
     for call in calls:
         home, _, name = call.path.rpartition(".")
+        library = home.partition(".")[0]
         # Some packages import a function when it is first named, so only those in use are named.
-        is_named = name in survey.names and call.path.partition(".")[0] in survey.packages
+        is_named = (name in survey.names and library in survey.packages) or (
+            library,
+            name,
+        ) in imported
         owner = _resolved(home, imports=is_named and name != "forward")
         if isinstance(owner, type):
             methods += on_method(owner, name, _serving(call)) if name in vars(owner) else []
         elif hasattr(owner, name) if is_named else _may_be_called(call, owner, name, survey):
             functions[call.path] = _serving(call)
     return [*by_name(functions, survey.namespaces), *methods]
+
+
+def _imported_by_name(survey: Survey) -> set[tuple[str, str]]:
+    """The package and the name of each function that the user's code knows by some name."""
+    spaces = [vars(each) for each in survey.namespaces if is_user_file(_file_of(each))]
+    named = (own[alias] for own in spaces for alias in survey.names & own.keys())
+    return {(package_of(each), each.__name__) for each in named if type(each) is FunctionType}
+
+
+def _file_of(module: Any) -> str:
+    return vars(module).get("__file__") or ""
 
 
 def _resolved(path: str, imports: bool) -> Any:
@@ -42,12 +61,8 @@ def _resolved(path: str, imports: bool) -> Any:
 
 def _may_be_called(call: Any, owner: Any, name: str, survey: Survey) -> bool:
     """Each stand-in costs each fetch some time, and libraries have many functions on data."""
-    if (function := getattr(owner, "__dict__", {}).get(name)) is None:
-        return False
-    if call.takes != "data" or name in survey.names:
-        return True
-    spaces = map(vars, survey.namespaces)
-    return any(own[alias] is function for own in spaces for alias in survey.names & own.keys())
+    is_loaded = name in getattr(owner, "__dict__", ())
+    return is_loaded and (call.takes != "data" or name in survey.names)
 
 
 @cache
@@ -64,13 +79,34 @@ def serve(call: Any, original: Callable[..., Any], /, *args: Any, **kwargs: Any)
     if call.takes != "path":
         source = BY_CONTENT if call.takes == "data" else BY_SETTINGS
         return kept(call.path, (args, kwargs), run, call.describe, source)
-    if args and call.takes_bytes and _is_bytes(args[0]):
-        return kept(call.path, (args, kwargs), partial(_decoded, run), call.describe)
-    if not args or (file := _key_of_path(args[0])) is None:
+    if not args:
         return run()
-    # Some choose their decoder by it, and two links to one file may differ there.
-    suffix = os.path.splitext(args[0])[1]
-    return kept(call.path, (suffix, args[1:], kwargs), partial(_decoded, run), call.describe, file)
+    if call.takes_bytes and type(args[0]) is io.BytesIO:
+        return _from_stream(call, run, args, kwargs)
+    if call.takes_bytes and _is_bytes(args[0]):
+        return kept(call.path, (args, kwargs), partial(_decoded, run), call.describe)
+    if (file := _key_of_path(args[0])) is None:
+        return run()
+    # Some choose their decoder by the suffix, and two links to one file may differ there.
+    inputs = os.path.splitext(args[0])[1], args[1:], kwargs
+    if not _sets_any(call.pieces, call, original, args, kwargs):
+        return kept(call.path, inputs, partial(_decoded, run), call.describe, file)
+    if file.startswith(WHILE_MOUNTED):  # Only a key that starts with it is safe on disk.
+        return run()
+    return kept(call.path, (file, inputs), partial(_decoded, run), call.describe)
+
+
+def _from_stream(
+    call: Any, run: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """The stream is left where the decoder would leave it."""
+    stream = args[0]
+    if stream.closed:
+        return run()
+    inputs = stream.getvalue(), stream.tell(), args[1:], kwargs
+    result, end = kept(call.path, inputs, lambda: (_decoded(run), stream.tell()), call.describe)
+    stream.seek(end)
+    return result
 
 
 def _decoded(run: Callable[[], Any]) -> Any:
@@ -79,14 +115,22 @@ def _decoded(run: Callable[[], Any]) -> Any:
 
 
 def _is_excluded(call: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    if call.unless:
-        names = _positional_names(original)
-        if names is None and len(args) > 1 and not call.positional:
-            return True
-        given = dict(zip(names or (), args, strict=False)) | kwargs
-        if any(_is_set(given.get(name)) for name in call.unless):
-            return True
+    if _sets_any(call.unless, call, original, args, kwargs):
+        return True
     return call.when is not None and not call.when(*args, **kwargs)
+
+
+def _sets_any(
+    names: tuple[str, ...], call: Any, original: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    """True too if that can't be told."""
+    if not names:
+        return False
+    positional = _positional_names(original)
+    if positional is None and len(args) > 1 and not call.positional:
+        return True
+    given = dict(zip(positional or (), args, strict=False)) | kwargs
+    return any(_is_set(given.get(name)) for name in names)
 
 
 def _is_set(value: Any) -> bool:

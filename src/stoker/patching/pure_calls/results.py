@@ -28,18 +28,22 @@ def find(cache: Cache, key: bytes, version: bytes | None) -> Any:
     return found
 
 
+def is_wanted(cache: Cache, key: bytes, version: bytes | None) -> bool:
+    return cache.wants(key) or (bool(version) and cache.disk_wants(key))
+
+
 def store(
     cache: Cache,
     key: bytes,
     version: bytes | None,
     result: Any,
     seconds: float,
-    pays: Callable[[int], bool],
+    pays: Callable[[int | None], bool],
 ) -> bool:
-    """Whether it was stored anywhere. `pays` is given its size."""
+    """Whether it was stored anywhere. `pays` is given its size, or None if it has no copy."""
     in_memory, on_disk = cache.wants(key), bool(version) and cache.disk_wants(key)
-    parts = values.serialized_exactly(result) if in_memory or on_disk else None
-    if not pays(size_of(parts or ())) or parts is None:
+    parts = values.serialized_exactly(result)
+    if not pays(None if parts is None else size_of(parts)) or parts is None:
         return False
     in_memory = in_memory and values.put(cache, key, parts)
     return (on_disk and _to_disk(cache, key, version or b"", result, seconds)) or in_memory

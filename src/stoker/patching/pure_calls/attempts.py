@@ -1,0 +1,131 @@
+"""One call's use of the cache: its look-up, and the making and storing of what is missing."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from stoker.cache.client import Cache
+from stoker.cache.keys import BY_CONTENT, BY_SETTINGS
+from stoker.cache.values import MISSING
+from stoker.fallback import Fallback
+from stoker.patching.patches import fetch
+from stoker.patching.pure_calls import results
+from stoker.patching.pure_calls.impurity import Draws
+from stoker.patching.pure_calls.ledger import Ledger, ledger_of
+
+#: Each process checks this many of a call's first results for draws and for edited inputs.
+CHECKED_CALLS = 2
+
+
+class Packing(NamedTuple):
+    """For a result that is stored in another form."""
+
+    #: Is called only for a result that is about to be stored. It may raise Fallback.
+    pack: Callable[[Any], Any]
+    unpack: Callable[[Any], Any]
+
+
+class _Thread(threading.local):
+    #: Whether a pure call is running. Those that it makes itself would store the same data again.
+    is_inside = False
+
+
+thread = _Thread()
+
+
+def inside(compute: Callable[..., Any], *args: Any) -> Any:
+    before, thread.is_inside = thread.is_inside, True
+    try:
+        return compute(*args)
+    finally:
+        thread.is_inside = before
+
+
+def begin(name: str, place: str = "") -> "Attempt | None":
+    """None if the call is not to be looked up. Each `place` is judged on its own."""
+    if (cache := fetch.resources.cache) is None:
+        return None
+    if (ledger := ledger_of(cache, name + place)).admits(cache):
+        return Attempt(name, cache, ledger)
+    if reason := ledger.reason:
+        fetch.resources.tally.fell_back(f"{name} is not cached, as {reason}")
+    return None
+
+
+class Attempt:
+    """The time from its start to `find` counts as that of making the keys."""
+
+    __slots__ = ("_cache", "_key_seconds", "_ledger", "_name", "_seconds", "_start", "version")
+
+    def __init__(self, name: str, cache: Cache, ledger: Ledger) -> None:
+        self._name, self._cache, self._ledger = name, cache, ledger
+        self.version = results.version_of(cache, name)
+        self._start = time.perf_counter()
+
+    def give_up(self, reason: object = "stoker can't see all that it depends on") -> None:
+        """The attempt cost time for nothing, as the look-up of a cheap call does."""
+        self._ledger.pays(0, 0.0, 0.0)
+        fetch.resources.tally.fell_back(f"{self._name} is not cached, as {reason}")
+
+    def find(self, keys: Sequence[bytes]) -> list[Any]:
+        """A fresh copy for each key, or MISSING."""
+        self._key_seconds = (time.perf_counter() - self._start) / len(keys)
+        found = [results.find(self._cache, key, self.version) for key in keys]
+        if hits := len([None for each in found if each is not MISSING]):
+            self._ledger.hit(hits)
+        return found
+
+    def run(
+        self, compute: Callable[[], Any], is_unedited: Callable[[], bool], count: int = 1
+    ) -> Any:
+        """Make this many results."""
+        ledger = self._ledger
+        draws = Draws() if ledger.checked < CHECKED_CALLS else None
+        start = time.perf_counter()
+        made = inside(compute)
+        self._seconds = (time.perf_counter() - start) / count
+        if draws:
+            ledger.checked += 1
+            if draws.generator():
+                ledger.refusal = "it draws random numbers"
+            elif not is_unedited():
+                ledger.refusal = "it changes its arguments or its own settings"
+        return made
+
+    def store(self, key: bytes, result: Any, packing: Packing | None = None) -> None:
+        cache, version = self._cache, self.version
+        if self._ledger.refusal:
+            return
+        if not results.is_wanted(cache, key, version):
+            return self._ledger.refused()
+        try:
+            result = packing.pack(result) if packing else result
+        except Fallback as reason:
+            return self.give_up(reason)
+        is_stored = results.store(cache, key, version, result, self._seconds, self._pays)
+        if is_stored and key.startswith((BY_CONTENT, BY_SETTINGS)):
+            self._ledger.stored(cache)
+
+    def each(
+        self,
+        keys: Sequence[bytes],
+        items: Sequence[Any],
+        compute: Callable[[list[Any]], Sequence[Any]],
+        is_unedited: Callable[[], bool] = lambda: True,
+        is_own: Callable[[Any, Any], bool] = lambda result, item: True,
+    ) -> list[Any]:
+        """A result for each item. `compute` is given those that are not in the cache."""
+        found = self.find(keys)
+        if missing := [number for number, each in enumerate(found) if each is MISSING]:
+            made = self.run(lambda: compute([items[n] for n in missing]), is_unedited, len(missing))
+            for number, result in zip(missing, made, strict=True):
+                found[number] = result
+                if is_own(result, items[number]):
+                    self.store(keys[number], result)
+        return found
+
+    def _pays(self, size: int | None) -> bool:
+        if size is None:
+            self.give_up("a copy of its result would not be the same")
+        return size is not None and self._ledger.pays(size, self._seconds, self._key_seconds)
