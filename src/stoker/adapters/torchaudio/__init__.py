@@ -9,7 +9,7 @@ Deemphasis"""
 _FUNCTIONAL = """resample spectrogram amplitude_to_DB compute_deltas sliding_window_cmn loudness vad
 spectral_centroid detect_pitch_frequency pitch_shift speed mu_law_encoding lfilter filtfilt
 deemphasis highpass_biquad lowpass_biquad bandpass_biquad bandreject_biquad equalizer_biquad"""
-#: The kernel is for programs that build a `Resample` for each file. It is left out if it is renamed.
+#: The last is for programs that build a `Resample` for each file. A new name only leaves it out.
 _TABLES = (
     "functional.melscale_fbanks",
     "compliance.kaldi.get_mel_banks",
@@ -19,7 +19,7 @@ _TABLES = (
 
 class Torchaudio(Profiling):
     pure_calls = (
-        PureCall("torchaudio.load", pieces=("frame_offset",)),
+        PureCall("torchaudio.load", takes_bytes=True, pieces=("frame_offset",)),
         *(
             PureCall(f"torchaudio.transforms.{name}.forward", "data")
             for name in _TRANSFORMS.split()

@@ -4,13 +4,11 @@ An adapter lists most of them as a `PureCall`. For the rest, its stand-in uses `
 `kept_each`, or `once` if it has a key of its own.
 """
 
-from stoker.patching.pure_calls.attempts import Packing
 from stoker.patching.pure_calls.fingerprints import Unsure, fingerprint, state_of
 from stoker.patching.pure_calls.keeping import kept, kept_each, once
 from stoker.patching.pure_calls.listed import patches, serve
 
 __all__ = [
-    "Packing",
     "Unsure",
     "fingerprint",
     "kept",

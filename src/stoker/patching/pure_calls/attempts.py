@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from stoker.cache.client import Cache
 from stoker.cache.keys import BY_CONTENT, BY_SETTINGS
@@ -16,14 +16,6 @@ from stoker.patching.pure_calls.ledger import Ledger, ledger_of
 
 #: Each process checks this many of a call's first results for draws and for edited inputs.
 CHECKED_CALLS = 2
-
-
-class Packing(NamedTuple):
-    """For a result that is stored in another form."""
-
-    #: Is called only for a result that is about to be stored. It may raise Fallback.
-    pack: Callable[[Any], Any]
-    unpack: Callable[[Any], Any]
 
 
 class _Thread(threading.local):
@@ -93,14 +85,14 @@ class Attempt:
                 ledger.refusal = "it changes its arguments or its own settings"
         return made
 
-    def store(self, key: bytes, result: Any, packing: Packing | None = None) -> None:
+    def store(self, key: bytes, result: Any, pack: Callable[[Any], Any] | None = None) -> None:
         cache, version = self._cache, self.version
         if self._ledger.refusal:
             return
         if not results.is_wanted(cache, key, version):
             return self._ledger.refused()
         try:
-            result = packing.pack(result) if packing else result
+            result = pack(result) if pack else result
         except Fallback as reason:
             return self.give_up(reason)
         is_stored = results.store(cache, key, version, result, self._seconds, self._pays)

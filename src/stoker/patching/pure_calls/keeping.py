@@ -13,7 +13,6 @@ from stoker.cache.keys import BY_CONTENT, BY_SETTINGS, pillow_settings
 from stoker.inspection.code import is_user_file
 from stoker.patching.patches import fetch, suspended
 from stoker.patching.pure_calls import attempts, results
-from stoker.patching.pure_calls.attempts import Packing
 from stoker.patching.pure_calls.fingerprints import Describe, fingerprint
 from stoker.patching.pure_calls.impurity import shares_memory
 
@@ -48,7 +47,8 @@ def kept(
     compute: Callable[[], Any],
     describe: Describe | None = None,
     source: bytes = BY_CONTENT,
-    packing: Packing | None = None,
+    pack: Callable[[Any], Any] | None = None,
+    unpack: Callable[[Any], Any] | None = None,
 ) -> Any:
     """What `compute` gives, which must follow from `inputs`, for as long as caching it pays.
 
@@ -59,7 +59,9 @@ def kept(
         describe: For `fingerprint`.
         source: The key of the file that it reads, if there is one. `BY_SETTINGS` marks a table
             that follows from a few numbers, which is served inside other pure calls too.
-        packing: For a result that is stored in another form. A miss gives the result itself.
+        pack: Gives the form in which a result is stored, or raises Fallback. A miss gives the
+            result itself.
+        unpack: Gives the result from that form.
     """
     if attempts.thread.is_inside and source != BY_SETTINGS:
         return compute()
@@ -69,12 +71,12 @@ def kept(
         attempt.give_up()
         return compute()
     if (found := attempt.find([key])[0]) is not values.MISSING:
-        return packing.unpack(found) if packing else found
+        return unpack(found) if unpack else found
     result = attempt.run(compute, lambda: key == key_of(source, name, inputs, describe))
     if shares_memory(result, inputs):
         attempt.give_up("it returns its input")
     else:
-        attempt.store(key, result, packing)
+        attempt.store(key, result, pack)
     return result
 
 
