@@ -34,6 +34,7 @@ class Event(StrEnum):
     DISK_HIT = "disk cache hits"
     DISK_COPY = "files read from their copies in the disk cache"
     FUSED_CALL = "fused calls in your code"
+    FUSED_EDIT = "fused Pillow calls"
 
 
 class Reason(NamedTuple):

@@ -20,6 +20,7 @@ from stoker.transforms import launch
 from stoker.transforms.kernels import interpreter
 from stoker.transforms.kernels.picture import FOR_PILLOW, INTERLEAVED, JOB, JPEG, PLANAR
 from stoker.transforms.launch import address_of
+from stoker.transforms.operations import Drawn
 from stoker.transforms.program import Jobs, Program
 
 #: Waking a thread costs about as much as writing this many bytes.
@@ -112,6 +113,11 @@ class ImageBatch:
         """Whether nothing was drawn for a lone image but to write it out, at this size."""
         is_same_size = size == (self._words[_OUT_HEIGHT], self._words[_OUT_WIDTH])
         return is_same_size and interpreter.only_writes(self._kept[-1])
+
+    def drawn(self, channels: int) -> Drawn:
+        """What was drawn for a lone image, as an edit to be carried out later."""
+        calls = interpreter.calls_before_writing(self._kept[-1])
+        return Drawn(calls, self._words[_OUT_HEIGHT], self._words[_OUT_WIDTH], channels)
 
     def produce(self, program: Program, lone: bool = False) -> torch.Tensor:
         """The output. A `lone` image has no axis for the batch."""

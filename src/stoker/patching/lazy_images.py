@@ -6,6 +6,7 @@ noted, and a fused pipeline does them all in one go. No lazy image outlives the 
 """
 
 import weakref
+from collections import deque
 from typing import Any
 
 from PIL import Image
@@ -14,10 +15,15 @@ from stoker.compat import pillow
 from stoker.compat.pillow import PIXELS
 from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import Pixels
-from stoker.transforms.operations import Edit
+from stoker.transforms.operations import Drawn, Edit
 
-#: A small lazy image may hold large pixels, so a thread has no more than this.
-MAX_PENDING = 8
+#: A small lazy image may hold large pixels. Past this excess, a thread's oldest are rendered.
+MAX_EXCESS_BYTES = 64 * 2**20
+LATEST_IMAGES = 8
+#: What each counts for at least, so that those that are gone are forgotten in time.
+LEAST_BYTES = 4096
+#: A longer chain of edits is carried out before another is added.
+MAX_EDITS = 32
 #: The modes that kernels work on.
 PLAIN_MODES = ("RGB", "L")
 _KEPT_AS = "_stoker_lazy"
@@ -27,26 +33,32 @@ class LazyImage:
     """Pixels, and the edits that are still to be made to them."""
 
     def __init__(self, pixels: Pixels, edits: tuple[Edit, ...] = ()) -> None:
-        self._parts, self.uses = (pixels, edits), 0
+        self.parts, self.uses = (pixels, edits), 0
 
     def use(self) -> tuple[Pixels, tuple[Edit, ...]]:
         """From its second use on, the edits have been made, lest each crop resize again."""
-        if self.uses:
+        if self.uses or len(self.parts[1]) >= MAX_EDITS:
             self.result()
         self.uses += 1
-        return self._parts
+        return self.parts
 
     def then(self, *more: Edit) -> "LazyImage":
         pixels, edits = self.use()
         return LazyImage(pixels, edits + more)
 
+    def key(self) -> bytes | None:
+        """Bytes that stand for its pixels, if it comes from a file that may be cached."""
+        pixels, edits = self.parts
+        is_named = pixels.key and not any(type(edit) is Drawn for edit in edits)
+        return b"%b%r" % (pixels.key, edits) if is_named else None
+
     def result(self) -> Pixels:
-        pixels, edits = self._parts
+        pixels, edits = self.parts
         if edits:
             # Imported late, so that images without edits never load the compiler.
             from stoker.patching.rendering import edited
 
-            self._parts = (pixels := edited(pixels, edits)), ()
+            self.parts = (pixels := edited(pixels, edits)), ()
         return pixels
 
 
@@ -81,12 +93,24 @@ def make_lazy(image: Any, lazy: LazyImage) -> None:
     own = vars(image)
     del own[PIXELS]
     own[_KEPT_AS] = lazy
-    pending = fetch.pending
-    pending.append(weakref.ref(image))
-    if len(pending) > 2 * MAX_PENDING:
-        pending[:] = [each for each in pending if each() is not None]
-        while len(pending) > MAX_PENDING:
-            getattr(pending.pop(0)(), PIXELS, None)
+    (width, height), (own_width, own_height) = lazy.parts[0].size, image.size
+    excess = max(LEAST_BYTES, 3 * (width * height - own_width * own_height))
+    fetch.pending.append((weakref.ref(image), excess))
+    fetch.excess += excess
+    if fetch.excess > MAX_EXCESS_BYTES:
+        _load_oldest()
+
+
+def _load_oldest() -> None:
+    """Never the latest few, which the user's code is still editing."""
+    pending = deque(
+        each for each in fetch.pending if (it := each[0]()) is not None and lazy_part(it)
+    )
+    fetch.pending, fetch.excess = pending, sum(excess for _, excess in pending)
+    while fetch.excess > MAX_EXCESS_BYTES // 2 and len(pending) > LATEST_IMAGES:
+        image, excess = pending.popleft()
+        fetch.excess -= excess
+        getattr(image(), PIXELS, None)
 
 
 def new_image(lazy: LazyImage, mode: str, size: tuple[int, int], info: dict[Any, Any]) -> Any:
@@ -99,4 +123,5 @@ def new_image(lazy: LazyImage, mode: str, size: tuple[int, int], info: dict[Any,
 def load_pending() -> None:
     """At the end of a fetch."""
     while fetch.pending:
-        getattr(fetch.pending.pop()(), PIXELS, None)
+        getattr(fetch.pending.pop()[0](), PIXELS, None)
+    fetch.excess = 0

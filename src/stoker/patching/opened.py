@@ -1,7 +1,5 @@
 """Makes an image that Pillow has only opened a lazy one. Errors come when Pillow's would."""
 
-import io
-import os
 from functools import partial
 from typing import Any
 
@@ -9,12 +7,12 @@ import numpy as np
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from stoker.cache.keys import key_of_bytes, key_of_file
 from stoker.compat import pillow
 from stoker.decoding.entries import key_suffix
 from stoker.patching.lazy_images import LazyImage, is_plain, lazy_part, make_lazy
+from stoker.patching.origins import Origin, origin_of
 from stoker.patching.patches import fetch, suspended
-from stoker.patching.pixels import BANDS, FilePixels, content_of
+from stoker.patching.pixels import BANDS, FilePixels
 
 
 def lazy_of(image: Any) -> LazyImage | None:
@@ -23,12 +21,8 @@ def lazy_of(image: Any) -> LazyImage | None:
         pixels, origin = found
         if pixels.is_cached():
             _put_off(image, pixels, origin)
-        elif (
-            fetch.fuses
-            and type(image) is JpegImageFile
-            and _is_sound(image, content := content_of(origin))
-        ):
-            _put_off(image, pixels, content)
+        elif content := _sound_content(image, origin):
+            _put_off(image, pixels, Origin(content))
         elif fetch.resources.cache and _decode(image, pixels):
             make_lazy(image, LazyImage(pixels))
     return lazy_part(image)
@@ -65,34 +59,29 @@ def _raise(error: Exception) -> None:
     raise error
 
 
-def _file_of(image: Any) -> tuple[FilePixels, int | bytes] | None:
-    """The pixels of a JPEG or PNG file as it was opened, and its bytes or descriptor."""
+def _file_of(image: Any) -> tuple[FilePixels, Origin] | None:
+    """The pixels of a JPEG or PNG file as it was opened, and its bytes."""
     if type(image) not in (JpegImageFile, PngImageFile) or pillow.has_pixels(image):
         return None
     if image.mode not in BANDS or image.decoderconfig or getattr(image, "is_animated", False):
         return None
-    file, key = image.fp, None
-    origin: int | bytes
-    if type(file) is io.BytesIO and not file.closed:
-        origin = file.getvalue()
-        key = key_of_bytes(origin) if fetch.resources.cache else None
-    elif type(file) is io.BufferedReader and not file.closed and type(file.raw) is io.FileIO:
-        key = key_of_file(status := os.fstat(origin := file.fileno()))
-        if not status.st_size:  # Such as a pipe.
-            return None
-    else:
+    if (origin := origin_of(image.fp)) is None:
         return None
+    key = origin.key() if fetch.resources.cache else None
     return FilePixels(image, key and key + b"opened " + key_suffix(image.mode)), origin
 
 
-def _is_sound(image: Any, content: bytes) -> bool:
+def _sound_content(image: Any, origin: Origin) -> bytes | None:
+    """The bytes of a JPEG that the kernel will decode with no error."""
+    if not (fetch.fuses and type(image) is JpegImageFile and (content := origin.content())):
+        return None
     from stoker.decoding import jpeg  # Imported late, as it loads the compiler.
 
     (job,) = jpeg.checked([np.frombuffer(content, np.uint8)], BANDS[image.mode], False, 1)
-    return not job["failed"] and (job["width"], job["height"]) == image.size
+    return content if not job["failed"] and (job["width"], job["height"]) == image.size else None
 
 
-def _put_off(image: Any, pixels: FilePixels, origin: int | bytes) -> None:
+def _put_off(image: Any, pixels: FilePixels, origin: Origin) -> None:
     pixels.keep_file(origin)
     pillow.mark_loaded(image)
     make_lazy(image, LazyImage(pixels))

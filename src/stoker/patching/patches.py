@@ -5,7 +5,7 @@ other thread they just call the original.
 import os
 import sys
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
@@ -81,8 +81,9 @@ class _Fetch(threading.local):
     pipelines = 0
 
     def __init__(self) -> None:
-        #: Weak references to this thread's lazy images.
-        self.pending: list[Callable[[], Any]] = []
+        #: Weak references to this thread's lazy images, with the bytes that each holds in excess.
+        self.pending: deque[tuple[Callable[[], Any], int]] = deque()
+        self.excess = 0
 
 
 fetch = _Fetch()

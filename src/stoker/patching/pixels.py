@@ -1,7 +1,6 @@
 """The pixels that a lazy image starts from: a copy in memory, or what a file decodes to."""
 
 import io
-import os
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,6 +11,7 @@ from PIL import Image
 from stoker.compat import pillow
 from stoker.decoding import entries
 from stoker.fallback import Event
+from stoker.patching.origins import Origin
 from stoker.patching.patches import fetch, suspended
 
 if TYPE_CHECKING:  # It loads the compiler.
@@ -22,6 +22,9 @@ BANDS = {"RGB": 3, "L": 1, "RGBA": 4, "P": 1}
 
 class Pixels:
     """Interleaved bytes that nothing else refers to."""
+
+    #: Under which the cache may have them.
+    key: bytes | None = None
 
     def __init__(self, mode: str, size: tuple[int, int], data: Any) -> None:
         self.mode, self.size, self._data = mode, size, data
@@ -45,8 +48,9 @@ class FilePixels(Pixels):
     To the kernels it is `ImageFiles` of one image.
     """
 
-    #: The file's bytes or a descriptor of its own, unless Pillow has decoded it already.
-    _origin: int | bytes = b""
+    #: Empty if Pillow has decoded it already.
+    _origin = Origin(b"")
+    _loads = 0
     _decoded: Image.Image | None = None
     _written = False
     decoding_seconds = 0.0
@@ -55,22 +59,18 @@ class FilePixels(Pixels):
         super().__init__(opened.mode, opened.size, None)
         self._resources = fetch.resources
         self._cache = self._resources.cache
-        self._key = key if self._cache else None
+        self.key = key if self._cache else None
         self._start = time.perf_counter()
-
-    def __del__(self, close: Any = os.close) -> None:
-        if isinstance(self._origin, int):
-            close(self._origin)
 
     def is_cached(self) -> bool:
         """At any size. Only a file that has been decoded with no error has an entry."""
-        cache, key = self._cache, self._key
+        cache, key = self._cache, self.key
         if not (cache and key):
             return False
         return bool(cache.find(key) or (cache.disk and entries.is_on_disk(cache.disk, key)))
 
-    def keep_file(self, origin: int | bytes) -> None:
-        self._origin = origin if isinstance(origin, bytes) else os.dup(origin)
+    def keep_file(self, origin: Origin) -> None:
+        self._origin = origin.kept()
 
     def adopt(self, loaded: Any) -> None:
         self._decoded = pillow.sharing_pixels(loaded)
@@ -78,17 +78,19 @@ class FilePixels(Pixels):
         self._resources.tally[Event.PILLOW_DECODE] += 1
 
     def keys(self) -> Sequence[bytes | None]:
-        return [self._key]
+        return [self.key]
 
     def load(self, batch: "ImageBatch", which: list[int]) -> None:
-        if self._decoded is None:
-            batch.set_encoded(which, [np.frombuffer(self._content(), np.uint8)])
+        """An image that is used again, as for several crops, is decoded whole and only once."""
+        self._loads += 1
+        if self._decoded is None and self._loads == 1:
+            batch.set_encoded(which, [np.frombuffer(self._origin.content(), np.uint8)])
         else:
             batch.set_pixels(0, self._uncached(), self.shape)
 
     def data(self) -> Any:
-        if self._cache and self._key and self._decoded is None:
-            if (data := entries.whole_bytes(self._cache, self._key)) is not None:
+        if self._cache and self.key and self._decoded is None:
+            if (data := entries.whole_bytes(self._cache, self.key)) is not None:
                 self._resources.tally[Event.CACHE_HIT] += 1
                 return data
             if (image := self._cached_image()) is not None:
@@ -103,7 +105,7 @@ class FilePixels(Pixels):
         return self._decode().copy()
 
     def keep_whole(self) -> None:
-        cache, key, (height, width, bands) = self._cache, self._key, self.shape
+        cache, key, (height, width, bands) = self._cache, self.key, self.shape
         size = height * width * bands
         if not (cache and key and size):
             return
@@ -117,12 +119,12 @@ class FilePixels(Pixels):
                 self._written = True
 
     def _cached_image(self) -> Image.Image | None:
-        if not (self._cache and self._key):
+        if not (self._cache and self.key):
             return None
-        image = entries.whole_image(self._cache, self._key, self.mode, self.size)
+        image = entries.whole_image(self._cache, self.key, self.mode, self.size)
         self._resources.tally[Event.CACHE_HIT] += image is not None
         if image is None and (
-            hit := entries.read_whole(self._cache, self._key, self._resources.tally)
+            hit := entries.read_whole(self._cache, self.key, self._resources.tally)
         ):
             return entries.image_of(hit.data.data, hit.variant, self.mode, self.size)
         return image
@@ -132,20 +134,13 @@ class FilePixels(Pixels):
             self._data = self._decode().tobytes()
         return self._data
 
-    def _content(self) -> bytes:
-        return content_of(self._origin)
-
     def _decode(self) -> Image.Image:
         if self._decoded is None:
             self._start = time.perf_counter()
-            with suspended(), Image.open(io.BytesIO(self._content())) as again:
+            with suspended(), Image.open(io.BytesIO(self._origin.content())) as again:
                 again.load()
                 if (again.mode, again.size) != (self.mode, self.size):
                     raise OSError("an image's file was rewritten while the image was in use")
                 self.adopt(again)
         assert self._decoded is not None
         return self._decoded
-
-
-def content_of(origin: int | bytes) -> bytes:
-    return origin if isinstance(origin, bytes) else os.pread(origin, os.fstat(origin).st_size, 0)

@@ -9,9 +9,10 @@ from stoker.decoding.batch import ImageBatch, Released
 from stoker.patching.patches import fetch
 from stoker.patching.pixels import FilePixels, Pixels
 from stoker.transforms.edits import with_edits
-from stoker.transforms.operations import Crop, Edit, Flip, Resize, SetChannels
+from stoker.transforms.operations import Crop, Drawn, Edit, Flip, Resize, SetChannels
 from stoker.transforms.program import Form, Program
 
+_CHANNELS = SetChannels, Drawn
 _NOTHING = {channels: Program((), Form("pil", channels)) for channels in (1, 3)}
 
 
@@ -25,7 +26,8 @@ def batch_of(pixels: Pixels, program: Program) -> ImageBatch:
 
 
 def edited(pixels: Pixels, edits: tuple[Edit, ...]) -> Pixels:
-    channels = [pixels.shape[2], *(e.channels for e in edits if isinstance(e, SetChannels))][-1]
+    changes = [edit.channels for edit in edits if isinstance(edit, _CHANNELS)]
+    channels = changes[-1] if changes else pixels.shape[2]
     program = with_edits(edits, _NOTHING[channels])
     while True:
         with suppress(Released):

@@ -1,6 +1,8 @@
 """Runs a program on one image of the user's, with the draws that its library would make."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,6 +66,8 @@ def run(program: Program, image: Any, generator: torch.Generator = torch.default
     size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
     lazy = lazy_of(image) if is_pillow else None
     try:
+        if lazy and may_pass and not program.first_steps.steps:
+            return _put_off(program, image, lazy, generator)
         if is_pillow:
             pixels, edits = lazy.use() if lazy else (Pixels.of(image), ())
             program = with_edits(edits, program) if edits else program
@@ -87,6 +91,16 @@ def run(program: Program, image: Any, generator: torch.Generator = torch.default
     return out if form.container == "tensor" else as_tv_image(out)
 
 
+def _put_off(program: Program, image: Any, lazy: LazyImage, generator: torch.Generator) -> Any:
+    """Only draw. The kernel calls stay pending, to be made with those of any later steps."""
+    batch, channels = ImageBatch(1, BANDS[image.mode], fetch.resources), program.form.channels
+    batch.set(0, (0, 0, image.height, image.width, batch.channels))
+    edit = _drawing(batch, program, generator, image.size[::-1], partial(batch.drawn, channels))
+    fetch.resources.tally[_FUSED_CALL] += 1
+    mode = "RGB" if channels == 3 else "L"
+    return new_image(lazy.then(edit), mode, (edit.width, edit.height), image.info)
+
+
 def as_tv_image(pixels: torch.Tensor) -> torch.Tensor:
     return pixels.as_subclass(_image_class())
 
@@ -105,6 +119,16 @@ def _batch_of_array(image: Any) -> ImageBatch:
 def _render(
     batch: ImageBatch, program: Program, generator: torch.Generator, size: tuple[int, ...] | None
 ) -> torch.Tensor:
+    return _drawing(batch, program, generator, size, lambda: batch.produce(program, True))
+
+
+def _drawing(
+    batch: ImageBatch,
+    program: Program,
+    generator: torch.Generator,
+    size: tuple[int, ...] | None,
+    finish: Callable[[], Any],
+) -> Any:
     """`size` is that at which an image that no step touches is not copied."""
 
     def draw(state: torch.Tensor | None) -> None:
@@ -113,9 +137,9 @@ def _render(
             raise _Unchanged
 
     if program.draws:
-        return drawn(generator, draw, lambda: batch.produce(program, True))
+        return drawn(generator, draw, finish)
     draw(None)
-    return batch.produce(program, True)
+    return finish()
 
 
 def _image_class() -> Any:

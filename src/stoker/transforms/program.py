@@ -1,5 +1,6 @@
 """A fused pipeline: its steps, and the calls that draw for and render images."""
 
+from array import array
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -103,7 +104,11 @@ class Program:
         return operations
 
     @cached_property
-    def _code(self) -> tuple[NDArray[np.float64], int, int]:
+    def _code(self) -> tuple["array[float]", int, int]:
         steps = (*self.steps, write_step(self.form), *self.retouches)
-        words = np.array([word for step in steps for word in step.words()] + [0], np.float64)
-        return words, address_of(words), 1 + sum(step.max_calls for step in steps)
+        words, calls = array("d"), 1
+        for step in steps:
+            words.fromlist(step.words())
+            calls += step.max_calls
+        words.append(0)
+        return words, words.buffer_info()[0], calls

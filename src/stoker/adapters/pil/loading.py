@@ -1,13 +1,22 @@
 """Pillow's decoding, served from the cache, and its copies, put off."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile
 
+from stoker.compat.bytecode import drops_result
 from stoker.patching import opened
-from stoker.patching.lazy_images import ON_DEMAND, PLAIN_MODES, LazyImage, is_plain, new_image
+from stoker.patching.lazy_images import (
+    ON_DEMAND,
+    PLAIN_MODES,
+    LazyImage,
+    is_plain,
+    lazy_part,
+    new_image,
+)
 from stoker.patching.opened import lazy_of
 from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import BANDS, Pixels
@@ -17,15 +26,34 @@ from stoker.transforms.operations import SetChannels
 def patches() -> list[Patch]:
     return [
         ON_DEMAND,
-        Patch(ImageFile.ImageFile, "load", _load),
+        Patch(ImageFile.ImageFile, "load", _load_file),
+        Patch(Image.Image, "load", _load),
+        Patch(Image.Image, "copy", _copy),
         Patch(Image.Image, "convert", _convert),
         Patch(Image.Image, "tobytes", _tobytes),
         Patch(Image, "fromarray", _fromarray),
     ]
 
 
+def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
+    """It returns access to the pixels, so they stay put off only if the caller drops that."""
+    is_dropped = drops_result(sys._getframe(2), "load")
+    if is_dropped and (lazy_of(image) if fetch.fuses else lazy_part(image)):
+        return None
+    if not opened.load(image):
+        return load(image)
+    return None if is_dropped else Image.Image.load(image)
+
+
 def _load(load: Callable[[Any], Any], image: Any) -> Any:
-    return Image.Image.load(image) if opened.load(image) else load(image)
+    is_put_off = lazy_part(image) and drops_result(sys._getframe(2), "load")
+    return None if is_put_off else load(image)
+
+
+def _copy(copy: Callable[[Any], Any], image: Any) -> Any:
+    if not is_plain(image) or (lazy := lazy_of(image)) is None:
+        return copy(image)
+    return new_image(lazy.then(), image.mode, image.size, image.info)
 
 
 def _convert(convert: Callable[..., Any], image: Any, *args: Any, **kwargs: Any) -> Any:

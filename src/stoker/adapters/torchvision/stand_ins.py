@@ -20,7 +20,7 @@ _TO_TENSOR = {n: Program((), Form("tensor", n, Scaling(divisor=255))) for n in (
 
 def fusing(survey: Survey, steps: dict[str, Any]) -> Fusing:
     """`steps` are torchvision's transforms that the dataset holds."""
-    patches = edits.patches()
+    patches = edits.patches(survey)
     _TO_TENSOR[3].load()
     patches += by_name(
         {"torchvision.transforms.functional.to_tensor": _to_tensor}, survey.namespaces

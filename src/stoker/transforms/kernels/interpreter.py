@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 
 from stoker.transforms.kernels import native
 from stoker.transforms.kernels.native import (
@@ -51,6 +52,7 @@ _JOB_BYTES = JOB.itemsize
 #: An image while it is drawn for: its size so far, the generator's `state`, where its next
 #: operation and the next step are, and whether torchvision would raise or do something else.
 DRAFT = native.record("height", "width", "state", "operation", "step", "failed")
+_NEXT_OPERATION = (DRAFT.names or ()).index("operation")
 _draft_at = native.record_at(DRAFT)
 
 
@@ -89,6 +91,13 @@ def draw(jobs: int, count: int, program: int, state: int, operations: int) -> in
 def only_writes(operations: Any) -> bool:
     """Whether all that was drawn for the first job is to write its output."""
     return bool(operations.view(float)[2 * OPERATION_BYTES // 8] == END)
+
+
+def calls_before_writing(operations: Any) -> Any:
+    """What was drawn for a lone job, without the draft, the call that writes, and the end."""
+    words = operations.view(np.int64)
+    end = int(words[_NEXT_OPERATION]) - operations.ctypes.data
+    return operations[OPERATION_BYTES : end - 2 * OPERATION_BYTES]
 
 
 @entry(nogil=False)

@@ -3,8 +3,9 @@
 from typing import Any, NamedTuple
 
 from stoker.transforms.kernels.arguments import unpack
-from stoker.transforms.kernels.native import bytes_at, int64s_at, memset
+from stoker.transforms.kernels.native import bytes_at, helper, int64s_at, memset
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
+from stoker.transforms.kernels.vectors import LANES, gather, load_bytes, store_bytes
 from stoker.transforms.operations import Augmentation
 
 
@@ -15,6 +16,17 @@ class LookUpArgs(NamedTuple):
     amount: float
 
 
+class TableArgs(NamedTuple):
+    #: Of 256 bytes for each channel, and three more that may be read.
+    address: int
+
+
+@helper
+def _map(source: int, table: int, target: int, size: int) -> None:
+    for at in range(0, size, LANES):
+        store_bytes(target + at, gather(table, load_bytes(source + at)) & 255)
+
+
 @kernel
 def look_up(picture: Any, words: Any) -> None:
     args = unpack(LookUpArgs, words)
@@ -23,7 +35,7 @@ def look_up(picture: Any, words: Any) -> None:
     counts, table, source = int64s_at(work), bytes_at(work + 256 * 8), picture.address
     target = replace(picture, picture.height, picture.width, picture.channels)
     for channel in range(picture.channels):
-        plane, out = bytes_at(source + channel * size), bytes_at(target + channel * size)
+        plane = bytes_at(source + channel * size)
         low, high = 0, 255
         if kind >= Augmentation.AUTOCONTRAST:
             memset(work, 0, 256 * 8)
@@ -47,5 +59,12 @@ def look_up(picture: Any, words: Any) -> None:
                 value = below // step
                 below += counts[level]
             table[level] = max(0, min(value, 255))
-        for at in range(size):
-            out[at] = table[plane[at]]
+        _map(source + channel * size, work + 256 * 8, target + channel * size, size)
+
+
+@kernel
+def apply_table(picture: Any, words: Any) -> None:
+    tables, source, size = unpack(TableArgs, words).address, picture.address, picture.plane
+    target = replace(picture, picture.height, picture.width, picture.channels)
+    for channel in range(picture.channels):
+        _map(source + channel * size, tables + 256 * channel, target + channel * size, size)

@@ -33,6 +33,10 @@ class ResizeArgs(NamedTuple):
     as_torch: bool
 
 
+class TransposeArgs(NamedTuple):
+    unused: int
+
+
 @kernel
 def resize(picture: Any, words: Any) -> None:
     args = unpack(ResizeArgs, words)
@@ -68,6 +72,16 @@ def resize(picture: Any, words: Any) -> None:
         _mix(middle, middle_row, work + at_y_table, y_taps, new_height, new_width, target)
         source += plane
         target += new_height * new_width
+
+
+@kernel
+def transpose(picture: Any, words: Any) -> None:
+    source, height, width = picture.address, picture.height, picture.width
+    target = replace(picture, width + TILE, height + TILE, picture.channels)
+    for channel in range(picture.channels):
+        plane, turned = source + channel * height * width, target + channel * picture.plane
+        _transpose(plane, width, height, width, turned, picture.row)
+    picture.height, picture.width = width, height
 
 
 @helper

@@ -1,7 +1,7 @@
 """Vectors of `LANES` numbers for kernels, which LLVM maps onto the processor's own.
 
-They support + - * / and >>, with a vector on the left and a vector or a number on the right.
-Integer vectors are int32, and float vectors are float32.
+They support + - * / & and >>, with a vector on the left and a vector or a number on the right.
+A vector holds int32, float32 or float64.
 """
 
 import operator
@@ -25,7 +25,7 @@ class Vector(types.Type):
         self.element = element
 
 
-INTS, FLOATS = Vector(types.int32), Vector(types.float32)
+INTS, FLOATS, DOUBLES = Vector(types.int32), Vector(types.float32), Vector(types.float64)
 
 
 @register_model(Vector)
@@ -66,6 +66,7 @@ _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
 _define(operator.truediv, "sdiv", "fdiv")
 _define(operator.rshift, "ashr", "")
+_define(operator.and_, "and_", "")
 
 
 def _load(builder: Any, address: Any, count: int) -> Any:
@@ -81,19 +82,25 @@ def ints(typing: Any, value: Any) -> Any:
     """A number in every lane, or a float vector cut towards zero."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if value == FLOATS:
+        if value in (FLOATS, DOUBLES):
             return builder.fptosi(args[0], context.get_value_type(INTS))
         return _spread(context, builder, args[0], value, INTS)
 
     return INTS(value), generate
 
 
-@intrinsic
-def floats(typing: Any, vector: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.sitofp(args[0], context.get_value_type(FLOATS))
+def _conversion(kind: Vector) -> Any:
+    @intrinsic
+    def convert(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.sitofp(args[0], context.get_value_type(kind))
 
-    return FLOATS(INTS), generate
+        return kind(INTS), generate
+
+    return convert
+
+
+floats, doubles = _conversion(FLOATS), _conversion(DOUBLES)
 
 
 @intrinsic
@@ -120,13 +127,39 @@ def load_bytes(typing: Any, address: Any) -> Any:
     return INTS(types.int64), generate
 
 
-@intrinsic
-def load_floats(typing: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], context.get_value_type(FLOATS).as_pointer())
-        return builder.load(pointer, align=1)
+def _loader(kind: Vector) -> Any:
+    @intrinsic
+    def load(typing: Any, address: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = builder.inttoptr(args[0], context.get_value_type(kind).as_pointer())
+            return builder.load(pointer, align=1)
 
-    return FLOATS(types.int64), generate
+        return kind(types.int64), generate
+
+    return load
+
+
+load_ints, load_floats, load_doubles = _loader(INTS), _loader(FLOATS), _loader(DOUBLES)
+
+
+@intrinsic
+def gather(typing: Any, address: Any, offsets: Any) -> Any:
+    """For each offset, the four bytes from there on. The first is the lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide, words = ir.VectorType(I64, LANES), args[1].type
+        start = _shuffle(
+            builder, *[builder.insert_element(wide(None), args[0], I32(0))] * 2, [0] * LANES
+        )
+        pointers = ir.VectorType(I32.as_pointer(), LANES)
+        places = builder.inttoptr(builder.add(start, builder.sext(args[1], wide)), pointers)
+        every = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)
+        kind = ir.FunctionType(words, [pointers, I32, every.type, words])
+        name = f"llvm.masked.gather.v{LANES}i32.v{LANES}p0"
+        function = cgutils.get_or_insert_function(builder.module, kind, name)
+        return builder.call(function, [places, I32(1), every, words(None)])
+
+    return INTS(types.int64, INTS), generate
 
 
 @intrinsic

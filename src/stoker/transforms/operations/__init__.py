@@ -20,6 +20,7 @@ from stoker.transforms.operations.colour import (
     SetChannels,
     Solarize,
 )
+from stoker.transforms.operations.edits import Affine, BoxBlur, Drawn, Enhance, LookUp, Transpose
 from stoker.transforms.operations.geometry import (
     PILLOW_FILTERS,
     Border,
@@ -47,21 +48,39 @@ from stoker.transforms.operations.policies import (
 from stoker.transforms.operations.warps import AffineFormula, RandomAffine, RandomRotation, Warp
 
 #: The operations that a lazy image can have pending.
-Edit = Resize | Crop | Flip | SetChannels
+Edit = (
+    Resize
+    | Crop
+    | Flip
+    | Transpose
+    | Pad
+    | Affine
+    | SetChannels
+    | Enhance
+    | LookUp
+    | AutoContrast
+    | Equalize
+    | BoxBlur
+    | Drawn
+)
 
 __all__ = [
     "PILLOW_FILTERS",
     "AdjustSharpness",
+    "Affine",
     "AffineFormula",
     "Arithmetic",
     "Augmentation",
     "AutoAugment",
     "AutoContrast",
     "Border",
+    "BoxBlur",
     "CenterCrop",
     "ColorJitter",
     "Crop",
+    "Drawn",
     "Edit",
+    "Enhance",
     "Equalize",
     "Erase",
     "Filter",
@@ -69,6 +88,7 @@ __all__ = [
     "GaussianBlur",
     "Grayscale",
     "Invert",
+    "LookUp",
     "Maybe",
     "Nested",
     "Normalize",
@@ -93,5 +113,6 @@ __all__ = [
     "Solarize",
     "ToContainer",
     "ToFloat",
+    "Transpose",
     "Warp",
 ]

@@ -49,6 +49,8 @@ class Border:
 class Flip(Operation):
     horizontal: bool = False
     vertical: bool = False
+    #: False if the user's code may have drawn it, so that its result isn't worth caching.
+    repeats: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Pad(Operation):
     right: int
     bottom: int
     border: Border = Border()
+    #: As for `Flip`.
+    repeats: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,8 @@ class Crop(Operation):
     left: int
     height: int
     width: int
+    #: As for `Flip`.
+    repeats: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The steps of a program, and what their lowerings share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, NamedTuple
 
@@ -19,7 +19,8 @@ from stoker.transforms.operations import Maybe, Operation, Range
 MAX_SIZE = 2**20
 
 
-@dataclass(frozen=True)
+# Not frozen, as one is made for each edit of an image, and that would take four times as long.
+@dataclass(slots=True)
 class Step:
     routine: Routine
     #: The NamedTuple that the routine unpacks. It holds the kernels that the routine may call.
@@ -38,6 +39,9 @@ class Step:
     only_moves: bool = False
     #: Whether it edits the finished output in place.
     edits_output: bool = False
+    #: What its arguments point into.
+    memory: Any = field(default=None, repr=False, compare=False)
+    _words: list[float] | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def values(self) -> list[float | Routine]:
@@ -49,8 +53,10 @@ class Step:
 
     def words(self) -> list[float]:
         """The routine's address, the step's length in bytes, and the arguments."""
-        numbers = [value.address if isinstance(value, Routine) else value for value in self.values]
-        return [self.routine.address, 8 * (2 + len(numbers)), *numbers]
+        if self._words is None:
+            numbers = [value.address if type(value) is Routine else value for value in self.values]
+            self._words = [self.routine.address, 8 * (2 + len(numbers)), *numbers]
+        return self._words
 
 
 @singledispatch

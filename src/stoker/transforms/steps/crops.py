@@ -60,7 +60,7 @@ def _flip(draft: Any, words: Any) -> None:
 
 @lower.register
 def _lower_flip(op: ops.Flip, form: Form) -> Step:
-    return Step(_flip, _FlipArgs(op.horizontal, op.vertical), only_moves=True)
+    return Step(_flip, _FlipArgs(op.horizontal, op.vertical), only_moves=True, repeats=op.repeats)
 
 
 class _CropArgs(NamedTuple):
@@ -80,7 +80,9 @@ def _crop(draft: Any, words: Any) -> None:
 @lower.register
 def _lower_crop(op: ops.Crop, form: Form) -> Step:
     need(min(op.top, op.left) >= 0 and min(op.height, op.width) > 0, "its box is not in the image")
-    return Step(_crop, _CropArgs(op.top, op.left, op.height, op.width), only_moves=True)
+    return Step(
+        _crop, _CropArgs(op.top, op.left, op.height, op.width), only_moves=True, repeats=op.repeats
+    )
 
 
 class _PadArgs(NamedTuple):
@@ -101,7 +103,9 @@ def _pad(draft: Any, words: Any) -> None:
 def _lower_pad(op: ops.Pad, form: Form) -> Step:
     sides = op.left, op.top, op.right, op.bottom
     check_sizes(*sides, least=0)
-    return Step(_pad, _PadArgs(_border(op.border, form), *sides), only_moves=True)
+    return Step(
+        _pad, _PadArgs(_border(op.border, form), *sides), only_moves=True, repeats=op.repeats
+    )
 
 
 class _CenterCropArgs(NamedTuple):

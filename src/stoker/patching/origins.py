@@ -1,0 +1,82 @@
+"""The bytes behind an open file: their cache key, and a way to read them after it is closed."""
+
+import io
+import os
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import deflate
+
+from stoker.cache.keys import key_of_bytes, key_of_file
+from stoker.compat.archives import Member, is_on_disk, member_of
+
+#: With this many descriptors held for lazy images, a further file is read at once instead.
+MAX_DESCRIPTORS = 64
+
+
+class Origin:
+    """Bytes in memory."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+
+    def key(self) -> bytes | None:
+        return key_of_bytes(self._content)
+
+    def content(self) -> bytes:
+        """Empty if an archive's member is damaged."""
+        return self._content
+
+    def kept(self) -> "Origin":
+        """One that lasts when the user's file is closed or deleted."""
+        return self
+
+
+class _OnDisk(Origin):
+    _held: ClassVar[set[int]] = set()
+    _owns = False
+
+    def __init__(self, place: Member, key: bytes | None) -> None:
+        self._place, self._key = place, key
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self._owns:
+            self._held.discard(self._place.descriptor)
+            close(self._place.descriptor)
+
+    def key(self) -> bytes | None:
+        return self._key
+
+    def content(self) -> bytes:
+        descriptor, start, size, inflated_size, crc = self._place
+        data = os.pread(descriptor, size, start)
+        try:
+            if inflated_size is not None:
+                data = bytes(deflate.deflate_decompress(data, inflated_size))
+        except deflate.DeflateError:
+            return b""
+        is_whole = len(data) == (size if inflated_size is None else inflated_size)
+        return data if is_whole and (crc is None or crc == deflate.crc32(data)) else b""
+
+    def kept(self) -> Origin:
+        if len(self._held) >= MAX_DESCRIPTORS:
+            return Origin(self.content())
+        own = _OnDisk(Member(os.dup(self._place.descriptor), *self._place[1:]), self._key)
+        own._owns = True
+        self._held.add(own._place.descriptor)
+        return own
+
+
+def origin_of(file: Any) -> Origin | None:
+    """For bytes in memory, a file on a disk, or a member of a zip or tar file there."""
+    if type(file) is io.BytesIO:
+        return None if file.closed else Origin(file.getvalue())
+    if is_on_disk(file):
+        status = os.fstat(descriptor := file.fileno())
+        # A pipe has no size.
+        whole = Member(descriptor, 0, status.st_size)
+        return _OnDisk(whole, key_of_file(status)) if status.st_size else None
+    if (member := member_of(file)) is None or file.closed:
+        return None
+    key = key_of_file(os.fstat(member.descriptor))
+    return _OnDisk(member, key and key + b"member %d %d " % (member.start, member.size))
