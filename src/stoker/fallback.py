@@ -28,6 +28,8 @@ def need(condition: object, reason: str) -> None:
 class Event(StrEnum):
     WHOLE_BATCH = "batches read whole"
     SAMPLE_BATCH = "batches made sample by sample"
+    WHOLE_FETCH = "batches whose samples stoker read from the library's storage"
+    WHOLE_COLLATION = "batches collated by stoker"
     KERNEL_DECODE = "JPEGs decoded by stoker"
     PILLOW_DECODE = "images decoded by Pillow"
     CACHE_HIT = "cache hits"

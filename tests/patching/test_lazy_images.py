@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageOps
-from same_batches import assert_same
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from same_batches import assert_same, ran
 from torch.utils import data
 from torchvision import transforms as v1
 from torchvision import tv_tensors
@@ -18,6 +18,7 @@ from toy_data import Calls
 
 import stoker
 from stoker.cache.keys import SETTLE_SECONDS
+from stoker.fallback import Event
 from stoker.loader.swap import engine_of
 
 SMALL = v1.Compose([v1.Resize((70, 100)), v1.RandomHorizontalFlip()])
@@ -38,17 +39,60 @@ def shrunk_in_place(image, rng):
     return image
 
 
+def loaded(image, rng):
+    image.load()
+    return image
+
+
+def written_through_load(image, rng):
+    image.load()[0, 0] = fill(image, rng)
+    return image
+
+
+def fill(image, rng):
+    return (rng.randrange(256), 0, 255) if image.mode == "RGB" else rng.randrange(256)
+
+
+def matrix(rng):
+    return [
+        rng.choice([same, same, same + rng.uniform(-0.4, 0.4), 2]) for same in (1, 0, 7, 0, 1, -3)
+    ]
+
+
+def edited(edit, image, rng):
+    """Some edits refuse some modes."""
+    try:
+        return edit(image, rng)
+    except (ValueError, OSError, NotImplementedError):
+        return image.convert("RGB")
+
+
+JITTER = v1.Compose([v1.RandomHorizontalFlip(), v1.ColorJitter(0, 0, 0.3), v1.Grayscale()])
+ENHANCERS = [getattr(ImageEnhance, n) for n in ("Brightness", "Contrast", "Color", "Sharpness")]
 EDITS = [
     lambda i, rng: i.resize((rng.randint(1, 200), rng.randint(1, 200)), rng.randrange(6)),
     lambda i, rng: i.resize(size=[128, 100]),
     lambda i, rng: i.resize((100, 100), box=(0, 0, i.width / 2, i.height)),
     lambda i, rng: resize(i, [111, 99]),
     lambda i, rng: i.crop(box_in(i, rng)),
-    lambda i, rng: i.transpose(rng.randrange(3)),
+    lambda i, rng: i.transpose(rng.randrange(7)),
     lambda i, rng: i.convert(rng.choice(["L", "RGB"])),
     lambda i, rng: Image.fromarray(np.array(i)[::-1]),
     lambda i, rng: ImageOps.exif_transpose(i),
     lambda i, rng: SMALL(i),
+    lambda i, rng: JITTER(i),
+    lambda i, rng: i.copy(),
+    lambda i, rng: i.rotate(rng.uniform(-40, 40), rng.choice([0, 2, 3]), fillcolor=fill(i, rng)),
+    lambda i, rng: i.rotate(rng.choice([0, 90, 180]), expand=rng.random() < 0.5),
+    lambda i, rng: i.transform(i.size, Image.AFFINE, matrix(rng), rng.choice([0, 2, 3])),
+    lambda i, rng: i.filter(ImageFilter.GaussianBlur(rng.choice([0, 30, rng.uniform(0, 4)]))),
+    lambda i, rng: rng.choice(ENHANCERS)(i).enhance(rng.choice([0, 1, rng.uniform(-1, 3)])),
+    lambda i, rng: rng.choice(ENHANCERS)(i).degenerate,
+    lambda i, rng: rng.choice([ImageOps.equalize, ImageOps.autocontrast, ImageOps.invert])(i),
+    lambda i, rng: ImageOps.solarize(i, rng.randrange(256)),
+    lambda i, rng: ImageOps.expand(i, rng.choice([3, (0, 2), (1, 2, 3, 0)]), fill(i, rng)),
+    loaded,
+    written_through_load,
     scribbled,
     shrunk_in_place,
 ]
@@ -63,7 +107,7 @@ def test_random_chains_of_edits(image_folder, cache):
         rng = random.Random(index if index % 2 else random.random())
         images = [Image.open(paths[index % len(paths)])]
         for _ in range(rng.randint(1, 5)):
-            images.append(rng.choice(EDITS)(rng.choice(images[-2:]), rng))
+            images.append(edited(rng.choice(EDITS), rng.choice(images[-2:]), rng))
         wanted = images[::-1][: rng.randint(1, 4)]
         return [(rng.choice(LOOKS)(i), i.mode, i.size, str(i.info)) for i in wanted]
 
@@ -71,10 +115,10 @@ def test_random_chains_of_edits(image_folder, cache):
         random.seed(0), torch.manual_seed(0)
         return [list(loader) for _ in range(3)]
 
-    dataset, same = Calls(sample, 60), {"batch_size": 3, "collate_fn": list}
+    dataset, same = Calls(sample, 80), {"batch_size": 3, "collate_fn": list}
     loader = stoker.DataLoader(dataset, cache=cache, **same)
     assert_same(epochs(loader), epochs(data.DataLoader(dataset, **same)))
-    assert "fused" in loader.explain()
+    assert ran(loader)[Event.FUSED_EDIT] > 100
 
 
 @pytest.mark.parametrize("shrink", [SMALL, lambda image: image.resize((100, 70))])

@@ -34,6 +34,11 @@ def is_on_disk(file: Any) -> bool:
     return type(file) is io.BufferedReader and not file.closed and type(file.raw) is io.FileIO
 
 
+def is_uncompressed(stream: Any) -> bool:
+    """For a tar file that was opened as a stream."""
+    return getattr(stream.fileobj, "comptype", None) == "tar"
+
+
 def _in_zip(file: Any) -> Member | None:
     archive, method = file._fileobj._file, file._compress_type
     if not is_on_disk(archive) or file._decrypter or method not in (_STORED, _DEFLATED):

@@ -23,8 +23,8 @@ class Patch(NamedTuple):
     #: A class or a module.
     owner: Any
     name: str
-    #: Is given the original, and then the call's own arguments. If the owner has no such name, it
-    #: is put there as it is.
+    #: Is given the original, and then the call's own arguments. If it is a class, or the
+    #: owner has no such name, it is put there as it is.
     replacement: Any
     #: The library's function. The patch is left out while the program has another in its place.
     genuine: Any = None
@@ -128,7 +128,7 @@ def _install(patch: Patch) -> None:
         _swapped[patch] = original, _ABSENT
         return
     known, stand_in = _swapped.get(patch, (None, _ABSENT))
-    if original is _ABSENT:
+    if original is _ABSENT or isinstance(replacement, type):
         stand_in = replacement
     elif known is not original or stand_in is _ABSENT:
 

@@ -38,7 +38,7 @@ def check(
     got = wanted = None
     with suppress(Exception):  # The real work then meets the same error.
         got, value = run(ours), image()
-        with _DrawingFrom(theirs):
+        with DrawingFrom(theirs):
             for transform in transforms:
                 value = transform(value)
         wanted = value
@@ -64,7 +64,7 @@ def _difference(
     return f"its pixels differ by {levels:.0f} levels" if levels > ALLOWED_LEVELS else None
 
 
-class _DrawingFrom(TorchFunctionMode):
+class DrawingFrom(TorchFunctionMode):
     """On this thread alone, draws come from a given generator."""
 
     def __init__(self, generator: torch.Generator) -> None:

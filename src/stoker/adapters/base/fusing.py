@@ -15,9 +15,14 @@ class Fusing(NamedTuple):
     patches: Sequence["Patch"] = ()
     #: For `explain()`: one sentence each.
     notes: Sequence[str] = ()
+    #: Whether the kernels that render lazy images have been loaded for these.
+    renders: bool = True
 
 
 class Fuses:
+    #: By name, its transforms that run as written, and whose work on a Pillow image is fused.
+    lazy_transforms: frozenset[str] = frozenset()
+
     @property
     def fuses(self) -> bool:
         """Whether the loader runs this library's transforms in its own kernels."""

@@ -3,19 +3,14 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from stoker.adapters.base import Adapter
+from stoker.adapters.h5py.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
     from stoker.patching.patches import Patch
 
 
-class H5py(Adapter):
-    roles = {"read": "_hl/(dataset|selections)"}
-    advice = {
-        "slow-dataset-code": "Open the file once in each worker, on first use, and keep it open."
-    }
-
+class H5py(Profiling):
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         from stoker.adapters.h5py import rows
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from stoker.adapters.base import Adapter, Fusing
+from stoker.adapters.base import Fusing
+from stoker.adapters.pil.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
@@ -14,11 +15,7 @@ OPENING = {"Image", "loader", "pil_loader"}
 _EDITING = {"resize", "rotate", "GaussianBlur", "ImageEnhance"}
 
 
-class Pillow(Adapter):
-    roles = {"decode": r"(ImageFile|\w+ImagePlugin)\.py"}
-    openers = ("open",)
-    converters = ("Image.convert",)
-    pixel_loaders = ("ImageFile.load",)
+class Pillow(Profiling):
     bypassed = {
         "builtins": "open",
         "PIL.Image": "fromarray blend Image.convert Image.resize Image.crop Image.transpose "

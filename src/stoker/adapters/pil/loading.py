@@ -37,7 +37,7 @@ def patches() -> list[Patch]:
 
 def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
     """It returns access to the pixels, so they stay put off only if the caller drops that."""
-    is_dropped = drops_result(sys._getframe(2), "load")
+    is_dropped = is_plain(image) and drops_result(sys._getframe(2), "load")
     if is_dropped and (lazy_of(image) if fetch.fuses else lazy_part(image)):
         return None
     if not opened.load(image):
@@ -46,7 +46,7 @@ def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
 
 
 def _load(load: Callable[[Any], Any], image: Any) -> Any:
-    is_put_off = lazy_part(image) and drops_result(sys._getframe(2), "load")
+    is_put_off = lazy_part(image) and is_plain(image) and drops_result(sys._getframe(2), "load")
     return None if is_put_off else load(image)
 
 

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stoker.adapters.base import Adapter, Fusing, PureCall
+from stoker.adapters.base import Fusing, PureCall
 from stoker.adapters.pil import OPENING
+from stoker.adapters.torchvision.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
@@ -14,13 +15,11 @@ _V2 = "torchvision.transforms.v2"
 _FUNCTIONAL = {"resize", "resized_crop", "to_tensor", "Resize", "ToTensor"}
 
 
-class Torchvision(Adapter):
+class Torchvision(Profiling):
     pure_calls = tuple(
         PureCall(f"torchvision.io.{name}", takes_bytes=True, positional=True)
         for name in ("read_image", "decode_image", "decode_jpeg", "decode_png")
     )
-    roles = {"decode": "io/", "transform": "transforms/"}
-    native_decoders = ("decode_jpeg", "decode_png", "decode_image")
     relies_on = ("PIL",)
     bypassed = {
         "torch": "rand randint randperm",

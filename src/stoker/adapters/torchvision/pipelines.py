@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from stoker.adapters.fusing import fuse, watch
+from stoker.adapters.registry import adapter_for
 from stoker.adapters.torchvision.translators import translator_of
 from stoker.compat import vision
 from stoker.compat.vision import is_v2
 from stoker.fallback import Fallback
+from stoker.inspection.code import package_of
 from stoker.patching import clips, single
 from stoker.patching.opened import decodes
 from stoker.patching.patches import Patch, fetch, suspended
@@ -217,6 +219,14 @@ def _prepare(name: str, fused: _Fused) -> list[str]:
         if program:
             program.load()
             form, known = program.form, known + count
-        reasons += [f"In {name}, {reason}."] if reason else []
+        if reason and form.container == "pil" and _edits_lazily(fused.steps[at + count]):
+            known += 1
+        elif reason:
+            reasons.append(f"In {name}, {reason}.")
         at, form = at + count + 1, None if form.scaling else form
     return [f"{known} of the {len(fused.steps)} steps of {name} are fused.", *reasons]
+
+
+def _edits_lazily(step: Any) -> bool:
+    adapter = adapter_for(package_of(step))
+    return adapter is not None and type(step).__name__ in adapter.lazy_transforms

@@ -7,7 +7,8 @@ import torch
 
 from stoker.adapters.base import Fusing
 from stoker.adapters.pil import edits
-from stoker.adapters.torchvision import pipelines
+from stoker.adapters.torchvision import detection, pipelines
+from stoker.inspection.datasets import steps_of
 from stoker.inspection.survey import Survey
 from stoker.patching import single
 from stoker.patching.patches import by_name
@@ -30,6 +31,8 @@ def fusing(survey: Survey, steps: dict[str, Any]) -> Fusing:
     if held or "Compose" in survey.names:
         patches += pipelines.patches()
         notes += pipelines.prepare(dict(held[:MAX_PIPELINES]))
+    inner = {type(each).__name__ for _, step in held for each in steps_of(step) or ()}
+    patches += detection.patches(survey.names | inner)
     return Fusing(patches, notes)
 
 

@@ -54,7 +54,7 @@ class RunReport:
                 return "Batches are made when they are asked for, with none of your code."
             return 'Batches are made in the training thread. num_workers="auto" would overlap them.'
         if self.copied:
-            return "Batches are gathered from a copy of the dataset's rows, with no worker process."
+            return "Batches are gathered from a snapshot of the dataset, with no worker process."
         if not settings.auto or self._stream:
             workers = units.count(settings.workers, "worker process", "worker processes")
             return f"Batches are made by {workers}, in shared buffers that are used again."

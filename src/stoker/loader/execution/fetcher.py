@@ -77,7 +77,8 @@ class BaseFetcher:
             if collation:
                 return self._observed_collate(samples, collation.collate)
             with into_buffers(samples if self.spec.batched else None, self._allocate):
-                return self._observed_collate(samples, self.spec.collate_fn)
+                collate = self.known.plan.collate or self.spec.collate_fn
+                return self._observed_collate(samples, collate)
         except Exception as error:
             if isinstance(error, StopIteration) and self.spec.stream:
                 raise
@@ -189,7 +190,8 @@ class Fetcher(BaseFetcher):
 
     def _all_at_once(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         try:
-            return begun[-1].result() if begun else self.spec.dataset.__getitems__(job.keys)
+            fetch = self.known.plan.fetch or self.spec.dataset.__getitems__
+            return begun[-1].result() if begun else fetch(job.keys)
         except Exception as error:
             if self.spec.skip:
                 return self._one_by_one(job, None, info, None)

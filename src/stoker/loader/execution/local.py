@@ -1,11 +1,10 @@
 """Epochs that start no process."""
 
 from collections import deque
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from stoker.compat import loading
-from stoker.inspection.generators import preserved
 from stoker.loader import limits
 from stoker.loader.execution.explanation import RunReport
 from stoker.loader.execution.fetcher import Begun, Fetcher, fetches_batches
@@ -46,10 +45,8 @@ class LocalExecutor:
     ) -> Delivery:
         """`missed` is what the plan's reader gave for this job, if it has been tried."""
         if self.settings.workers:
-            # Stand in for a worker: the same draws, and none from the caller's generators.
-            with preserved(only=self._seeder.named.values()):
-                self._seeder.seed(job.epoch_seed, job.round, job.number)
-                batch, info = self.fetcher.make(job, begun, missed)
+            make = partial(self.fetcher.make, job, begun, missed)
+            batch, info = self._seeder.standing_in(make, job.epoch_seed, job.round, job.number)
         else:
             batch, info = self.fetcher.make(job, begun, missed)
         self._report.note_plan(self.known.plan)

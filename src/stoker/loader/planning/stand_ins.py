@@ -1,20 +1,17 @@
 """Makes the known pieces of the user's own code fast, during the loader's fetches only."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 from stoker import adapters
-from stoker.adapters import Adapter, PureCall
 from stoker.adapters.replaced import replaced_in
 from stoker.fallback import NotKnown, need
 from stoker.inspection.survey import Survey
 from stoker.loader.planning.plan import Plan
 from stoker.patching import lazy_images, pure_calls
-from stoker.patching.patches import Patch, by_name, fetch, standing_in
+from stoker.patching.patches import Patch, fetch, standing_in
 from stoker.reading import fresh
 from stoker.resources import Resources
 
@@ -36,7 +33,7 @@ def plan(dataset: Any, resources: Resources, collate_fn: Any = None) -> Plan:
     for adapter in adapters.loaded():
         library = adapter.library if adapter.bypassed else None
         if resources.cache:
-            groups.append(_Group(_for_pure_calls(adapter, survey)))
+            groups.append(_Group(pure_calls.patches(adapter.pure_calls, survey)))
             groups.append(_Group(adapter.caching(survey), library))
         try:
             fusing = adapter.fusing(survey)
@@ -45,7 +42,7 @@ def plan(dataset: Any, resources: Resources, collate_fn: Any = None) -> Plan:
         except NotKnown as reason:
             notes.append(f"Nothing of {adapter.library}'s is fused: {reason}.")
         else:
-            groups.append(_Group(fusing.patches, library, fuses=True))
+            groups.append(_Group(fusing.patches, library, fusing.renders))
             notes += fusing.notes
     groups = [group for group in groups if group.patches]
     if not groups:
@@ -54,23 +51,6 @@ def plan(dataset: Any, resources: Resources, collate_fn: Any = None) -> Plan:
         resources, allocate=fresh, allocate_batch=resources.allocate, threads=1, ahead=0
     )
     return Plan(patched=_Fetches(groups, alone), notes=tuple(dict.fromkeys(notes)))
-
-
-def _for_pure_calls(adapter: Adapter, survey: Survey) -> list[Patch]:
-    """Some packages import a function when it is first named, so only those in use are named."""
-    replacements = {}
-    for call in adapter.pure_calls:
-        home, _, name = call.path.rpartition(".")
-        is_used = name in survey.names and adapter.library in survey.packages
-        if is_used or name in getattr(sys.modules.get(home), "__dict__", ()):
-            replacements[call.path] = _serving(call)
-    return by_name(replacements, survey.namespaces)
-
-
-@cache
-def _serving(call: PureCall) -> Any:
-    """One object for each, so that the patches of two loaders are equal."""
-    return partial(pure_calls.serve, call)
 
 
 class _Fetches:

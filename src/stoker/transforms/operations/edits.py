@@ -50,3 +50,5 @@ class Drawn(Operation):
     height: int
     width: int
     channels: int
+
+    __eq__, __hash__ = object.__eq__, object.__hash__

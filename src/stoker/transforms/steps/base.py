@@ -20,7 +20,7 @@ MAX_SIZE = 2**20
 
 
 # Not frozen, as one is made for each edit of an image, and that would take four times as long.
-@dataclass(slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Step:
     routine: Routine
     #: The NamedTuple that the routine unpacks. It holds the kernels that the routine may call.
