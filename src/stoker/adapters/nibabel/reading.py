@@ -1,0 +1,51 @@
+"""The voxels of compressed images, cached as the file stores them.
+
+`get_fdata()` and `dataobj` both read through these two functions. nibabel then scales the values
+itself, so an int16 scan takes a quarter of the memory of its float64 form.
+"""
+
+import io
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from nibabel import arrayproxy
+from nibabel.openers import ImageOpener
+
+from stoker.cache.keys import BY_CONTENT, key_of_file
+from stoker.patching.patches import Patch, by_name
+from stoker.patching.pure_calls import kept
+
+
+def patches() -> list[Patch]:
+    """Only where an image's proxy calls them. Other callers may read on from the same file."""
+    home = arrayproxy.__name__
+    found = by_name({f"{home}.array_from_file": _whole, f"{home}.fileslice": _part}, ())
+    return [patch for patch in found if patch.owner is arrayproxy]
+
+
+def _whole(read: Callable[..., Any], shape: Any, dtype: Any, file: Any, **options: Any) -> Any:
+    compute = partial(read, shape, dtype, file, **options)
+    if (key := _key_of(file)) is None:
+        return compute()
+    return kept("nibabel.load", (shape, dtype, options), compute, source=key)
+
+
+def _part(read: Callable[..., Any], file: Any, *where: Any, lock: Any = None, **order: Any) -> Any:
+    """Slices come back in each epoch and random patches don't, so they are on trial."""
+    compute = partial(read, file, *where, lock=lock, **order)
+    if (key := _key_of(file)) is None:
+        return compute()
+    return kept("nibabel.dataobj[...]", (key, where, order), compute, source=BY_CONTENT)
+
+
+def _key_of(file: Any) -> bytes | None:
+    """None for an uncompressed file, which nibabel maps, and for one that the user opened."""
+    if type(file) is not ImageOpener or not file.me_opened or type(file.fobj) is io.BufferedReader:
+        return None
+    try:
+        return key_of_file(os.fstat(file.fileno()))
+    except (OSError, ValueError):  # indexed_gzip keeps no descriptor between reads.
+        path = str(file.name)
+        return key_of_file(os.stat(path)) if os.path.exists(path) else None
