@@ -1,17 +1,34 @@
 """OpenCV."""
 
 import sys
+from typing import TYPE_CHECKING, Any
 
-from stoker.adapters.base import PureCall
+from stoker.adapters.base import Fusing, PureCall
 from stoker.adapters.cv2.profiling import Profiling
 from stoker.adapters.cv2.video import Video
+
+if TYPE_CHECKING:
+    from stoker.inspection.survey import Survey
+
+_HSV = {"COLOR_BGR2HSV", "COLOR_RGB2HSV", "COLOR_HSV2BGR", "COLOR_HSV2RGB"}
+
+
+def _has_no_target(source: Any = None, *others: Any, dst: Any = None, **named: Any) -> bool:
+    return dst is None and not any(hasattr(each, "shape") and each.shape for each in others)
 
 
 class OpenCV(Profiling, Video):
     pure_calls = (
-        PureCall("cv2.imread", positional=True, unless=("dst",)),
-        PureCall("cv2.imdecode", takes_bytes=True, positional=True, unless=("dst",)),
+        PureCall("cv2.imread", when=_has_no_target),
+        PureCall("cv2.imdecode", takes_bytes=True, when=_has_no_target),
     )
+
+    def fusing(self, survey: "Survey") -> Fusing:
+        from stoker.adapters.cv2.choosing import CONVERT, LOOK_UP, RESIZE, replacing
+
+        if "cv2" not in survey.names | survey.packages:
+            return Fusing()
+        return replacing(survey, {RESIZE: {"resize"}, CONVERT: _HSV, LOOK_UP: {"LUT"}})
 
     def limit_threads(self) -> None:
         cv2 = sys.modules["cv2"]

@@ -1,10 +1,28 @@
-"""ultralytics."""
+"""ultralytics. Its own code makes every draw, and moves the boxes, polygons and keypoints."""
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stoker.adapters.base import Fusing
 from stoker.adapters.ultralytics.profiling import Profiling
+
+if TYPE_CHECKING:
+    from stoker.inspection.survey import Survey
+    from stoker.patching.patches import Patch
 
 
 class Ultralytics(Profiling):
-    pass
+    def caching(self, survey: "Survey") -> Sequence["Patch"]:
+        from stoker.adapters.ultralytics import loading
+
+        return loading.patches(survey)
+
+    def fusing(self, survey: "Survey") -> Fusing:
+        if not survey.callables_of("ultralytics.data.augment"):
+            return Fusing()
+        from stoker.adapters.ultralytics import formatting
+
+        return Fusing(formatting.patches(), renders=False)
 
 
 ADAPTER = Ultralytics

@@ -8,6 +8,7 @@ import torch
 
 from stoker.compat import loading
 from stoker.loader import limits
+from stoker.patching.copying import copy_into
 from stoker.reading import Allocate, fresh, is_dense
 
 _DTYPES = {
@@ -101,11 +102,8 @@ class Collation:
         column, rows = self._columns[path]
         if dtype is not column.dtype or value.shape != column.shape[1:]:
             return value
-        if kind is np.ndarray:
-            rows.append(column[len(rows)].numpy())
-            np.copyto(rows[-1], value)
-        else:
-            rows.append(column[len(rows)].copy_(value))
+        row = column[len(rows)]
+        rows.append(copy_into(row.numpy() if kind is np.ndarray else row, value))
         return rows[-1]
 
     def _filled(self, values: Sequence[Any]) -> torch.Tensor | None:

@@ -1,0 +1,161 @@
+"""Bilinear resizing of bytes, in OpenCV's fixed-point arithmetic: across first, and then down."""
+
+from typing import NamedTuple
+
+from stoker.adapters.cv2.kernels.code import (
+    F32,
+    F64,
+    I16,
+    I32,
+    I64,
+    U8,
+    Value,
+    loop,
+    vector_of,
+    when,
+)
+
+#: Pixels in each step.
+LANES = 16
+#: The sum of two weights.
+_ONE = 2048
+#: What the scratch memory takes for a pixel of the target's width, and for a row of its height.
+_COLUMN_BYTES, _ROW_BYTES = 40, 8
+_SLACK = 128
+
+
+def scratch_bytes(source_row: int, height: int, width: int) -> int:
+    return (width + LANES) * _COLUMN_BYTES + (height + LANES) * _ROW_BYTES + source_row + 3 * _SLACK
+
+
+class _Scratch(NamedTuple):
+    """Addresses. Rows pass through here, so that no step reads or writes past an image's end."""
+
+    #: The numbers of the two source rows that `widened` holds: an even one and an odd one.
+    held: Value
+    #: For each target column: its left pixel's offset, and its pair of weights for each channel.
+    offsets: Value
+    weights: Value
+    widened: Value
+    widened_row: Value
+    result: Value
+    #: For each target row: its upper source row, and the weights of that and of the next.
+    rows: Value
+    row_weights: Value
+    source: Value
+
+    @classmethod
+    def at(cls, address: Value, height: Value, width: Value) -> "_Scratch":
+        columns, rows = (width + (LANES - 1)) & -LANES, (height + (LANES - 1)) & -LANES
+        held = (address + 63) & -64
+        offsets = held + 64
+        weights = offsets + columns * 4
+        widened = weights + columns * 16
+        result = widened + columns * 16
+        tops = result + columns * 4
+        ends = tops, tops + rows * 4, tops + rows * _ROW_BYTES
+        return cls(held, offsets, weights, widened, columns * 8, result, *ends)
+
+
+def resize(
+    source: Value,
+    stride: Value,
+    source_height: Value,
+    source_width: Value,
+    target: Value,
+    height: Value,
+    width: Value,
+    address: Value,
+    *,
+    channels: int,
+) -> None:
+    scratch = _Scratch.at(address, height, width)
+    scratch.held.store(height.like(-1).spread(2))
+    _plan_columns(scratch, source_width, width, channels)
+    _plan_rows(scratch, source_height, height)
+    with loop(height) as y:
+        top = (scratch.rows + y * 4).load(I32).to(I64)
+        upper, lower = top.at_least(0), (top + 1).at_most(source_height - 1)
+        with loop(lower + 1, start=upper) as row:
+            held = scratch.held + (row & 1) * 8
+            with when(held.load(I64).compare("!=", row)):
+                held.store(row)
+                scratch.source.copy_from(source + row * stride, source_width * channels)
+                _across(scratch, _widened(scratch, row), width, channels)
+        weights = [(scratch.row_weights + y * 4 + at).load(I16) for at in (0, 2)]
+        _down(scratch, [_widened(scratch, upper), _widened(scratch, lower)], weights, width, channels)
+        (target + y * width * channels).copy_from(scratch.result, width * channels)
+
+
+def _slots(channels: int) -> int:
+    """Three channels get a fourth, which keeps each pixel within one part of a register."""
+    return 1 if channels == 1 else 4
+
+
+def _widened(scratch: _Scratch, row: Value) -> Value:
+    return scratch.widened + (row & 1) * scratch.widened_row
+
+
+def _positions(first: Value, source_size: Value, size: Value) -> tuple[Value, Value]:
+    """For `LANES` places in the target: the source's place before each, and the fraction past it."""
+    ratio = size.to(F64) / source_size.to(F64)
+    centres = first.to(F64).spread(LANES) + [lane + 0.5 for lane in range(LANES)]
+    exact = (centres * (ratio.like(1.0) / ratio) - 0.5).to(F32)
+    before = exact.apply("floor")
+    return before.to(I32), exact - before
+
+
+def _weights(fraction: Value, slots: int) -> Value:
+    both = fraction.like(1.0) - fraction, fraction
+    first, second = ((each * float(_ONE)).apply("rint").to(I32).to(I16) for each in both)
+    pairs = ((lane, LANES + lane) * slots for lane in range(LANES))
+    return first.pick((place for pair in pairs for place in pair), second)
+
+
+def _plan_columns(scratch: _Scratch, source_width: Value, width: Value, channels: int) -> None:
+    last, slots = (source_width - 1).to(I32), _slots(channels)
+    with loop(width, LANES) as x:
+        left, fraction = _positions(x, source_width, width)
+        is_inside = left.compare(">=", 0) & left.compare("<", last)
+        (scratch.offsets + x * 4).store(left.at_least(0).at_most(last) * channels)
+        (scratch.weights + x * (4 * slots)).store(_weights(fraction.where(is_inside, 0.0), slots))
+
+
+def _plan_rows(scratch: _Scratch, source_height: Value, height: Value) -> None:
+    with loop(height, LANES) as y:
+        top, fraction = _positions(y, source_height, height)
+        (scratch.rows + y * 4).store(top)
+        (scratch.row_weights + y * 4).store(_weights(fraction, 1))
+
+
+def _across(scratch: _Scratch, target: Value, width: Value, channels: int) -> None:
+    slots = _slots(channels)
+    size, count = 2 * slots, 2 * slots * LANES
+    order = [
+        lane * size + slot + side * channels
+        for lane in range(LANES)
+        for slot in range(slots)
+        for side in (0, 1)
+    ]
+    with loop(width, LANES) as x:
+        offsets = [(scratch.offsets + x * 4 + lane * 4).load(I32).to(I64) for lane in range(LANES)]
+        pairs = [(scratch.source + at).load(I16 if slots == 1 else I64) for at in offsets]
+        pixels = vector_of(pairs).bits_as(U8, count).pick(order).to(I32)
+        products = pixels * (scratch.weights + x * (4 * slots)).load(I16, count).to(I32)
+        sums = products.pick(range(0, count, 2)) + products.pick(range(1, count, 2))
+        (target + x * size).store((sums >> 4).to(I16))
+
+
+def _down(
+    scratch: _Scratch, rows: list[Value], weights: list[Value], width: Value, channels: int
+) -> None:
+    slots = _slots(channels)
+    count = slots * LANES
+    kept = [lane * slots + channel for lane in range(LANES) for channel in range(channels)]
+    factors = [weight.spread(count).to(I32) for weight in weights]
+    with loop(width, LANES) as x:
+        upper, lower = (
+            (((row + x * (2 * slots)).load(I16, count).to(I32) * factor) >> 16).to(I16)
+            for row, factor in zip(rows, factors, strict=True)
+        )
+        (scratch.result + x * channels).store(((upper + lower + 2) >> 2).to(U8).pick(kept))
