@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from stoker.patching.copying import copy_into
 from stoker.reading import Allocate, fresh, is_dense
 
 #: Each torch call costs a few microseconds more meanwhile, so a sample must have this many bytes.
@@ -52,7 +53,12 @@ class _IntoBuffers(TorchFunctionMode):
         is_even = all(each.shape == shape and each.dtype is dtype for each in tensors)
         if not is_even or tensors[0].nbytes * len(tensors) < LARGE_BYTES:
             return None
-        return torch.stack(tensors, out=self._allocate((len(tensors), *shape), dtype))
+        batch = self._allocate((len(tensors), *shape), dtype)
+        if all(each.is_contiguous() for each in tensors):
+            return torch.stack(tensors, out=batch)
+        for number, each in enumerate(tensors):
+            copy_into(batch[number], each)
+        return batch
 
     def _zeros(self, size: Any, dtype: Any) -> torch.Tensor | None:
         shape = size[0] if len(size) == 1 and isinstance(size[0], tuple | list) else size
@@ -63,5 +69,9 @@ class _IntoBuffers(TorchFunctionMode):
 
 
 def _is_plain(tensor: Any) -> bool:
-    """Other strides could give the stack another memory format."""
-    return type(tensor) is torch.Tensor and is_dense(tensor) and tensor.is_contiguous()
+    """Contiguous, or an image with its channels moved first. Both give a contiguous stack."""
+    if type(tensor) is not torch.Tensor or not is_dense(tensor):
+        return False
+    return tensor.is_contiguous() or (
+        tensor.ndim == 3 and min(tensor.shape) > 1 and tensor.permute(1, 2, 0).is_contiguous()
+    )
