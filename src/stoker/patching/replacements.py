@@ -4,7 +4,6 @@ import sys
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from inspect import unwrap
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from stoker import spot_checks
 from stoker.fallback import Event, Fallback, NotKnown
 from stoker.inspection.code import package_of
-from stoker.patching.patches import Patch, by_name, fetch, suspended
+from stoker.patching.patches import Patch, fetch, suspended
 
 #: Positional arguments and keywords.
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -32,6 +31,7 @@ class Replacement:
         examples: Calls that are compared before it is first used, as results vary with the
             library's version and the processor.
         otherwise: The stand-in for the remaining calls.
+        name: What users know it as, for `explain()`.
     """
 
     def __init__(
@@ -40,25 +40,24 @@ class Replacement:
         function: Callable[..., Work | None],
         examples: Callable[[], Iterable[Call]],
         otherwise: Callable[..., Any] = _as_written,
+        name: str = "",
     ) -> None:
-        self.path, self._function = path, function
+        self.path, self.name, self._function = path, name or path, function
         self._examples, self._otherwise = examples, otherwise
         self.original: Any = None
         #: Why it is not used. None until the examples have been tried.
         self._obstacle: str | None = None
 
-    def patches(self, namespaces: Iterable[ModuleType]) -> list[Patch]:
-        """Raises NotKnown."""
-        home, _, name = self.path.rpartition(".")
-        if not (found := by_name({self.path: self}, namespaces)):
+    def obstacle(self, patches: Iterable[Patch]) -> str:
+        """Why it can't be used, given what `by_name` has found. "" if it can."""
+        if not (own := next((each for each in patches if each.replacement is self), None)):
+            home, _, name = self.path.rpartition(".")
             is_there = hasattr(sys.modules.get(home), name)
-            raise NotKnown("the program has replaced it" if is_there else "this version lacks it")
+            return "the program has replaced it" if is_there else "this version lacks it"
         if self._obstacle is None:
-            self.original = unwrap(found[0].genuine, stop=lambda f: package_of(f) != "stoker")
+            self.original = unwrap(own.genuine, stop=lambda each: package_of(each) != "stoker")
             self._obstacle = self._tried()
-        if self._obstacle:
-            raise NotKnown(self._obstacle)
-        return found
+        return self._obstacle
 
     def __call__(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         tally = fetch.resources.tally
@@ -79,28 +78,28 @@ class Replacement:
             return None
 
     def _checked(self, work: Work, args: Any, kwargs: Any) -> Any:
-        """On copies, as a call may write to an argument."""
-        ours, theirs = _copied(args, kwargs), _copied(args, kwargs)
         with suspended():
-            wanted = self.original(*theirs[0], **theirs[1])
-            on_copies = self._work(*ours)
-            if on_copies is None or is_same(on_copies(), wanted):
+            if self._agrees(args, kwargs):
                 return work()
-        what, library = f"stoker's {self.path}", self.path.partition(".")[0]
+        what, library = f"stoker's code for {self.name}", self.path.partition(".")[0]
         tally = fetch.resources.tally
         raise spot_checks.turn_off(self.path, what, library, "the values differ", tally)
 
     def _tried(self) -> str:
-        for args, kwargs in self._examples():
+        try:
             with suspended():
-                try:
-                    work = self._function(*args, **kwargs)
-                    got = work and work()
-                except (NotKnown, OSError) as reason:  # The system may refuse to run new code.
-                    return str(reason)
-                if not is_same(got, self.original(*args, **kwargs)):
-                    return "this version gives other values than stoker's code"
-        return ""
+                is_right = all(self._agrees(*example) for example in self._examples())
+        except (NotKnown, OSError) as reason:  # The system may refuse to run new code.
+            return str(reason)
+        except (AttributeError, TypeError):
+            return "this version takes other arguments"
+        return "" if is_right else "this version gives other values than stoker's code"
+
+    def _agrees(self, args: Any, kwargs: Any) -> bool:
+        """On copies, as a call may write to an argument."""
+        ours, theirs = _copied(args, kwargs), _copied(args, kwargs)
+        work = self._work(*ours)
+        return work is None or is_same(work(), self.original(*theirs[0], **theirs[1]))
 
 
 def _copied(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:

@@ -85,13 +85,21 @@ def _contiguous_examples() -> Iterator[Call]:
     yield (np.rot90(noise(61, 83, 3)),), {}
 
 
-NORMALIZE = Replacement("albucore.functions.normalize_lut", _normalize, _normalize_examples)
-APPLY_TABLES = Replacement("albucore.functions.apply_lut", _apply_tables, _table_examples)
+NORMALIZE = Replacement(
+    "albucore.functions.normalize_lut", _normalize, _normalize_examples, name="A.Normalize"
+)
+APPLY_TABLES = Replacement(
+    "albucore.functions.apply_lut", _apply_tables, _table_examples, name="A.RGBShift"
+)
 IS_IDENTITY = Replacement(
     "albumentations.augmentations.geometric.functional.is_identity_matrix",
     _is_identity,
     _identity_examples,
+    name="A.Affine's test of its matrix",
 )
 CONTIGUOUS = Replacement(
-    "albumentations.core.utils.ensure_contiguous_output", _contiguous, _contiguous_examples
+    "albumentations.core.utils.ensure_contiguous_output",
+    _contiguous,
+    _contiguous_examples,
+    name="albumentations' quarter turns",
 )

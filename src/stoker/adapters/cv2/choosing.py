@@ -1,11 +1,11 @@
 """Picks the replacements that a dataset's code may call, as each takes time to compile."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from stoker.adapters.base import Fusing
-from stoker.fallback import NotKnown
+from stoker.patching.patches import by_name
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
@@ -15,16 +15,16 @@ RESIZE, CONVERT, LOOK_UP = (
 )
 
 
-def replacing(survey: "Survey", signs: Mapping[str, Collection[str]]) -> Fusing:
+def replacing(survey: "Survey", signs: Mapping[str, set[str]]) -> Fusing:
     """`signs` has, by the import path of each `Replacement`, the names that show its use."""
-    patches, notes, paths = [], [], []
-    for where in (where for where, names in signs.items() if not survey.names.isdisjoint(names)):
-        replacement = resolve_name(where)
-        try:
-            patches += replacement.patches(survey.namespaces)
-            paths.append(replacement.path)
-        except NotKnown as reason:
-            notes.append(f"{replacement.path} runs as written: {reason}.")
-    if paths:
-        notes.insert(0, f"stoker's own code gives the same values for: {', '.join(paths)}.")
+    used = [resolve_name(where) for where, names in signs.items() if survey.names & names]
+    found = by_name({each.path: each for each in used}, survey.namespaces)
+    obstacles = {each: each.obstacle(found) for each in used}
+    notes = [
+        f"{each.name} runs as written: {obstacle}."
+        if obstacle
+        else f"stoker has quicker code for {each.name}, which gives the same values."
+        for each, obstacle in obstacles.items()
+    ]
+    patches = [patch for patch in found if not obstacles[patch.replacement]]
     return Fusing(patches, notes, renders=False)

@@ -17,8 +17,6 @@ from stoker.patching.replacements import Call, Replacement, Work
 
 #: For fewer pixels, OpenCV has finished before a kernel has been called.
 LEAST_PIXELS = 96 * 96
-#: For a stronger reduction, both spend their time waiting for memory.
-MOST_REDUCTION = 4
 #: OpenCV gives each of its threads this many pixels, and more threads than these beat a kernel.
 _PIXELS_A_THREAD, _FEW_THREADS = 1 << 16, 2
 #: OpenCV rounds the pixels at a row's end in another way, if they don't fill a register.
@@ -63,7 +61,11 @@ def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> W
     (width, height), shape = map(int, dsize), src.shape[:2]
     # OpenCV has quick ways to keep a size and to halve it.
     is_simple = shape in ((height, width), (2 * height, 2 * width))
-    if is_simple or shape[1] > MOST_REDUCTION * width or not _is_worthwhile(height * width):
+    if (
+        is_simple
+        or shape[1] > resizing.MOST_REDUCTION * width
+        or not _is_worthwhile(height * width)
+    ):
         return None
     return partial(_resized, src, height, width, channels)
 
@@ -155,5 +157,5 @@ def _look_up_examples() -> Iterator[Call]:
 
 
 RESIZE = Replacement("cv2.resize", _resize, _resize_examples, otherwise=_resize_once)
-CONVERT = Replacement("cv2.cvtColor", _convert, _convert_examples)
+CONVERT = Replacement("cv2.cvtColor", _convert, _convert_examples, name="cv2.cvtColor with HSV")
 LOOK_UP = Replacement("cv2.LUT", _look_up, _look_up_examples)

@@ -18,8 +18,8 @@ _BITS = 12
 #: Of hues, in a whole turn.
 _HUES = 180
 _LANES = 32
-#: The bytes of a register that can hold half of a table, together with a second one.
-_REGISTER = 64
+#: The bytes of an AVX-512 register.
+REGISTER = 64
 
 
 def to_hsv(source: Value, target: Value, count: Value, blue_first: Value) -> None:
@@ -87,24 +87,25 @@ def has_table_instructions() -> bool:
 
 def look_up(source: Value, target: Value, count: Value, tables: Value, *, channels: int) -> None:
     """`tables` has 256 bytes for each channel, one table after another."""
-    for at, lanes in in_blocks(count, _REGISTER if has_table_instructions() else 1):
+    for at, lanes in in_blocks(count, REGISTER if has_table_instructions() else 1):
         if lanes == 1:
             for channel in range(channels):
                 level = (source + at * channels + channel).load(U8).to(at.element)
                 (target + at * channels + channel).store((tables + channel * 256 + level).load(U8))
         else:
             planes = enumerate(load_channels(source + at * channels, channels, lanes))
-            found = [_permuted(tables + channel * 256, plane) for channel, plane in planes]
+            found = [_in_table(tables + channel * 256, plane) for channel, plane in planes]
             store_channels(target + at * channels, found)
 
 
-def _permuted(table: Value, levels: Value) -> Value:
-    parts = [(table + start).load(U8, _REGISTER) for start in range(0, 256, _REGISTER)]
-    low, high = (
-        parts[half].call("llvm.x86.avx512.vpermi2var.qi.512", levels, parts[half + 1])
-        for half in (0, 2)
-    )
-    return low.where(levels.compare("<", 128), high)
+def permuted(window: Value, places: Value) -> Value:
+    """Bytes from among the 128 at an address. The highest bit of each place is ignored."""
+    first, second = window.load(U8, REGISTER), (window + REGISTER).load(U8, REGISTER)
+    return first.call("llvm.x86.avx512.vpermi2var.qi.512", places, second)
+
+
+def _in_table(table: Value, levels: Value) -> Value:
+    return permuted(table, levels).where(levels.compare("<", 128), permuted(table + 128, levels))
 
 
 def normalize(source: Value, target: Value, count: Value, terms: Value, *, channels: int) -> None:

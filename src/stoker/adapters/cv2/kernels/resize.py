@@ -14,13 +14,17 @@ from stoker.adapters.cv2.kernels.code import (
     vector_of,
     when,
 )
+from stoker.adapters.cv2.kernels.pixels import REGISTER, has_table_instructions, permuted
 
 #: Pixels in each step.
 LANES = 16
+#: For a stronger reduction, eight target pixels would need more than two registers of the source.
+MOST_REDUCTION = 4
+_WINDOW_PIXELS = 8
 #: The sum of two weights.
 _ONE = 2048
 #: What the scratch memory takes for a pixel of the target's width, and for a row of its height.
-_COLUMN_BYTES, _ROW_BYTES = 40, 8
+_COLUMN_BYTES, _ROW_BYTES = 48, 8
 _SLACK = 128
 
 
@@ -36,6 +40,8 @@ class _Scratch(NamedTuple):
     #: For each target column: its left pixel's offset, and its pair of weights for each channel.
     offsets: Value
     weights: Value
+    #: The places of its bytes in their window.
+    indices: Value
     widened: Value
     widened_row: Value
     result: Value
@@ -50,11 +56,12 @@ class _Scratch(NamedTuple):
         held = (address + 63) & -64
         offsets = held + 64
         weights = offsets + columns * 4
-        widened = weights + columns * 16
+        indices = weights + columns * 16
+        widened = indices + columns * 8
         result = widened + columns * 16
         tops = result + columns * 4
         ends = tops, tops + rows * 4, tops + rows * _ROW_BYTES
-        return cls(held, offsets, weights, widened, columns * 8, result, *ends)
+        return cls(held, offsets, weights, indices, widened, columns * 8, result, *ends)
 
 
 def resize(
@@ -83,7 +90,9 @@ def resize(
                 scratch.source.copy_from(source + row * stride, source_width * channels)
                 _across(scratch, _widened(scratch, row), width, channels)
         weights = [(scratch.row_weights + y * 4 + at).load(I16) for at in (0, 2)]
-        _down(scratch, [_widened(scratch, upper), _widened(scratch, lower)], weights, width, channels)
+        _down(
+            scratch, [_widened(scratch, upper), _widened(scratch, lower)], weights, width, channels
+        )
         (target + y * width * channels).copy_from(scratch.result, width * channels)
 
 
@@ -117,7 +126,12 @@ def _plan_columns(scratch: _Scratch, source_width: Value, width: Value, channels
     with loop(width, LANES) as x:
         left, fraction = _positions(x, source_width, width)
         is_inside = left.compare(">=", 0) & left.compare("<", last)
-        (scratch.offsets + x * 4).store(left.at_least(0).at_most(last) * channels)
+        offsets = left.at_least(0).at_most(last) * channels
+        (scratch.offsets + x * 4).store(offsets)
+        if _permutes(channels):
+            firsts = offsets.pick(lane - lane % _WINDOW_PIXELS for lane in range(LANES))
+            inside = (offsets - firsts).to(U8).pick(place // 8 for place in range(8 * LANES))
+            (scratch.indices + x * 8).store(inside + _places(channels) * LANES)
         (scratch.weights + x * (4 * slots)).store(_weights(fraction.where(is_inside, 0.0), slots))
 
 
@@ -130,20 +144,38 @@ def _plan_rows(scratch: _Scratch, source_height: Value, height: Value) -> None:
 
 def _across(scratch: _Scratch, target: Value, width: Value, channels: int) -> None:
     slots = _slots(channels)
-    size, count = 2 * slots, 2 * slots * LANES
-    order = [
-        lane * size + slot + side * channels
-        for lane in range(LANES)
-        for slot in range(slots)
-        for side in (0, 1)
-    ]
+    count = 2 * slots * LANES
     with loop(width, LANES) as x:
-        offsets = [(scratch.offsets + x * 4 + lane * 4).load(I32).to(I64) for lane in range(LANES)]
-        pairs = [(scratch.source + at).load(I16 if slots == 1 else I64) for at in offsets]
-        pixels = vector_of(pairs).bits_as(U8, count).pick(order).to(I32)
-        products = pixels * (scratch.weights + x * (4 * slots)).load(I16, count).to(I32)
+        pairs = (_permuted if _permutes(channels) else _gathered)(scratch, x, channels)
+        products = pairs.to(I32) * (scratch.weights + x * (4 * slots)).load(I16, count).to(I32)
         sums = products.pick(range(0, count, 2)) + products.pick(range(1, count, 2))
-        (target + x * size).store((sums >> 4).to(I16))
+        (target + x * (2 * slots)).store((sums >> 4).to(I16))
+
+
+def _permutes(channels: int) -> bool:
+    return channels > 1 and has_table_instructions()
+
+
+def _places(channels: int) -> list[int]:
+    """From a left pixel's start: each channel's byte in that pixel, and then in the next."""
+    return [slot + side * channels for slot in range(_slots(channels)) for side in (0, 1)]
+
+
+def _gathered(scratch: _Scratch, x: Value, channels: int) -> Value:
+    places = _places(channels)
+    offsets = [(scratch.offsets + x * 4 + lane * 4).load(I32).to(I64) for lane in range(LANES)]
+    pairs = vector_of([(scratch.source + at).load(I64 if channels > 1 else I16) for at in offsets])
+    order = [lane * len(places) + place for lane in range(LANES) for place in places]
+    return pairs.bits_as(U8, len(order)).pick(order)
+
+
+def _permuted(scratch: _Scratch, x: Value, channels: int) -> Value:
+    """The same from two windows, each of which holds all that eight target pixels need."""
+    halves = []
+    for first in (x, x + _WINDOW_PIXELS):
+        window = scratch.source + (scratch.offsets + first * 4).load(I32).to(I64)
+        halves.append(permuted(window, (scratch.indices + first * 8).load(U8, REGISTER)))
+    return halves[0].pick(range(2 * REGISTER), halves[1])
 
 
 def _down(
