@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from stoker.patching.copying import contiguous
 from stoker.adapters.cv2.functions import channels_of, looked_up, noise
 from stoker.adapters.cv2.kernels import pixels
 from stoker.adapters.cv2.kernels.compiler import compiled
+from stoker.patching.copying import contiguous
 from stoker.patching.replacements import Call, Replacement, Work
 
 #: Far more than albumentations lets an identity matrix be off by.

@@ -8,8 +8,7 @@ import cv2
 import numpy as np
 
 from stoker.adapters.base import PureCall
-from stoker.adapters.cv2.kernels import pixels
-from stoker.adapters.cv2.kernels import resize as resizing
+from stoker.adapters.cv2.kernels import linear, nearest, pixels
 from stoker.adapters.cv2.kernels.compiler import compiled
 from stoker.fallback import Fallback, need
 from stoker.patching import pure_calls
@@ -24,6 +23,7 @@ _WIDEST_REGISTER = 64
 #: Whether blue comes first.
 _TO_HSV = {cv2.COLOR_BGR2HSV: True, cv2.COLOR_RGB2HSV: False}
 _FROM_HSV = {cv2.COLOR_HSV2BGR: True, cv2.COLOR_HSV2RGB: False}
+_MASK_DTYPES = tuple(map(np.dtype, (np.uint8, np.int32, np.float32)))
 _COSTLY = (cv2.INTER_AREA, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
 _RESIZING = PureCall("cv2.resize", "data")
 
@@ -55,29 +55,36 @@ def _can_write(source: Any, dst: Any) -> bool:
 
 
 def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> Work | None:
-    is_linear = type(interpolation) is int and interpolation == cv2.INTER_LINEAR
-    if not is_linear or (channels := channels_of(src)) not in (1, 3, 4) or not _is_size(dsize):
+    if type(src) is not np.ndarray or not src.size or type(interpolation) is not int:
+        return None
+    if src.ndim not in (2, 3) or not _is_size(dsize):
         return None
     (width, height), shape = map(int, dsize), src.shape[:2]
-    # OpenCV has quick ways to keep a size and to halve it.
-    is_simple = shape in ((height, width), (2 * height, 2 * width))
-    if (
-        is_simple
-        or shape[1] > resizing.MOST_REDUCTION * width
-        or not _is_worthwhile(height * width)
-    ):
+    if interpolation == cv2.INTER_LINEAR and (channels := channels_of(src)) in (1, 3, 4):
+        # OpenCV has a quick way to halve a size, and is as quick to shrink one channel further.
+        most = linear.MOST_REDUCTION if channels > 1 else 2
+        fits = shape != (2 * height, 2 * width) and shape[1] <= most * width
+        kernel, size = linear, channels
+    elif interpolation == cv2.INTER_NEAREST and src.ndim == 2 and src.dtype in _MASK_DTYPES:
+        fits = shape[1] <= nearest.MOST_REDUCTION * width and pixels.has_table_instructions()
+        kernel, size = nearest, src.itemsize
+    else:
         return None
-    return partial(_resized, src, height, width, channels)
+    is_useful = fits and shape != (height, width) and _is_worthwhile(height * width)
+    return partial(_resized, kernel, src, height, width, size) if is_useful else None
 
 
-def _resized(image: Any, height: int, width: int, channels: int) -> Any:
-    if image.strides[1:] != (channels, 1)[: image.ndim - 1]:
+def _resized(kernel: Any, image: Any, height: int, width: int, size: int) -> Any:
+    """`kernel` is a module, and `size` is the bytes of a pixel."""
+    if image.strides[1:] != (size, 1)[: image.ndim - 1]:
         image = np.ascontiguousarray(image)
-    target = np.empty((height, width, channels) if channels > 1 else (height, width), np.uint8)
-    scratch = np.empty(resizing.scratch_bytes(image.shape[1] * channels, height, width), np.uint8)
+    target = np.empty(
+        (height, width, size) if size > image.itemsize else (height, width), image.dtype
+    )
+    scratch = np.empty(kernel.scratch_bytes(image.shape[1] * size, height, width), np.uint8)
     source = image.ctypes.data, image.strides[0], *image.shape[:2]
-    kernel = compiled(resizing.resize, channels=channels)
-    kernel(*source, target.ctypes.data, height, width, scratch.ctypes.data)
+    resize = compiled(kernel.resize, channels=size)
+    resize(*source, target.ctypes.data, height, width, scratch.ctypes.data)
     return target
 
 
@@ -92,6 +99,7 @@ def _is_size(size: Any) -> bool:
 def _resize_examples() -> Iterator[Call]:
     yield (noise(61, 83, 3), (131, 101)), {}
     yield (noise(260, 170, 3)[3:, 5:], (97, 99)), {}
+    yield (noise(61, 150).astype(np.float32), (100, 99)), {"interpolation": cv2.INTER_NEAREST}
 
 
 def _resize_once(resize: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

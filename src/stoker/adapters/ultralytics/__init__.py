@@ -1,5 +1,6 @@
 """ultralytics. Its own code makes every draw, and moves the boxes, polygons and keypoints."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
     from stoker.patching.patches import Patch
 
+_AUGMENT = "ultralytics.data.augment"
+
 
 class Ultralytics(Profiling):
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
@@ -18,11 +21,12 @@ class Ultralytics(Profiling):
         return loading.patches(survey)
 
     def fusing(self, survey: "Survey") -> Fusing:
-        if not survey.callables_of("ultralytics.data.augment"):
+        if not survey.callables_of(_AUGMENT):
             return Fusing()
-        from stoker.adapters.ultralytics import formatting
+        from stoker.adapters.ultralytics import formatting, mosaics
 
-        return Fusing(formatting.patches(), renders=False)
+        augment = sys.modules[_AUGMENT]
+        return Fusing([*formatting.patches(augment), *mosaics.patches(augment)], renders=False)
 
 
 ADAPTER = Ultralytics

@@ -1,6 +1,5 @@
 """The last step of ultralytics' pipelines, which turns BGR pixels into RGB planes."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,8 @@ from stoker.patching.copying import split_into
 from stoker.patching.patches import Patch, on_method
 
 
-def patches() -> list[Patch]:
-    kind = sys.modules["ultralytics.data.augment"].Format
+def patches(augment: Any) -> list[Patch]:
+    kind = augment.Format
     return on_method(kind, "_format_img", _format) if "_format_img" in vars(kind) else []
 
 

@@ -1,9 +1,13 @@
-"""ultralytics' images, served from the cache. A detection dataset's are kept at training size."""
+"""ultralytics' images and resampled polygons, served from the cache.
+
+A detection dataset's images are kept at their training size.
+"""
 
 import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from stoker.adapters.base import PureCall
@@ -15,6 +19,7 @@ from stoker.patching.patches import Patch, by_name, on_method
 
 _IMREAD = PureCall("ultralytics.utils.patches.imread")
 _IMREAD_UNICODE = PureCall("ultralytics.utils.patches.imread_unicode")
+_RESAMPLE = "ultralytics.utils.ops.resample_segments"
 _BASE = "ultralytics.data.base"
 #: What `load_image` reads of its dataset.
 _NEEDED = {"im_files", "npy_files", "ims", "im_hw0", "im_hw", "imgsz", "cv2_flag"}
@@ -31,12 +36,12 @@ _thread = _Thread()
 def patches(survey: Survey) -> list[Patch]:
     if not any(module.__name__.startswith("ultralytics.") for module in survey.namespaces):
         return []
-    found = by_name({_IMREAD.path: _imread}, survey.namespaces)
+    found = by_name({_IMREAD.path: _imread, _RESAMPLE: _resample}, survey.namespaces)
     found += pure_calls.patches([_IMREAD_UNICODE], survey)
-    base = sys.modules.get(_BASE)
+    base: Any = sys.modules.get(_BASE)
     # People edit a clone's `load_image` to read a second file, such as an infrared image.
-    if any(patch.owner is base for patch in found) and not is_user_file(base.__file__):  # type: ignore[union-attr,arg-type]
-        found += on_method(vars(base)["BaseDataset"], "load_image", _load_image)
+    if any(patch.owner is base for patch in found) and not is_user_file(base.__file__):
+        found += on_method(base.BaseDataset, "load_image", _load_image)
     return found
 
 
@@ -44,6 +49,15 @@ def _imread(imread: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if _thread.found and args and args[0] is _thread.found[0]:
         return _thread.found[1]
     return pure_calls.serve(_IMREAD, imread, *args, **kwargs)
+
+
+def _resample(resample: Callable[..., Any], segments: Any, *args: Any, **kwargs: Any) -> Any:
+    """The library puts its results in the list that it is given."""
+    if type(segments) is not list:
+        return resample(segments, *args, **kwargs)
+    compute = partial(resample, list(segments), *args, **kwargs)
+    segments[:] = pure_calls.kept(_RESAMPLE, (segments, args, kwargs), compute)
+    return segments
 
 
 def _load_image(load: Callable[..., Any], dataset: Any, *args: Any, **kwargs: Any) -> Any:

@@ -17,13 +17,12 @@ from stoker.adapters.cv2.kernels.compiler import features
 _BITS = 12
 #: Of hues, in a whole turn.
 _HUES = 180
-_LANES = 32
 #: The bytes of an AVX-512 register.
 REGISTER = 64
 
 
 def to_hsv(source: Value, target: Value, count: Value, blue_first: Value) -> None:
-    for at, lanes in in_blocks(count, _LANES):
+    for at, lanes in in_blocks(count, REGISTER):
         blue, green, red = _ordered(load_channels(source + at * 3, 3, lanes), blue_first)
         top = blue.at_least(green).at_least(red)
         spread = top - blue.at_most(green).at_most(red)
@@ -50,10 +49,10 @@ def _scaled(value: Value, factor: int, divisor: Value) -> Value:
 def from_hsv(
     source: Value, target: Value, height: Value, width: Value, done: Value, blue_first: Value
 ) -> None:
-    """Only the first `done` pixels of each row, which is a multiple of 32."""
-    with loop(height) as y, loop(done, _LANES) as x:
+    """Only the first `done` pixels of each row, which is a multiple of `REGISTER`."""
+    with loop(height) as y, loop(done, REGISTER) as x:
         at = (y * width + x) * 3
-        planes = _colours(*load_channels(source + at, 3, _LANES))
+        planes = _colours(*load_channels(source + at, 3, REGISTER))
         store_channels(target + at, _ordered(planes, blue_first))
 
 
@@ -109,7 +108,7 @@ def _in_table(table: Value, levels: Value) -> Value:
 
 
 def normalize(source: Value, target: Value, count: Value, terms: Value, *, channels: int) -> None:
-    """`(level - mean) * factor`. `terms` are float32: each channel's mean, then each one's factor."""
+    """`(level - mean) * factor`. `terms` are float32: the channels' means, then their factors."""
     both = terms.load(F32, 2 * channels)
     for at, lanes in in_blocks(count, 16):
         means = both.pick([*range(channels)] * lanes)

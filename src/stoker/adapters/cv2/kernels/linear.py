@@ -15,6 +15,7 @@ from stoker.adapters.cv2.kernels.code import (
     when,
 )
 from stoker.adapters.cv2.kernels.pixels import REGISTER, has_table_instructions, permuted
+from stoker.adapters.cv2.kernels.rows import SLACK, readable_row, writable_row
 
 #: Pixels in each step.
 LANES = 16
@@ -25,15 +26,14 @@ _WINDOW_PIXELS = 8
 _ONE = 2048
 #: What the scratch memory takes for a pixel of the target's width, and for a row of its height.
 _COLUMN_BYTES, _ROW_BYTES = 48, 8
-_SLACK = 128
 
 
 def scratch_bytes(source_row: int, height: int, width: int) -> int:
-    return (width + LANES) * _COLUMN_BYTES + (height + LANES) * _ROW_BYTES + source_row + 3 * _SLACK
+    return (width + LANES) * _COLUMN_BYTES + (height + LANES) * _ROW_BYTES + source_row + 2 * SLACK
 
 
 class _Scratch(NamedTuple):
-    """Addresses. Rows pass through here, so that no step reads or writes past an image's end."""
+    """Addresses."""
 
     #: The numbers of the two source rows that `widened` holds: an even one and an odd one.
     held: Value
@@ -80,6 +80,7 @@ def resize(
     scratch.held.store(height.like(-1).spread(2))
     _plan_columns(scratch, source_width, width, channels)
     _plan_rows(scratch, source_height, height)
+    source_row, target_row = source_width * channels, width * channels
     with loop(height) as y:
         top = (scratch.rows + y * 4).load(I32).to(I64)
         upper, lower = top.at_least(0), (top + 1).at_most(source_height - 1)
@@ -87,13 +88,12 @@ def resize(
             held = scratch.held + (row & 1) * 8
             with when(held.load(I64).compare("!=", row)):
                 held.store(row)
-                scratch.source.copy_from(source + row * stride, source_width * channels)
-                _across(scratch, _widened(scratch, row), width, channels)
+                line = readable_row(source, stride, row, source_height, source_row, scratch.source)
+                _across(scratch, line, _widened(scratch, row), width, channels)
         weights = [(scratch.row_weights + y * 4 + at).load(I16) for at in (0, 2)]
-        _down(
-            scratch, [_widened(scratch, upper), _widened(scratch, lower)], weights, width, channels
-        )
-        (target + y * width * channels).copy_from(scratch.result, width * channels)
+        with writable_row(target, y, height, target_row, scratch.result) as line:
+            rows = [_widened(scratch, upper), _widened(scratch, lower)]
+            _down(rows, weights, line, width, channels)
 
 
 def _slots(channels: int) -> int:
@@ -106,7 +106,7 @@ def _widened(scratch: _Scratch, row: Value) -> Value:
 
 
 def _positions(first: Value, source_size: Value, size: Value) -> tuple[Value, Value]:
-    """For `LANES` places in the target: the source's place before each, and the fraction past it."""
+    """For `LANES` target places: the source's place before each, and the fraction past it."""
     ratio = size.to(F64) / source_size.to(F64)
     centres = first.to(F64).spread(LANES) + [lane + 0.5 for lane in range(LANES)]
     exact = (centres * (ratio.like(1.0) / ratio) - 0.5).to(F32)
@@ -142,11 +142,11 @@ def _plan_rows(scratch: _Scratch, source_height: Value, height: Value) -> None:
         (scratch.row_weights + y * 4).store(_weights(fraction, 1))
 
 
-def _across(scratch: _Scratch, target: Value, width: Value, channels: int) -> None:
+def _across(scratch: _Scratch, line: Value, target: Value, width: Value, channels: int) -> None:
     slots = _slots(channels)
     count = 2 * slots * LANES
     with loop(width, LANES) as x:
-        pairs = (_permuted if _permutes(channels) else _gathered)(scratch, x, channels)
+        pairs = (_permuted if _permutes(channels) else _gathered)(scratch, line, x, channels)
         products = pairs.to(I32) * (scratch.weights + x * (4 * slots)).load(I16, count).to(I32)
         sums = products.pick(range(0, count, 2)) + products.pick(range(1, count, 2))
         (target + x * (2 * slots)).store((sums >> 4).to(I16))
@@ -161,25 +161,25 @@ def _places(channels: int) -> list[int]:
     return [slot + side * channels for slot in range(_slots(channels)) for side in (0, 1)]
 
 
-def _gathered(scratch: _Scratch, x: Value, channels: int) -> Value:
+def _gathered(scratch: _Scratch, line: Value, x: Value, channels: int) -> Value:
     places = _places(channels)
     offsets = [(scratch.offsets + x * 4 + lane * 4).load(I32).to(I64) for lane in range(LANES)]
-    pairs = vector_of([(scratch.source + at).load(I64 if channels > 1 else I16) for at in offsets])
+    pairs = vector_of([(line + at).load(I64 if channels > 1 else I16) for at in offsets])
     order = [lane * len(places) + place for lane in range(LANES) for place in places]
     return pairs.bits_as(U8, len(order)).pick(order)
 
 
-def _permuted(scratch: _Scratch, x: Value, channels: int) -> Value:
+def _permuted(scratch: _Scratch, line: Value, x: Value, channels: int) -> Value:
     """The same from two windows, each of which holds all that eight target pixels need."""
     halves = []
     for first in (x, x + _WINDOW_PIXELS):
-        window = scratch.source + (scratch.offsets + first * 4).load(I32).to(I64)
+        window = line + (scratch.offsets + first * 4).load(I32).to(I64)
         halves.append(permuted(window, (scratch.indices + first * 8).load(U8, REGISTER)))
     return halves[0].pick(range(2 * REGISTER), halves[1])
 
 
 def _down(
-    scratch: _Scratch, rows: list[Value], weights: list[Value], width: Value, channels: int
+    rows: list[Value], weights: list[Value], target: Value, width: Value, channels: int
 ) -> None:
     slots = _slots(channels)
     count = slots * LANES
@@ -190,4 +190,4 @@ def _down(
             (((row + x * (2 * slots)).load(I16, count).to(I32) * factor) >> 16).to(I16)
             for row, factor in zip(rows, factors, strict=True)
         )
-        (scratch.result + x * channels).store(((upper + lower + 2) >> 2).to(U8).pick(kept))
+        (target + x * channels).store(((upper + lower + 2) >> 2).to(U8).pick(kept))

@@ -1,0 +1,205 @@
+"""Plain OpenCV code: stoker's kernels give its bytes, and leave it the calls that they can't do."""
+
+import functools
+import itertools
+import zlib
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from same_batches import assert_same, ran
+from torch.utils import data
+from toy_data import Calls
+
+import stoker
+from stoker import spot_checks
+from stoker.adapters.cv2 import functions
+from stoker.adapters.cv2.kernels import compiler, linear, pixels
+from stoker.fallback import Event
+from stoker.patching.copying import contiguous, copy_into
+
+pytestmark = pytest.mark.skipif("avx2" not in compiler.features(), reason="needs AVX2")
+needs_avx512 = pytest.mark.skipif(not pixels.has_table_instructions(), reason="needs AVX-512")
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    yield
+    cv2.setNumThreads(before)
+
+
+def compared(function, count, **options):
+    """What ran, once the samples have been found to be those of the plain function."""
+    loader = stoker.DataLoader(Calls(function, count), batch_size=None, collate_fn=list, **options)
+    assert_same(list(loader), [list(function(index)) for index in range(count)])
+    return ran(loader)
+
+
+def random_view(random, height, width, *channels, dtype=np.uint8):
+    image = random.integers(0, 256, (height + 3, width + 5, *channels)).astype(dtype)
+    image = image[2:-1, 1:-4] if random.random() < 0.5 else image[:height, :width].copy()
+    return image[:: random.choice([1, 1, -1]), :: random.choice([1, 1, 1, -1])]
+
+
+def resized(index):
+    random = np.random.default_rng(index)
+    channels = [(), (1,), (3,), (3,), (4,)][index % 5]
+    width, height = map(int, random.integers(96, 150, 2))
+    most = 4 if channels > (1,) else 2
+    across = [1, 2, most * width, *random.integers(3, most * width, 4)][index % 7]
+    image = random_view(random, random.choice([1, 2, 77, 401]), across, *channels)
+    return [cv2.resize(image, (width, height))]
+
+
+def test_linear_resizing_gives_opencvs_bytes():
+    assert compared(resized, 105)[Event.FUSED_CALL] == 105
+
+
+def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch):
+    narrow = frozenset(name for name in compiler.features() if name in ("avx", "avx2", "fma"))
+    for module in (compiler, pixels):
+        monkeypatch.setattr(module, "features", lambda: narrow)
+    monkeypatch.setattr(functions, "compiled", functools.cache(compiler.compiled.__wrapped__))
+    assert compared(resized, 35)[Event.FUSED_CALL] == 35
+    assert compared(looked_up, 8)[Event.FUSED_CALL] == 4  # OpenCV keeps those with one table.
+
+
+@needs_avx512
+def test_masks_are_resized_exactly():
+    def sample(index):
+        random = np.random.default_rng(index)
+        width, height = map(int, random.integers(96, 150, 2))
+        across = [1, 2 * width, *random.integers(2, 2 * width, 3)][index % 5]
+        dtype = [np.uint8, np.int32, np.float32][index % 3]
+        mask = random_view(random, random.choice([1, 50, 333]), across, dtype=dtype)
+        return [cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)]
+
+    assert compared(sample, 60)[Event.FUSED_CALL] == 60
+
+
+@needs_avx512
+def test_every_colour_goes_to_hsv_and_back_as_in_opencv():
+    green, blue = np.indices((256, 256), np.uint8)
+
+    def sample(red):
+        image = np.dstack([np.full_like(green, red), green, blue])
+        codes = cv2.COLOR_RGB2HSV, cv2.COLOR_HSV2BGR
+        return [zlib.crc32(cv2.cvtColor(image, code)) for code in codes]
+
+    assert compared(sample, 256)[Event.FUSED_CALL] == 512
+
+
+@needs_avx512
+def test_hsv_at_any_width_and_in_place():
+    def sample(index):
+        random = np.random.default_rng(index)
+        image = random_view(random, 240, 40 + 13 * index, 3)
+        hsv = cv2.cvtColor(image, cv2.COLOR_BGR2HSV)
+        back = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
+        assert cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR, dst=hsv) is hsv
+        return hsv, back
+
+    assert compared(sample, 12)[Event.FUSED_CALL] == 36
+
+
+def looked_up(index):
+    random = np.random.default_rng(index)
+    channels, shape = [((3,), (1, 256, 3)), ((4,), (256, 1, 4)), ((3,), (256,)), ((), (256,))][
+        index % 4
+    ]
+    image = random_view(random, 99, 100 + index, *channels)
+    return [cv2.LUT(image, random.integers(0, 256, shape, np.uint8))]
+
+
+@needs_avx512
+def test_tables_give_opencvs_bytes():
+    assert compared(looked_up, 16)[Event.FUSED_CALL] == 16
+
+
+def test_other_calls_and_errors_are_opencvs():
+    image = functions.noise(120, 130, 3)
+
+    def sample(index):
+        with pytest.raises(cv2.error):
+            cv2.resize(image, (0, 100))
+        with pytest.raises(cv2.error):
+            cv2.resize(None, (100, 100))
+        with pytest.raises(cv2.error):
+            cv2.resize(image)
+        target = np.zeros((100, 100, 3), np.uint8)
+        cv2.resize(image, (100, 100), target)
+        return (
+            target,
+            cv2.resize(image, None, fx=1.5, fy=1.2),
+            cv2.resize(image.astype(np.float32), (100, 100)),
+            cv2.resize(image, (20, 20)),
+            cv2.cvtColor(image, cv2.COLOR_BGR2RGB),
+            cv2.LUT(image, np.arange(256, dtype=np.float32)),
+        )
+
+    assert not compared(sample, 2)[Event.FUSED_CALL]
+
+
+def test_a_slow_resize_of_a_whole_image_is_cached():
+    image = functions.noise(500, 600, 3)
+    tally = compared(lambda _: [cv2.resize(image, (99, 77), interpolation=cv2.INTER_AREA)], 4)
+    assert tally[Event.CACHE_HIT] == 3
+
+
+def test_a_version_with_other_values_keeps_its_own_code(monkeypatch):
+    monkeypatch.setattr(functions.RESIZE, "_obstacle", None)
+    monkeypatch.setattr(linear, "_ONE", 2047)
+    monkeypatch.setattr(functions, "compiled", functools.cache(compiler.compiled.__wrapped__))
+    loader = stoker.DataLoader(Calls(resized, 2))
+    assert_same(list(loader), list(data.DataLoader(loader.dataset)))
+    assert "cv2.resize runs as written: this version gives" in " ".join(loader.explain().split())
+
+
+def test_a_difference_while_running_turns_the_kernel_off(monkeypatch):
+    compared(resized, 1)
+    monkeypatch.setenv("STOKER_STRICT", "0")
+    monkeypatch.setattr(spot_checks, "_turned_off", {})
+    monkeypatch.setattr(functions, "_resized", lambda *_: np.zeros(1))
+    spot_checks.try_again("cv2.resize")
+    with pytest.warns(UserWarning, match="code for cv2.resize"):
+        tally = compared(resized, 3)
+    assert not tally[Event.FUSED_CALL]
+
+
+def test_imread_with_a_target_still_fills_it(image_folder):
+    path = str(image_folder / "class2" / "small.png")
+
+    def sample(index):
+        target = np.zeros((70, 90, 3), np.uint8)
+        cv2.imread(path, target, cv2.IMREAD_COLOR)
+        return [target]
+
+    assert not compared(sample, 3)[Event.CACHE_HIT]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+@pytest.mark.parametrize("channels", [(), (1,), (2,), (3,), (4,), (5,)])
+def test_copies_of_turned_and_mirrored_images(dtype, channels):
+    whole = functions.noise(101, 97, *channels).astype(dtype)
+    for image, turn, down, across, order in itertools.product(
+        (whole, whole[3:, 2:-1], whole[::2]), (0, 1), (1, -1), (1, -1), (1, -1)
+    ):
+        view = image.swapaxes(0, turn)[::down, ::across][..., ::order]
+        assert_same(contiguous(view), np.ascontiguousarray(view))
+        assert contiguous(view).flags.c_contiguous
+        planes = np.moveaxis(view, -1, 0)
+        assert_same(copy_into(np.empty(planes.shape, dtype), planes), planes)
+
+
+@pytest.mark.parametrize("collate_fn", [None, torch.stack])
+def test_images_with_their_channels_moved_first_are_stacked_as_in_torch(collate_fn):
+    images = torch.rand(5, 120, 130, 3)
+    dataset = Calls(lambda index: images[index].permute(2, 0, 1), 5)
+    got, wanted = (
+        list(kind(dataset, 3, collate_fn=collate_fn))
+        for kind in (stoker.DataLoader, data.DataLoader)
+    )
+    assert_same(got, wanted)
