@@ -17,7 +17,7 @@ from same_batches import ran
 from torch.utils import data
 
 import stoker
-from stoker.adapters.monai import crops, voxels
+from stoker.adapters.monai import crops, masks, voxels
 from stoker.adapters.monai.samples import Sample
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.fallback import Event, Fallback
@@ -48,9 +48,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def every_result_pays(monkeypatch):
+def as_for_large_volumes(monkeypatch):
     """These volumes are so small that the clock would decide what is stored."""
     monkeypatch.setattr(Ledger, "pays", lambda *args, **kwargs: True)
+    monkeypatch.setattr(voxels, "LEAST_BYTES", 0)
+    monkeypatch.setattr(masks, "LEAST_VOXELS", 0)
 
 
 def paths(folder, pattern):
@@ -428,3 +430,15 @@ def test_a_dicom_series_is_keyed_by_each_slice(tmp_path, monkeypatch):
     changes = [lambda: None, lambda: write_slice(1, 9), lambda: write_slice(3, 3), lambda: None]
     dataset = Dataset([tmp_path], [M.LoadImage("PydicomReader"), M.EnsureChannelFirst()])
     assert hits(compared(dataset, len(changes), lambda: changes.pop(0)())) == 1
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_nonzero_voxels_are_normalized_as_in_monai(seed, monkeypatch):
+    draws, written, write = random.Random(seed), [], masks._write
+    monkeypatch.setattr(masks, "_write", lambda *a: written.append(1) or write(*a))
+    image = torch.randn(2, 9, 12, 7, generator=torch.Generator().manual_seed(seed)).relu()
+    image[1, :2] = draws.choice([0, torch.nan, 1])
+    step = M.NormalizeIntensity(nonzero=True, channel_wise=seed % 2 == 0)
+    steps = [M.Lambda(lambda each: each.clone().transpose(1, 3)), M.RandSpatialCrop(6), step]
+    compared(Dataset([draws.choice([image, image.double(), MetaTensor(image)])], steps), epochs=1)
+    assert len(written) == 1 + step.channel_wise

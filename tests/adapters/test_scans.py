@@ -14,6 +14,7 @@ from torch.utils import data
 from toy_data import Calls
 
 import stoker
+from stoker.adapters.nibabel import inflating
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.fallback import Event
 from stoker.patching.pure_calls.ledger import Ledger
@@ -95,3 +96,33 @@ def test_a_reader_gives_fresh_copies_of_the_files_content(folders, name, monkeyp
     assert (ran(loader)[Event.CACHE_HIT] >= 4) == (name in CACHED)
     write(folder, 1)
     assert_same(list(loader), list(reference))
+
+
+DAMAGE = {
+    "none": lambda plain, packed: packed,
+    "cut short": lambda plain, packed: packed[: len(packed) * 9 // 10],
+    "wrong checksum": lambda plain, packed: packed[:-8] + bytes(4) + packed[-4:],
+    "two members": lambda plain, packed: gzip.compress(plain[:2000]) + gzip.compress(plain[2000:]),
+    "padded": lambda plain, packed: packed + bytes(16),
+}
+
+
+@pytest.mark.parametrize("name", DAMAGE)
+def test_libdeflate_reads_only_intact_files(name, tmp_path, monkeypatch):
+    voxels = np.random.default_rng(0).integers(999, size=(40, 30, 20), dtype=np.int16)
+    plain, path = nib.Nifti1Image(voxels, np.eye(4)).to_bytes(), tmp_path / "a.nii.gz"
+    path.write_bytes(DAMAGE[name](plain, gzip.compress(plain)))
+    monkeypatch.setattr("stoker.cache.keys.SETTLE_SECONDS", 0)
+    results, inflate = [], inflating._inflated
+    monkeypatch.setattr(
+        inflating, "_inflated", lambda *a: results.append(inflate(*a)) or results[-1]
+    )
+
+    def sample(index):
+        try:
+            return np.asanyarray(nib.load(path).dataobj)
+        except (EOFError, OSError) as error:
+            return repr(error)
+
+    assert_same(list(stoker.DataLoader(Calls(sample, 1), collate_fn=list)), [[sample(0)]])
+    assert [each is not None for each in results] == [name == "none"]

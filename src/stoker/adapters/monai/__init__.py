@@ -26,9 +26,9 @@ class Monai(Profiling):
         execute = getattr(sys.modules.get("monai.transforms.compose"), "execute_compose", None)
         if execute is None or list(inspect.signature(execute).parameters) != _PARAMETERS.split():
             return ()
-        from stoker.adapters.monai import collation, crops, pipelines
+        from stoker.adapters.monai import collation, crops, masks, pipelines
 
-        return [*pipelines.patches(), *crops.patches(), *collation.patches()]
+        return [patch for each in (pipelines, crops, masks, collation) for patch in each.patches()]
 
 
 ADAPTER = Monai

@@ -1,6 +1,7 @@
 """Consecutive deterministic steps of a pipeline, as one pure call."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,17 +33,19 @@ class Run:
 
     def call(self, data: Any, options: Any, compute: Callable[[], Any], is_first: bool) -> Any:
         """What `compute` makes of `data`. After unknown steps, an input may never come back."""
+        if steps.TRIVIAL.issuperset(map(type, self._flat)):
+            return compute()
         compute = partial(self._computed, compute)
         first, last = (type(self._flat[end]).__name__ for end in (0, -1))
         name = f"monai.transforms.{first}" + (f" to {last}" if len(self._flat) > 1 else "")
         try:
-            keys = files.keys_of([each for each in self._flat if type(each) in files.LOADERS], data)
+            keys = files.keys_of(paths := files.paths_of(self._flat, data))
         except Fallback as reason:
             fetch.resources.tally.fell_back(f"{name} is not cached, as {reason}")
             keys = None
         if keys is None:
             return compute()
-        call = _Call(name, data, self._members, compute)
+        call = _Call(data, self._members, compute, files.has_pictures(paths))
         return pure_calls.kept(
             name,
             (self.steps, options, keys, steps.global_settings(), call),
@@ -61,17 +64,18 @@ class Run:
 class _Call:
     """Its input is looked at only if the call is looked up."""
 
-    def __init__(self, name: str, data: Any, members: list[Any], run: Callable[[], Any]) -> None:
-        self._name, self._data, self._members, self._run = name, data, members, run
+    def __init__(
+        self, data: Any, members: list[Any], run: Callable[[], Any], has_pictures: bool
+    ) -> None:
+        self._data, self._members, self._run, self._has_pictures = data, members, run, has_pictures
 
     @cached_property
     def sample(self) -> Sample:
         return Sample(self._data, list(map(id, self._members)))
 
     def compute(self) -> Any:
-        if "sample" not in vars(self):  # It has no key, but the files that it loads may have.
-            return self._run()
-        with suspended():
+        """If the call has been looked up, Pillow's stand-ins would store a picture again."""
+        with suspended() if self._has_pictures and "sample" in vars(self) else nullcontext():
             return self._run()
 
     def pack(self, result: Any) -> Record:

@@ -55,10 +55,6 @@ class Sample:
         self._is_input = False
         self.key = json.dumps([root, self._before]).encode() + b"".join(self._digests.values())
 
-    @property
-    def has_voxels(self) -> bool:
-        return bool(self._digests)
-
     def record(self, result: Any) -> Record:
         root, count = self._described(result), len(self._before)
         after = [self._node(node) for node in self._nodes]

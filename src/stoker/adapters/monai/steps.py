@@ -11,7 +11,7 @@ from monai.transforms.utils import is_positive
 
 from stoker.patching.pure_calls import state_of
 
-#: Each with its dictionary form, if it has one. None draws, writes, prints or keeps a result.
+#: None of these draws, writes, prints or keeps a result.
 _TRANSFORMS = """
     Activations AddCoordinateChannels AdjustContrast Affine AffineGrid ApplyPending AsChannelLast
     AsDiscrete BorderPad BoundingRect CastToType CenterScaleCrop CenterSpatialCrop ClassesToIndices
@@ -29,14 +29,19 @@ _TRANSFORMS = """
 _READERS = (
     "ITKReader NibabelReader NrrdReader NumpyReader NvImgCodecPydicomReader PILReader PydicomReader"
 )
-KNOWN = frozenset(
-    {Compose}
-    | {
-        getattr(monai.transforms, name + form, Compose)
-        for name in _TRANSFORMS.split()
-        for form in ("", "d")
-    }
-    | {getattr(monai.data, name, Compose) for name in _READERS.split()}
+
+
+def _classes(names: str, home: Any = monai.transforms) -> frozenset[type]:
+    """Each with its dictionary form, as far as this release of MONAI has them."""
+    found = (getattr(home, name + form, None) for name in names.split() for form in ("", "d"))
+    return frozenset(filter(None, found))
+
+
+KNOWN = _classes(_TRANSFORMS) | _classes(_READERS, monai.data) | {Compose}
+#: These make a view or one copy, which is no more work than a hit.
+TRIVIAL = _classes(
+    "AsChannelLast CastToType DeleteItems EnsureChannelFirst EnsureType Identity SelectItems "
+    "SqueezeDim ToNumpy ToTensor Transpose"
 )
 #: What a reader last read, the generator that Compose seeds others from, and a thread's flag.
 _NOT_SETTINGS = ("filenames", "has_series", "R", "_tracing")

@@ -6,6 +6,8 @@ import numpy as np
 
 #: A mask that was loaded as float32 fits the first, and a CT scan the second.
 _NARROW = tuple(map(np.dtype, (np.uint8, np.int16, np.uint16, np.float32, np.int32)))
+#: For a smaller array, the attempt would add much to the first epoch and save little.
+LEAST_BYTES = 2**16
 #: About this many values are tried first, which rules most dtypes out at no cost.
 _PROBES = 1024
 #: Values are compared in pieces that stay in the CPU's cache.
@@ -20,7 +22,7 @@ def in_memory_order(array: np.ndarray) -> np.ndarray:
 def narrowed(array: np.ndarray) -> np.ndarray:
     """Its values in one row, in the order that they have in memory."""
     row = in_memory_order(array).ravel()
-    if row.dtype.kind in "iuf" and row.dtype.isnative:
+    if row.nbytes >= LEAST_BYTES and row.dtype.kind in "iuf" and row.dtype.isnative:
         probes = row[:: len(row) // _PROBES | 1]
         for dtype in (each for each in _NARROW if each.itemsize < row.itemsize):
             if _cast(probes, dtype) is not None and (narrow := _cast(row, dtype)) is not None:

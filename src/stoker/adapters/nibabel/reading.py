@@ -13,6 +13,7 @@ from typing import Any
 from nibabel import arrayproxy
 from nibabel.openers import ImageOpener
 
+from stoker.adapters.nibabel import inflating
 from stoker.cache.keys import BY_CONTENT, key_of_file
 from stoker.patching.patches import Patch, by_name
 from stoker.patching.pure_calls import kept
@@ -25,19 +26,35 @@ def patches() -> list[Patch]:
     return [patch for patch in found if patch.owner is arrayproxy]
 
 
-def _whole(read: Callable[..., Any], shape: Any, dtype: Any, file: Any, **options: Any) -> Any:
-    compute = partial(read, shape, dtype, file, **options)
+def _whole(
+    read: Callable[..., Any],
+    shape: Any,
+    dtype: Any,
+    file: Any,
+    offset: int = 0,
+    order: str = "F",
+    **options: Any,
+) -> Any:
+    as_written = partial(read, shape, dtype, file, offset, order, **options)
     if (key := _key_of(file)) is None:
-        return compute()
-    return kept("nibabel.load", (shape, dtype, options), compute, source=key)
+        return as_written()
+    layout = shape, dtype, offset, order
+    return kept(
+        "nibabel.load", layout, partial(inflating.read, as_written, file, *layout), None, key
+    )
 
 
 def _part(read: Callable[..., Any], file: Any, *where: Any, lock: Any = None, **order: Any) -> Any:
     """Slices come back in each epoch and random patches don't, so they are on trial."""
     compute = partial(read, file, *where, lock=lock, **order)
-    if (key := _key_of(file)) is None:
+    if _is_one_voxel(*where[:2]) or (key := _key_of(file)) is None:
         return compute()
     return kept("nibabel.dataobj[...]", (key, where, order), compute, source=BY_CONTENT)
+
+
+def _is_one_voxel(index: Any, shape: Any) -> bool:
+    """`get_fdata` reads the first, to learn the dtype."""
+    return type(index) is tuple and list(map(type, index)) == [int] * len(shape)
 
 
 def _key_of(file: Any) -> bytes | None:

@@ -1,0 +1,48 @@
+"""Reads a whole gzipped volume with libdeflate, which takes less than half of zlib's time."""
+
+import gzip
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+import deflate
+import numpy as np
+
+from stoker import spot_checks
+from stoker.fallback import Fallback
+from stoker.patching.patches import fetch
+
+#: What may follow the voxels, as an MGH file's tags do.
+MAX_FOOTER_BYTES = 2**20
+_WHAT = "reading a gzipped volume"
+
+
+def read(as_written: Callable[[], Any], file: Any, *layout: Any) -> Any:
+    """A file that is damaged, or has several gzip members, is left to nibabel."""
+    tally = fetch.resources.tally
+    try:
+        if not isinstance(file.fobj, gzip.GzipFile) or (array := _inflated(file, *layout)) is None:
+            return as_written()
+        if spot_checks.is_due(_WHAT) and array.tobytes("A") != as_written().tobytes("A"):
+            raise spot_checks.turn_off(_WHAT, _WHAT, "nibabel", "it gives other voxels", tally)
+    except Fallback as reason:
+        tally.fell_back(reason)
+        return as_written()
+    return array
+
+
+def _inflated(file: Any, shape: Any, dtype: Any, offset: int, order: str) -> np.ndarray | None:
+    dtype, descriptor = np.dtype(dtype), file.fileno()
+    end, length = offset + math.prod(map(int, shape)) * dtype.itemsize, os.fstat(descriptor).st_size
+    if not shape or end == offset or offset % dtype.alignment or dtype.hasobject:
+        return None
+    size = int.from_bytes(os.pread(descriptor, 4, max(length - 4, 0)), "little")
+    if not end <= size <= end + MAX_FOOTER_BYTES:
+        return None
+    try:
+        data = deflate.gzip_decompress(os.pread(descriptor, length, 0))
+    except (deflate.DeflateError, ValueError):
+        return None
+    is_whole = type(data) is bytearray and len(data) == size
+    return np.ndarray(shape, dtype, data, offset, order=order) if is_whole else None
