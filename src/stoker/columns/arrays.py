@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from stoker.columns import direct
 from stoker.columns.values import (
     ARRAYS,
     NUMBERS,
@@ -30,8 +32,6 @@ from stoker.columns.values import (
 from stoker.fallback import Fallback, NotKnown
 from stoker.reading import Rows
 
-#: NumPy casts to these as torch does.
-_COMMON_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
 ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 
 
@@ -133,9 +133,11 @@ def converted(column: Dense, operation: Callable[[Any], Any]) -> Dense:
     if type(example) in ARRAYS:
         check_array(example)
     if str(example.dtype).removeprefix("torch.") == str(before.dtype).removeprefix("torch."):
-        return _view(column, example, lambda stack: stack)
-    cast = _caster(example.dtype)
-    return Dense((column,), example, lambda rows: cast(column.read(rows)), stacked=column.stacked)
+        return replace(_view(column, example, lambda stack: stack), into=column.into)
+    cast, into = _caster(example.dtype), direct.cast(column, example.dtype)
+    return Dense(
+        (column,), example, lambda rows: cast(column.read(rows)), stacked=column.stacked, into=into
+    )
 
 
 def reduced(column: Dense, name: str, options: dict[str, Any]) -> Dense:
@@ -193,7 +195,7 @@ def _device_of(array: Any) -> str:
 def _caster(dtype: Any) -> Callable[[Stack], Stack]:
     if not isinstance(dtype, torch.dtype):
         return lambda stack: as_numpy(stack).astype(dtype, copy=False)
-    twin = _COMMON_DTYPES.get(dtype)
+    twin = direct.COMMON_DTYPES.get(dtype)
 
     def cast(stack: Stack) -> Stack:
         if twin and type(stack) is np.ndarray and (stack.dtype.kind in "biu" or twin != np.int64):
@@ -212,7 +214,10 @@ def combined(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Den
     first, second = _operand(left, example), _operand(right, example)
     inputs = tuple(filter(varies, (left, right)))
     stacked = any(column.stacked for column in inputs)
-    return Dense(inputs, example, lambda r: operation(first(r), second(r)), stacked=stacked)
+    into = direct.arithmetic(operation, (left, right), (first, second), example)
+    return Dense(
+        inputs, example, lambda r: operation(first(r), second(r)), stacked=stacked, into=into
+    )
 
 
 def _operand(value: Any, result: Any) -> Callable[[Rows], Any]:

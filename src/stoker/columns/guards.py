@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from stoker.columns.values import ARRAYS, SMALL_ARRAY
-from stoker.fallback import NotKnown
+from stoker.fallback import NotKnown, need
 
 MISSING: Any = object()
 #: A longer list or dict is only ever indexed, for each batch anew.
@@ -31,6 +31,9 @@ _IMMUTABLE_TYPE = 1 << 8
 
 class Guards:
     """What a proof rests on. See Note [Guards]."""
+
+    #: Whether reads see the edits that are made to large arrays and long lists.
+    is_live = True
 
     def __init__(self) -> None:
         #: Functions with the very object that each gave, and functions with an equal one.
@@ -90,6 +93,10 @@ class Guards:
             for item in value.values() if kind is dict else value:
                 if type(item) in (list, dict, tuple):
                     self.watch(item, made)
+
+    def kept(self, value: Any, made: Container[int] = ()) -> Any:
+        """An array or a container, as reads are to use it."""
+        return value
 
     def _watch_array(self, array: Any) -> None:
         self.arrays.append(array)
@@ -168,6 +175,30 @@ class Guards:
         if shared is MISSING or hasattr(type(shared), "__get__"):
             return bound(shared, owner)
         return shared
+
+    def attributes(self, owner: Any, names: str) -> list[Any]:
+        """Attributes that a library's object is expected to hold. The names are apart by spaces."""
+        values = [self.attribute(owner, name) for name in names.split()]
+        for name, value in zip(names.split(), values, strict=True):
+            is_held = value is not MISSING and type(value) is not property
+            need(is_held, f"{type(owner).__name__} doesn't hold .{name}")
+        return values
+
+    def require(self, owner: Any, home: str, names: str) -> None:
+        """These functions of an object, class or module must be the ones that `home` defines."""
+        is_class = isinstance(owner, type)
+        for name in names.split():
+            found = self.of_class(owner, name) if is_class else self.attribute(owner, name)
+            function = found.fget if type(found) is property else getattr(found, "__func__", found)
+            short = f"{home.rpartition('.')[2]}.{name}"
+            need(origin(function) == f"{home}.{name}", f"{short} is overridden or replaced")
+
+
+def origin(function: object) -> str | None:
+    """Where a Python function was really defined, whatever name a wrapper has taken."""
+    if type(function) is not FunctionType:
+        return None
+    return f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
 
 
 def _identities(container: Any) -> list[Any]:

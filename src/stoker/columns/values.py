@@ -73,6 +73,8 @@ class Dense(Column):
     at: Index | None = None
     #: Whether the values were separate arrays, which may differ in shape.
     stacked: bool = False
+    #: Writes some rows' values into an ndarray of their dtype, with no array in between.
+    into: Callable[[Rows, Any], None] | None = None
 
 
 def row_index(example: Any) -> Index:

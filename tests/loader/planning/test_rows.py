@@ -17,8 +17,8 @@ from toy_data import Made
 
 import stoker
 from stoker.fallback import NotKnown
+from stoker.loader.planning.planner import whole_batches
 from stoker.loader.planning.protocol import ReadsBatches
-from stoker.loader.planning.rows.known import whole_batches
 from stoker.resources import Resources
 
 COUNT = 20

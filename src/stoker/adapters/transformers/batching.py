@@ -1,7 +1,19 @@
 """Hugging Face's transformers, in whole batches."""
 
-from stoker.adapters.base import Adapter
+import sys
+from typing import TYPE_CHECKING, Any
+
+from stoker.adapters.base import Adapter, Collator
+
+if TYPE_CHECKING:
+    from stoker.columns.guards import Guards
+    from stoker.reading import Allocate
 
 
 class Batching(Adapter):
-    pass
+    def collator(self, collate_fn: Any, guards: "Guards", allocate: "Allocate") -> Collator | None:
+        if "transformers.data.data_collator" not in sys.modules:
+            return None
+        from stoker.adapters.transformers import collators
+
+        return collators.collator(collate_fn, guards, allocate)

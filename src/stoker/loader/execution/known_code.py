@@ -30,7 +30,7 @@ class KnownCode:
         self._spec, self.resources, self.tally = spec, resources, resources.tally
         self.plan: Plan = spec.plan(resources)
         self._modules, self._adapters = len(sys.modules), adapters.loaded()
-        self.reads = self._setbacks = 0
+        self.reads = self._setbacks = self._batches_by_sample = 0
 
     def ready(self) -> bool:
         """Whether there is a reader for the dataset as it is now."""
@@ -39,9 +39,24 @@ class KnownCode:
                 self._give_up("the dataset changes too often")
             else:
                 self.plan = self._spec.plan(self.resources)
-        elif self.plan.read is None and len(sys.modules) != self._modules:
-            self._follow_imports()
+        elif self.plan.read is None:
+            self._batches_by_sample += 1
+            if self._batches_by_sample == 2 and not self.plan.is_current():
+                self._follow_opening()
+            if len(sys.modules) != self._modules:
+                self._follow_imports()
         return self.plan.read is not None
+
+    def snapshot(self) -> Plan | None:
+        """A plan that may stand in for workers."""
+        spec, is_light = self._spec, self.plan.gathers
+        return planner.snapshot(spec.dataset, spec.collate_fn, self.resources) if is_light else None
+
+    def _follow_opening(self) -> None:
+        """Many datasets open their file in their first sample, and only index it from then on."""
+        if self._spec.most_threads <= 1 and not self._spec.stream:
+            plan = self._spec.plan(self.resources)
+            self.plan = plan if plan.read else self.plan
 
     def _follow_imports(self) -> None:
         """A library that `__getitem__` has imported gets its adapter too."""
@@ -84,4 +99,5 @@ class KnownCode:
         return self._setbacks >= max(limits.FAILED_READS, limits.FAILED_READS_SHARE * self.reads)
 
     def _give_up(self, reason: str) -> None:
-        self.plan = planner.by_sample(self._spec.dataset, self.resources, reason)
+        spec = self._spec
+        self.plan = planner.by_sample(spec.dataset, self.resources, reason, spec.collate_fn)

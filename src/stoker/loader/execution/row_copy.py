@@ -1,7 +1,8 @@
 """A copy of a small dataset's rows, in place of workers that would only gather them.
 
 Workers see the dataset as it was when they started. A copy is the same snapshot, and costs less
-than to start them.
+than to start them. Where the rows overlap or differ in length, the snapshot is of what they are
+read from, and an Arrow table or a mapped file needs no copy at all.
 """
 
 import time
@@ -12,19 +13,59 @@ import numpy as np
 import torch
 
 from stoker.compat import loading
-from stoker.fallback import Event
+from stoker.fallback import Event, Fallback
 from stoker.loader import limits
 from stoker.loader.execution.bundles import Bundles, is_text, n_bytes
 from stoker.loader.execution.index_queue import IndexQueue
 from stoker.loader.execution.jobs import BatchSource, Delivery
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.local import LocalExecutor
+from stoker.loader.planning.plan import Plan
 from stoker.reading import Reader, Rows
 
 _SAMPLED_ROWS = 256
+#: A snapshot gives way to workers once its reads take longer than it takes torch to receive a
+#: batch. That is judged on so many reads at a time, less the slowest, which may be spot checks.
+SNAPSHOT_READ_SECONDS, TIMED_READS, UNTIMED_READS = 1e-3, 12, 2
 
 
 def copy_rows(known: KnownCode, length: int) -> Reader | None:
+    """A reader that no later edit to the dataset can reach, if there is one."""
+    if copy := _copied_rows(known, length):
+        return copy
+    plan = known.snapshot() if length else None
+    return _SnapshotReader(plan) if plan else None
+
+
+class _SnapshotReader:
+    def __init__(self, plan: Plan) -> None:
+        assert plan.read is not None
+        self._read, self._is_current = plan.read, plan.is_current
+        self._seconds: list[float] = []
+        self._is_stale = False
+
+    def __call__(self, rows: Rows) -> Any:
+        if len(self._seconds) >= TIMED_READS and self._is_slow():
+            raise _Slow
+        start = time.perf_counter()
+        batch = self._read(rows)
+        self._seconds.append(time.perf_counter() - start)
+        return batch
+
+    def _is_slow(self) -> bool:
+        """Workers can take over only if they would see what the snapshot holds."""
+        counted, self._seconds = sorted(self._seconds)[:-UNTIMED_READS], []
+        if sum(counted) <= SNAPSHOT_READ_SECONDS * len(counted):
+            return False
+        self._is_stale = self._is_stale or not self._is_current()
+        return not self._is_stale
+
+
+class _Slow(Exception):
+    """Workers would take less of the training thread's time."""
+
+
+def _copied_rows(known: KnownCode, length: int) -> Reader | None:
     """A reader of the copy. None if the rows are too many, or are not all alike."""
     if not (known.plan.light and length):
         return None
@@ -67,11 +108,14 @@ class FromCopy:
         copy: Reader,
         on_workers: Callable[[], BatchSource],
     ) -> None:
-        """`on_workers` takes the queue over at a key that the copy has no row for."""
+        """`on_workers` takes the queue over at the first batch that the copy can't give."""
         self._queue, self._on_workers = queue, on_workers
         self._read, self._tally = executor.wrap("batch", copy), executor.known.tally
         self._pin = executor.settings.pin
-        self._bundles = Bundles(queue, self._read_rows, not self._pin)
+        # How a snapshot pads or joins its rows depends on which are read together.
+        may_bundle = not self._pin and type(copy) is not _SnapshotReader
+        self._bundles = Bundles(queue, self._read_rows, may_bundle)
+        self._missed: Exception | None = None
         self._successor: BatchSource | None = None
 
     def __next__(self) -> Delivery:
@@ -90,8 +134,11 @@ class FromCopy:
 
     def _read_rows(self, rows: Rows, batches: int) -> Any:
         try:
-            return self._read(rows) if rows[rows.argmin()] >= 0 else None
-        except IndexError:
+            if rows[rows.argmin()] < 0:
+                raise IndexError
+            return self._read(rows)
+        except Exception as error:  # A worker meets it again, and tells whose fault it is.
+            self._missed = error.with_traceback(None)
             return None
 
     def _alone(self) -> Delivery:
@@ -99,7 +146,10 @@ class FromCopy:
             raise StopIteration
         if (batch := self._read_rows(item[1], 1)) is not None:
             return item[0], loading.pin(batch) if self._pin else batch, None
-        self._tally.fell_back("an index is negative or out of range")
+        if isinstance(self._missed, IndexError):
+            self._tally.fell_back("an index is negative or out of range")
+        elif isinstance(self._missed, Fallback):
+            self._tally.fell_back(self._missed)
         self._queue.give_back([item])
         self._queue.unpack_arrays()
         self._successor = self._on_workers()

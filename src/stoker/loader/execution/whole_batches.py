@@ -94,7 +94,11 @@ class ReadAhead:
         if bundled := self._bundles.next():
             self._tally[_WHOLE] += 1
             return bundled
-        if self._plan.read is None or self._slow_reads >= limits.SLOW_READS:
+        if (
+            self._plan.read is None
+            or self._plan.calls_library
+            or self._slow_reads >= limits.SLOW_READS
+        ):
             return next(self._switch_to_workers())
         if self._flight:
             number, keys, future = self._flight.popleft()
@@ -136,6 +140,8 @@ class ReadAhead:
         return self._successor
 
     def _launch(self) -> None:
+        if self._plan.calls_library:
+            return
         while self._seconds > limits.INLINE_READ_SECONDS and len(self._flight) < self._ahead:
             if (item := self._queue.take()) is None:
                 return

@@ -20,12 +20,13 @@ class Plan:
     read: Reader | None = None
     #: Level 2: entered around each batch's `dataset[key]` calls, on the thread that makes them.
     patched: Callable[[], AbstractContextManager[object]] = nullcontext
-    #: Level 2: quicker ways to do the work of the dataset's `__getitems__`, and of the `collate_fn`.
+    #: Level 2: quicker ways to do the work of `__getitems__`, and of the `collate_fn`.
     fetch: Callable[[Any], Any] | None = None
     collate: Callable[[Any], Any] | None = None
     #: What is fast, and why the rest is not: one sentence each.
     notes: tuple[str, ...] = ()
-    #: Whether all that `read` rests on is as it was. Ask just before each read.
+    #: Whether all that `read` rests on is as it was. Ask just before each read. With no
+    #: reader, whether all that stood in the way of one is.
     is_current: Callable[[], bool] = always
     #: The same, but for names that were bound to other objects, which a worker would not see.
     is_intact: Callable[[], bool] = always
@@ -33,6 +34,12 @@ class Plan:
     #: Whether `read` only copies from this process's memory, and gives each row the same values
     #: whatever other rows are read with it. Only found out for reading ahead.
     light: bool = False
+    #: Whether `read` only gathers and converts numbers, so that a snapshot of them may stand in
+    #: for workers.
+    gathers: bool = False
+    #: Whether `read` ends in a library's own code, which may draw from the global generators. It
+    #: then runs only where the user's code would.
+    calls_library: bool = False
     #: Whether `read` points into tensors, whose memory another thread could move during a read.
     borrows: bool = False
 

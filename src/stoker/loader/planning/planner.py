@@ -5,12 +5,17 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+import torch
 from torch.utils.data import default_collate
 
+from stoker.columns.guards import Guards
+from stoker.columns.snapshot import Snapshot
+from stoker.columns.values import is_private, not_negative
 from stoker.fallback import NotKnown
-from stoker.loader.planning import stand_ins
+from stoker.loader import limits
+from stoker.loader.planning import libraries, shortcuts, stand_ins
 from stoker.loader.planning.plan import Plan
-from stoker.loader.planning.rows.known import whole_batches
+from stoker.loader.planning.rows.known import default_collated
 from stoker.resources import Resources
 
 
@@ -18,12 +23,12 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
     """Plan in the process that will fetch, after any `worker_init_fn`. Runs no user code."""
     if not batched:
         return by_sample(dataset, resources, "batch_size is None")
-    if collate_fn is not default_collate:
-        return by_sample(dataset, resources, "the loader has a collate_fn of its own")
+    guards = Guards()
     try:
-        fast = whole_batches(dataset, resources)
+        fast = whole_batches(dataset, resources, collate_fn, guards)
     except NotKnown as reason:
-        return by_sample(dataset, resources, str(reason))
+        slow = by_sample(dataset, resources, str(reason), collate_fn)
+        return replace(slow, is_current=guards.is_current)
     except Exception as error:
         return by_sample(dataset, resources, resources.tally.failed("planning", error).text)
     # Few batches need the user's code after all, so it is surveyed only when one does.
@@ -31,10 +36,47 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
     return replace(fast, patched=lambda: later()())
 
 
-def by_sample(dataset: Any, resources: Resources, reason: str) -> Plan:
+def snapshot(dataset: Any, collate_fn: Callable[..., Any], resources: Resources) -> Plan | None:
+    """A plan whose batches no later edit can change, if there is one."""
+    try:
+        return whole_batches(dataset, resources, collate_fn, Snapshot(limits.COPY_BYTES))
+    except Exception:  # Workers then do the work, and count any failure that nobody foresaw.
+        return None
+
+
+def whole_batches(
+    dataset: Any,
+    resources: Resources,
+    collate_fn: Any = default_collate,
+    guards: Guards | None = None,
+) -> Plan:
+    """A plan that builds no sample. Raises NotKnown."""
+    guards = guards or Guards()
+    try:
+        known = libraries.known(dataset, collate_fn, guards, resources)
+        known = known or default_collated(dataset, guards, resources)
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+        raise NotKnown(f"its first sample raises {type(error).__name__}") from error
+    fields = known.read
+    return Plan(
+        lambda rows: fields(not_negative(rows)),
+        notes=tuple(dict.fromkeys(known.notes)),
+        is_current=guards.is_current,
+        is_intact=guards.is_intact,
+        draws=known.draws,
+        light=known.light and resources.ahead > 0 and all(map(is_private, guards.arrays)),
+        gathers=known.gathers,
+        calls_library=known.calls_library,
+        borrows=torch.Tensor in map(type, guards.arrays),
+    )
+
+
+def by_sample(dataset: Any, resources: Resources, reason: str, collate_fn: Any = None) -> Plan:
     """The plan in which the user's code runs for each sample."""
     try:
         slow = stand_ins.plan(dataset, resources)
+        if collate_fn is not None:
+            slow = shortcuts.added(slow, dataset, collate_fn, resources)
     except Exception as error:
         slow = Plan(
             notes=(f"Nothing in it is fused: {resources.tally.failed('planning', error).text}.",)

@@ -33,7 +33,7 @@ _NUMBER_DTYPES = {int: np.int64, float: np.float64, bool: np.bool_}
 
 class Collation:
     def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+        self.resources = resources
         self.leaves: list[Varying] = []
 
     @property
@@ -45,7 +45,7 @@ class Collation:
         if isinstance(value, Items) and type(value.example) in (tuple, list):
             value = unpacked(value)
         elif isinstance(value, Items) and type(value.example) is dict:
-            value = _fields_of(value)
+            value = fields_of(value)
         if type(value) in (tuple, list, dict) and len(value) > MAX_FIELDS:
             raise NotKnown(f"a sample has more than {MAX_FIELDS} fields")
         if type(value) in (tuple, list):
@@ -66,11 +66,12 @@ class Collation:
             raise NotKnown("its samples are in a channels-last layout")
         if sample.numel() == 0:
             raise NotKnown("its samples are empty")
-        if column.at is None and sample.nbytes >= RECYCLE_FROM_BYTES:
+        if column.at is None and column.into is None and sample.nbytes >= RECYCLE_FROM_BYTES:
             raise NotKnown("its samples are so large that they are made sooner one by one")
-        read, table, allocate = column.read, column.table, self._resources.allocate
+        read, table, allocate = column.read, column.table, self.resources.allocate
         many = math.ceil(RECYCLE_FROM_BYTES / sample.nbytes) if sample.is_cpu else math.inf
-        step = max(1, RECYCLE_FROM_BYTES // sample.nbytes)
+        # Few rows at a time need no fresh pages for what is computed on the way.
+        step, into = max(1, RECYCLE_FROM_BYTES // sample.nbytes), column.into
         from_numpy, shape, dtype = torch.from_numpy, sample.shape, sample.dtype
         tidy = type(table) is np.ndarray and table.flags.c_contiguous and table.flags.aligned
 
@@ -78,11 +79,15 @@ class Collation:
             if len(rows) < many:
                 return from_numpy(read(rows)) if tidy else _tidied(read(rows))
             out = allocate((len(rows), *shape), dtype)
-            if column.at is None:
-                for start in range(0, len(rows), step):  # So that no step needs fresh pages.
-                    out[start : start + step] = _tensor_of(read(rows[start : start + step]))
-            else:
+            if column.at is not None:
                 _gather_into(out, table, within(column.at.read(rows), len(table)))
+            elif into:
+                numbers = out.numpy()
+                for start in range(0, len(rows), step):
+                    into(rows[start : start + step], numbers[start : start + step])
+            else:
+                for start in range(0, len(rows), step):
+                    out[start : start + step] = _tensor_of(read(rows[start : start + step]))
             return out
 
         return field
@@ -104,7 +109,7 @@ def _in_dict(keys: list[Any], fields: list[Reader]) -> Reader:
     return lambda rows: assembled(build, [field(rows) for field in fields])
 
 
-def _fields_of(column: Items) -> dict[Any, Column]:
+def fields_of(column: Items) -> dict[Any, Column]:
     keys = tuple(column.example)
 
     def read(rows: Rows) -> Any:

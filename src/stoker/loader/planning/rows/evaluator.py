@@ -118,9 +118,9 @@ class Frame:
     def _noted(self, value: Any) -> Any:
         if varies(value):
             self.proof.computed.append(value)
-        else:
-            self.python.watch(value)
-        return value
+            return value
+        self.python.watch(value)
+        return self.python.kept(value)
 
     def _located(self, follow: Any, node: ast.stmt | ast.expr) -> Any:
         self.proof.steps += 1

@@ -11,12 +11,13 @@ import numpy as np
 import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
-from stoker.columns.guards import MISSING, Guards, of_class
+from stoker.columns.guards import MISSING, Guards, of_class, origin
 from stoker.columns.values import (
     ARRAYS,
     CONTAINERS,
     SCALARS,
     Column,
+    Index,
     Varying,
     as_index,
     is_private,
@@ -26,16 +27,15 @@ from stoker.columns.values import (
 )
 from stoker.compat.collation_rules import changed_rule
 from stoker.compat.loading import collate_rules
-from stoker.fallback import NotKnown
+from stoker.fallback import NotKnown, need
 from stoker.inspection.datasets import attributes, walk
 from stoker.inspection.wrappers import same_fetching
-from stoker.loader.planning.plan import Plan, always
+from stoker.loader.planning.plan import always
 from stoker.loader.planning.protocol import reads_batches
 from stoker.loader.planning.rows.collation import Collation
 from stoker.loader.planning.rows.concat import concatenated
 from stoker.loader.planning.rows.evaluator import Proof
 from stoker.loader.planning.rows.pictures import Transformed
-from stoker.loader.planning.rows.source import origin
 from stoker.reading import Reader, Rows
 from stoker.resources import Resources
 
@@ -47,53 +47,50 @@ MAX_PARTS = 32
 _WRAPPERS = {"Subset": "dataset", "StackDataset": "datasets"}
 
 
-def whole_batches(dataset: Any, resources: Resources) -> Plan:
-    """A plan that reads default-collated batches. Raises NotKnown."""
-    if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
-        raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
-    if torch.get_default_device().type != "cpu":
-        raise NotKnown("torch's default device is not the CPU")
-    guards = Guards()
-    guards.same(torch.get_default_dtype)
-    guards.equal(partial(operator.eq, collate_rules, collate_rules.copy()))
-    try:
-        known = _known(dataset, 0, guards, resources)
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise NotKnown(f"its first sample raises {type(error).__name__}") from error
-    fields = known.read
-    return Plan(
-        lambda rows: fields(not_negative(rows)),
-        notes=tuple(dict.fromkeys(known.notes)),
-        is_current=guards.is_current,
-        is_intact=guards.is_intact,
-        draws=known.draws,
-        light=known.light and resources.ahead > 0 and all(map(is_private, guards.arrays)),
-        borrows=torch.Tensor in map(type, guards.arrays),
-    )
-
-
 @dataclass(frozen=True)
 class Known:
     read: Reader
     notes: tuple[str, ...]
     draws: bool = False
     light: bool = False
+    gathers: bool = False
+    calls_library: bool = False
+
+
+def default_collated(dataset: Any, guards: Guards, resources: Resources) -> Known:
+    """Raises NotKnown."""
+    require_stock_rules(guards)
+    return _known(dataset, 0, guards, resources)
+
+
+def require_stock_rules(guards: Guards) -> None:
+    if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
+        raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
+    require_cpu(guards)
+    guards.equal(partial(operator.eq, collate_rules, collate_rules.copy()))
+
+
+def require_cpu(guards: Guards) -> None:
+    need(torch.get_default_device().type == "cpu", "torch's default device is not the CPU")
+    guards.same(torch.get_default_dtype)
+
+
+def guard_fetching(dataset: Any, guards: Guards) -> None:
+    need(not isinstance(dataset, IterableDataset), "the dataset is a stream")
+    for name in ("__getitem__", "__getitems__"):
+        guards.of_class(guards.class_of(dataset), name)
 
 
 def _known(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
     """`key` is 0, in the type of the keys that reach this dataset."""
-    if isinstance(dataset, IterableDataset):
-        raise NotKnown("the dataset is a stream")
-    for name in ("__getitem__", "__getitems__"):
-        guards.of_class(guards.class_of(dataset), name)
+    guard_fetching(dataset, guards)
     if reads_batches(dataset):
         return _own(dataset, guards, resources)
     if same_fetching(dataset, Subset):
         return _subset(dataset, key, guards, resources)
     if same_fetching(dataset, ConcatDataset):
         return _concat(dataset, key, guards, resources)
-    _require_single_fetches(dataset)
-    return _proved(dataset, key, guards, resources)
+    return proved(dataset, key, guards, Collation(resources))
 
 
 def _own(dataset: Any, guards: Guards, resources: Resources) -> Known:
@@ -110,14 +107,20 @@ def _own(dataset: Any, guards: Guards, resources: Resources) -> Known:
 
 
 def _subset(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
+    held, at = subset_rows(dataset, key, guards, resources)
+    inner = _known(held, at.example * 0, guards, resources)
+    read, rows_of = inner.read, at.read
+    return replace(inner, read=lambda rows: read(not_negative(rows_of(rows))))
+
+
+def subset_rows(dataset: Any, key: Any, guards: Guards, resources: Resources) -> tuple[Any, Index]:
+    """The dataset inside a Subset, and each sample's key in it."""
     with Proof(guards, resources) as proof:
         python = proof.python
         indices = python.attribute(dataset, "indices")
         python.watch(indices)
-        at = as_index(python.subscript(indices, row_index(key)))
-        inner = _known(python.attribute(dataset, "dataset"), at.example * 0, guards, resources)
-    read, rows_of = inner.read, at.read
-    return replace(inner, read=lambda rows: read(not_negative(rows_of(rows))))
+        at = as_index(python.subscript(python.kept(indices), row_index(key)))
+        return python.attribute(dataset, "dataset"), at
 
 
 def _concat(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
@@ -136,6 +139,7 @@ def _concat(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Kno
         tuple(note for part in parts for note in part.notes),
         any(part.draws for part in parts),
         all(part.light for part in parts),
+        all(part.gathers for part in parts),
     )
 
 
@@ -156,12 +160,13 @@ def _require_single_fetches(dataset: Any) -> None:
         raise NotKnown(f"{kind.__name__} has its own __getattr__")
 
 
-def _proved(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Known:
-    name = type(dataset).__name__
-    proof, collation = Proof(guards, resources), Collation(resources)
+def proved(dataset: Any, key: Any, guards: Guards, collation: Collation) -> Known:
+    """Follows the source of `__getitem__`. `collation` makes a reader of what it returns."""
+    _require_single_fetches(dataset)
+    name, proof = type(dataset).__name__, Proof(guards, collation.resources)
     try:
         with proof:
-            read = collation.of(proof.python.subscript(dataset, row_index(key)))
+            read = collation.of(proof.python.subscript(proof.python.kept(dataset), row_index(key)))
         read = _with_checks(read, _unused(proof.computed, collation.leaves))
     except NotKnown as reason:
         raise NotKnown(f"{name}.__getitem__ does more than index: {reason}") from reason
@@ -172,7 +177,7 @@ def _proved(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Kno
     notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
     notes += [note for image in images for note in image.notes]
     light = not images and _from_private_memory([*proof.computed, *collation.leaves])
-    return Known(read, tuple(notes), collation.draws, light)
+    return Known(read, tuple(notes), collation.draws, light, gathers=not images)
 
 
 def _from_private_memory(computed: list[Varying]) -> bool:

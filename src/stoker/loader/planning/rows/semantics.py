@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -11,13 +12,12 @@ import torch
 
 from stoker import adapters
 from stoker.adapters.base import Tables
-from stoker.columns.guards import MISSING, Guards, bound
+from stoker.columns.guards import MISSING, Guards, bound, origin
 from stoker.columns.operations import MAX_FIELDS, is_plain, subscript, unpacked
 from stoker.columns.values import ARRAYS, CONTAINERS, Column, Index, example_of, varies
-from stoker.fallback import NotKnown
+from stoker.fallback import NotKnown, need
 from stoker.inspection.datasets import runs_as
-from stoker.loader.planning.rows import calls, pictures
-from stoker.loader.planning.rows.source import origin
+from stoker.loader.planning.rows import calls, files, pictures
 from stoker.resources import Resources
 
 
@@ -43,6 +43,11 @@ class Semantics:
 
     def watch(self, value: Any) -> None:
         self.guards.watch(value, self._made)
+
+    def kept(self, value: Any) -> Any:
+        """A value that is the same for all samples, as reads are to use it."""
+        need(self.guards.is_live or not self._tables_of(value), "a table can't be copied")
+        return self.guards.kept(value, self._made)
 
     def store(self, container: Any, key: Any, value: Any) -> None:
         if id(container) not in self._made or type(key) not in (str, int):
@@ -137,6 +142,8 @@ class Semantics:
             (zip, lambda *all_, **how: tuple(zip(*map(self.elements, all_), **how))),  # noqa: B905
             (enumerate, lambda values: tuple(enumerate(self.elements(values)))),
             (super, lambda after, owner: Super(owner, after)),
+            (np.memmap, partial(files.memmap, self.guards)),
+            (np.load, partial(files.load, self.guards)),
             (open, pictures.open_file),
             (pictures.convert, pictures.convert),
         ]
@@ -184,7 +191,7 @@ class Semantics:
         """A tokenizer's output is a dict in all but type."""
         tokenization = sys.modules.get("transformers.tokenization_utils_base")
         if tokenization and type(value) is tokenization.BatchEncoding:
-            return self.guards.attribute(value, "data")
+            return self.kept(self.guards.attribute(value, "data"))
         return value
 
 

@@ -23,13 +23,6 @@ def syntax_of(function: FunctionType) -> Definition:
     return definition
 
 
-def origin(function: object) -> str | None:
-    """Where a Python function was really defined, whatever name a wrapper has taken."""
-    if type(function) is not FunctionType:
-        return None
-    return f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
-
-
 @lru_cache(maxsize=256)
 def _verified(code: CodeType, filename: str) -> Definition | None:
     """The definition that compiles to exactly `code`. The file may have been edited since."""
