@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from stoker.adapters.base.batching import Batches, Tables
+from stoker.adapters.base.batching import Batches, Collator, Source, Tables
 from stoker.adapters.base.caching import Caches, PureCall
 from stoker.adapters.base.fusing import Fuses, Fusing
 from stoker.adapters.base.profiling import Profiled, Role
 from stoker.adapters.base.resuming import Consumer, Resumes
 
-__all__ = ["Adapter", "Consumer", "Fusing", "PureCall", "Role", "Tables"]
+__all__ = ["Adapter", "Collator", "Consumer", "Fusing", "PureCall", "Role", "Source", "Tables"]
 
 
 class Adapter(Caches, Fuses, Batches, Profiled, Resumes):

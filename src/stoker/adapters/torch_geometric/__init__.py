@@ -3,14 +3,15 @@
 import sys
 from typing import TYPE_CHECKING, Any
 
-from stoker.adapters.base import Adapter, Collator, Source
+from stoker.adapters.base import Collator, Source
+from stoker.adapters.torch_geometric.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.columns.guards import Guards
     from stoker.reading import Allocate
 
 
-class Geometric(Adapter):
+class Geometric(Profiling):
     def source(self, dataset: Any, guards: "Guards") -> Source | None:
         if not _is_a(dataset, "torch_geometric.data", "InMemoryDataset"):
             return None

@@ -62,8 +62,7 @@ class KnownCode:
         """A library that `__getitem__` has imported gets its adapter too."""
         self._modules, before, self._adapters = len(sys.modules), self._adapters, adapters.loaded()
         if self._adapters != before:
-            patched = planner.by_sample(self._spec.dataset, self.resources, "").patched
-            self.plan = replace(self.plan, patched=patched)
+            self.plan = replace(self.plan, patched=self._by_sample("").patched)
 
     def read(self, keys: Any, generator: torch.Generator, batches: int = 1) -> Any:
         """The batch, or `Missed`. Safe on any thread."""
@@ -99,5 +98,7 @@ class KnownCode:
         return self._setbacks >= max(limits.FAILED_READS, limits.FAILED_READS_SHARE * self.reads)
 
     def _give_up(self, reason: str) -> None:
-        spec = self._spec
-        self.plan = planner.by_sample(spec.dataset, self.resources, reason, spec.collate_fn)
+        self.plan = self._by_sample(reason)
+
+    def _by_sample(self, reason: str) -> Plan:
+        return planner.by_sample(self._spec.dataset, self.resources, reason, self._spec.collate_fn)

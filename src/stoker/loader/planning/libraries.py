@@ -13,9 +13,9 @@ from stoker.columns.guards import Guards
 from stoker.columns.values import not_negative
 from stoker.fallback import NotKnown, need
 from stoker.inspection.wrappers import same_fetching
+from stoker.loader.planning.checked import SpotChecked
 from stoker.loader.planning.rows import features
 from stoker.loader.planning.rows.known import Known, guard_fetching, subset_rows
-from stoker.loader.planning.spot_checks import SpotChecked
 from stoker.resources import Resources
 
 OWN_COLLATE_FN = "the loader has a collate_fn of its own"

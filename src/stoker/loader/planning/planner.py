@@ -22,7 +22,8 @@ from stoker.resources import Resources
 def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources: Resources) -> Plan:
     """Plan in the process that will fetch, after any `worker_init_fn`. Runs no user code."""
     if not batched:
-        return by_sample(dataset, resources, "batch_size is None")
+        slow = by_sample(dataset, resources, "batch_size is None", collate_fn)
+        return replace(slow, fetch=None, collate=None)
     guards = Guards()
     try:
         fast = whole_batches(dataset, resources, collate_fn, guards)
@@ -30,9 +31,11 @@ def plan(dataset: Any, collate_fn: Callable[..., Any], batched: bool, resources:
         slow = by_sample(dataset, resources, str(reason), collate_fn)
         return replace(slow, is_current=guards.is_current)
     except Exception as error:
-        return by_sample(dataset, resources, resources.tally.failed("planning", error).text)
+        return by_sample(
+            dataset, resources, resources.tally.failed("planning", error).text, collate_fn
+        )
     # Few batches need the user's code after all, so it is surveyed only when one does.
-    later = cache(lambda: by_sample(dataset, resources, "").patched)
+    later = cache(lambda: by_sample(dataset, resources, "", collate_fn).patched)
     return replace(fast, patched=lambda: later()())
 
 
@@ -71,12 +74,11 @@ def whole_batches(
     )
 
 
-def by_sample(dataset: Any, resources: Resources, reason: str, collate_fn: Any = None) -> Plan:
+def by_sample(dataset: Any, resources: Resources, reason: str, collate_fn: Any) -> Plan:
     """The plan in which the user's code runs for each sample."""
     try:
-        slow = stand_ins.plan(dataset, resources)
-        if collate_fn is not None:
-            slow = shortcuts.added(slow, dataset, collate_fn, resources)
+        slow = stand_ins.plan(dataset, resources, collate_fn)
+        slow = shortcuts.added(slow, dataset, collate_fn, resources)
     except Exception as error:
         slow = Plan(
             notes=(f"Nothing in it is fused: {resources.tally.failed('planning', error).text}.",)

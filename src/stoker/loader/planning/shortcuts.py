@@ -12,9 +12,9 @@ from stoker.columns.values import not_negative
 from stoker.fallback import Event, Fallback, NotKnown
 from stoker.loader import limits
 from stoker.loader.planning import libraries
+from stoker.loader.planning.checked import SpotChecked
 from stoker.loader.planning.plan import Plan
 from stoker.loader.planning.sampling import as_rows
-from stoker.loader.planning.spot_checks import SpotChecked
 from stoker.resources import Resources
 
 
@@ -86,5 +86,5 @@ class Shortcut:
         if isinstance(missed, Fallback | IndexError):
             self._tally.fell_back(missed)
         else:
-            self._tally.failed(self._quick.what.capitalize(), missed)
+            self._tally.failed("A shortcut for " + self._quick.what, missed)
         return result

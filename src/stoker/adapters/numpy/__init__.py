@@ -5,16 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from stoker.adapters.base import Adapter, PureCall
+from stoker.adapters.base import PureCall
+from stoker.adapters.numpy.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
     from stoker.patching.patches import Patch
 
 
-class NumPy(Adapter):
+class NumPy(Profiling):
     pure_calls = (PureCall("numpy.loadtxt"), PureCall("numpy.genfromtxt"))
-    roles = {"read": "lib/_?format"}
 
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         from numpy.lib.npyio import NpzFile

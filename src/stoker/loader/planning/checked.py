@@ -1,24 +1,19 @@
 """Compares stoker's way with a library's: its first batch in a process, and a few more."""
 
-import os
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from stoker import spot_checks
 from stoker.columns.comparing import is_same
 from stoker.columns.guards import Guards
-from stoker.fallback import Fallback, Tally
+from stoker.fallback import Tally
 from stoker.inspection.generators import preserved, reachable_generators
-from stoker.transforms.spot_check import Mismatch
 
 #: The library takes up to 50 times as long, so this keeps checks to a few percent of the time.
 BATCHES_A_CHECK = 2_000
-
-_batches_left: Counter[tuple[int, str]] = Counter()
-_turned_off: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -36,26 +31,24 @@ class SpotChecked:
     drawing: Any = None
 
     def __call__(self, argument: Any) -> Any:
-        key = os.getpid(), self.what + self.outline
-        if key[1] in _turned_off:
-            raise Fallback(f"{self.what} differed from the library")
-        if _batches_left[key] > 0:
-            _batches_left[key] -= 1
+        path = self.what + self.outline
+        if not spot_checks.is_due(path, spot_checks.SAMPLES_A_CHECK // BATCHES_A_CHECK):
             return self.ours(argument)
-        got, state = self._trial(argument)
-        if got is None:
-            return None
-        # A snapshot can't be compared with a dataset that has been edited since.
-        wanted = self.theirs(argument) if self.guards.is_current() else None
-        _batches_left[key] = BATCHES_A_CHECK
-        if wanted is None:
-            return got if self.drawing is None else self.ours(argument)
+        wanted = None
+        try:
+            got, state = self._trial(argument)
+            # A snapshot can't be compared with a dataset that has been edited since.
+            if got is None or not self.guards.is_current():
+                return got if self.drawing is None else self.ours(argument)
+            wanted = self.theirs(argument)
+        finally:
+            if wanted is None and self.guards.is_live:
+                spot_checks.try_again(path)
         if is_same((got, state), (wanted, self._state())):
             return wanted
-        if not self.guards.is_current():
+        if not self.guards.is_current():  # Another thread has edited it meanwhile.
             return got
-        _turned_off.add(key[1])
-        self.tally.failed(self.what.capitalize(), Mismatch("the library gives another batch"))
+        spot_checks.turn_off(path, self.what, "the library", "the batches differ", self.tally)
         return wanted
 
     def _trial(self, argument: Any) -> tuple[Any, Any]:

@@ -1,0 +1,7 @@
+"""NumPy, as the profiler sees it."""
+
+from stoker.adapters.base import Adapter
+
+
+class Profiling(Adapter):
+    roles = {"read": "lib/_?format"}
