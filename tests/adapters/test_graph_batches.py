@@ -96,7 +96,8 @@ def random_graphs(seed):
     rng = random.Random(seed)
     if seed % 5 == 0:
         return [typed_graph(rng) for _ in range(GRAPHS)]
-    others = ["edge_index", "edge_attr", "face", "root_index", "mask", "y", "weight", "label", "smiles"]
+    others = ["edge_index", "edge_attr", "face", "root_index", "mask", "y", "weight", "label"]
+    others.append("smiles")
     names = rng.sample(["x", "pos", "node_label", "num_nodes"], 2) + rng.sample(others, 4)
     rng.shuffle(names)
     return [graph(names, rng) for _ in range(GRAPHS)]
