@@ -365,7 +365,7 @@ def test_each_window_is_standardised_by_itself(written):
 
 @pytest.mark.parametrize(("width", "is_whole"), [(10_000, True), (40_000, False)])
 def test_large_computed_rows(width, is_whole):
-    dataset = Made(lambda self, i: self.x[i] * 0.5, 23, x=torch.randn(23, width))
+    dataset = Made(lambda self, i: self.x[i].abs(), 23, x=torch.randn(23, width))
     loader = stoker.DataLoader(dataset, 10)
     assert_same(list(loader), list(torch.utils.data.DataLoader(dataset, 10)))
     assert ("made sooner one by one" in " ".join(loader.explain().split())) != is_whole
