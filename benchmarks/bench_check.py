@@ -1,12 +1,15 @@
-"""Planted copies and wrong labels, and the scan's speed beside cleanvision and imagededup."""
+"""Planted copies and wrong labels, the scan's speed beside its peers, and large sets."""
 
 import contextlib
 import io
 import itertools
+import json
 import os
 import random
 import resource
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -162,6 +165,68 @@ def labels(folder):
     )
 
 
+def write_coco(folder, count):
+    """As dense as COCO: seven annotations an image, each with a polygon of 24 points."""
+    rng, images, annotations = np.random.default_rng(0), [], []
+    (folder / "images").mkdir(parents=True)
+    for number in range(count // 7 + 1):
+        pixels = rng.integers(256, size=(9, 12, 3), dtype=np.uint8)
+        Image.fromarray(pixels).resize((128, 96)).save(folder / "images" / f"{number}.jpg")
+        images.append({"id": number, "file_name": f"{number}.jpg", "width": 128, "height": 96})
+    for number in range(count):
+        numbers = rng.uniform(4, 48, 52).round(2).tolist()
+        ids = {"id": number, "image_id": number // 7, "category_id": number % 80}
+        rest = {"bbox": numbers[:4], "segmentation": [numbers[4:]], "area": 9.5, "iscrowd": 0}
+        annotations.append(json.dumps(ids | rest))
+    categories = [{"id": number, "name": f"class {number}"} for number in range(80)]
+    head = json.dumps({"images": images, "categories": categories})[:-1]
+    (folder / "instances.json").write_text(f'{head}, "annotations": [{", ".join(annotations)}]}}')
+
+
+def write_text(folder, count):
+    """Lines of 10 to 30 words by Zipf's law. A tenth are for validation, with 100 near copies."""
+    rng, words = np.random.default_rng(0), np.array([f"w{n}" for n in range(50_000)], object)
+    folder.mkdir()
+    with open(folder / "train.jsonl", "w") as train, open(folder / "val.jsonl", "w") as val:
+        for start in range(0, count, 10_000):
+            drawn = words[(len(words) ** rng.random((10_000, 30))).astype(int)].tolist()
+            for number, row in enumerate(drawn, start):
+                line = '{{"id": {}, "text": "{}", "label": {}}}\n'.format
+                text = " ".join(row[: 10 + number % 21])
+                (train if number % 10 else val).write(line(number, text, number % 3))
+                if number < 1000 and number % 10 == 1:
+                    val.write(line(-number, f"{text} again", number % 3))
+
+
+def cost_of_check(folder):
+    """CPU seconds and peak GB of the command with its children, and its result."""
+    # A child's peak starts from its parent's size, so a small process stands between.
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL);"
+        "u = resource.getrusage(resource.RUSAGE_CHILDREN); print(u[0] + u[1], u[2] / 2**20)"
+    )
+    saved = folder.with_suffix(".json")
+    command = [sys.executable, "-m", "stoker", "check", "--json", saved, folder]
+    figures = subprocess.check_output([sys.executable, "-c", launcher, *command])
+    return *map(float, figures.split()), stoker.load(saved)
+
+
+def growth(name, write, count, folder):
+    """STOKER_BENCH_SCALE=0.1 runs both sizes at a tenth."""
+    count, seconds = int(count * float(os.environ.get("STOKER_BENCH_SCALE", 1))), []
+    for size in (count, 10 * count):
+        write(own := folder / f"{write.__name__}{size}", size)
+        cpu, peak, result = cost_of_check(own)
+        shutil.rmtree(own)
+        seconds.append(cpu)
+        assert max(result.counts.values()) >= size
+        found = ", ".join(f"{len(f.samples)} {f.kind}" for f in result.findings) or "no finding"
+        limits = (60, 2) if size == count else (None, None)
+        report(f"{size:,} {name}: CPU time", cpu, at_most=limits[0], unit=" s", detail=found)
+        report(f"{size:,} {name}: peak memory", peak, at_most=limits[1], unit=" GB")
+    report(f"Ten times as many {name}", seconds[1] / seconds[0], at_most=12)
+
+
 def main(folder):
     os.environ["STOKER_CACHE"] = str(folder / "cache")
     if wanted("copies"):
@@ -182,6 +247,8 @@ def main(folder):
         ("speed on few", lambda: speed(5)),
         ("speed on many", lambda: speed(12)),
         ("scale", scale),
+        ("COCO", lambda: growth("COCO annotations", write_coco, 100_000, folder)),
+        ("text", lambda: growth("lines of text", write_text, 1_000_000, folder)),
         ("labels", lambda: labels(folder / "flipped")),
     ):
         if wanted(name):

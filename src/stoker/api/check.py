@@ -1,24 +1,27 @@
 """`stoker.check`."""
 
 import os
-import random
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from stoker.api import check_tables
+from stoker.api.check_paths import PathCheck, is_read_directly
 from stoker.api.result import Result
 from stoker.api.target import Target
 from stoker.errors import StokerError
 from stoker.findings import Finding, ranked
 from stoker.integrity import classes
+from stoker.integrity.annotations import checker as annotations
 from stoker.integrity.files import items, suspects
+from stoker.integrity.files.inventory import Inventory
 from stoker.integrity.files.items import Collection
 from stoker.integrity.files.labels.labelled import LabelOptions, from_table
 from stoker.integrity.files.scan import Scanner, ScanResult
+from stoker.integrity.log import CheckLog
 from stoker.report.schema import CheckData
 from stoker.splits import ROLES
-from stoker.storage.folders import stored_splits
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +37,8 @@ class CheckResult(Result[CheckData]):
             for f in self.data["findings"]
             if f.kind == "unreadable" or f.details.get("oddity") == "unsupported"
         ]
-        return list(dict.fromkeys(g[0] for f in bad for g in f.samples if isinstance(g[0], str)))
+        files = (g[0] for f in bad if f.details.get("noun") != "row" for g in f.samples)
+        return list(dict.fromkeys(file for file in files if isinstance(file, str)))
 
 
 def check(
@@ -55,15 +59,15 @@ def check(
     """Check that a model would get the right data. Nothing that is given is changed.
 
     Args:
-        train, val, test: Each a loader, a dataset or a data path. A folder given alone may hold
-            all three splits.
+        train, val, test: Each a loader, a dataset or a data path. A path given alone may hold
+            all three splits: images with their annotations, recordings or tables.
         labels: A table of paths and labels for that folder: CSV, TSV, JSON Lines or Parquet.
-        label_column: Its column of labels, where that is not clear. Several, with commas between
-            them, each have 0 or 1 for one class.
+        label_column: The column of labels in that table or in a checked one, where that is not
+            clear. For `labels`, several with commas between them each have 0 or 1 for one class.
         path_column: Its column of paths, where that is not clear.
         missing_labels: The words that stand for no label there, in place of NA, NaN and the like.
         multi_label: Several rows for one image are its classes, and no conflict.
-        sample: Scan only this many images, chosen at random.
+        sample: Scan only this many images or recordings, chosen at random.
         embeddings: Also rank likely wrong labels. This downloads a model, which may be named here.
         ranks: Simulate this many ranks, whether or not the code shows a distributed job.
         cluster: A Dask scheduler's address, to decode the images there.
@@ -76,10 +80,44 @@ def check(
         for role, value in zip(ROLES, (train, val, test), strict=True)
         if value is not None
     }
-    if isinstance(train, Target) and train.path:
-        given["train"] = train.path
-    folders = {str(role): Path(value) for role, value in given.items() if _is_image_folder(value)}
-    data = CheckData(
+    columns = train.columns if isinstance(train, Target) else None
+    words = missing_labels.split(",") if isinstance(missing_labels, str) else missing_labels
+    options = LabelOptions(label_column, path_column, words, multi_label)
+    data, log, annotated = _empty(), CheckLog(), None
+    paths = {role: path for role, value in given.items() if (path := _path_of(value))}
+    are_direct = len(paths) == len(given) and all(map(is_read_directly, paths.values()))
+    if labels is not None:
+        if not are_direct or len(paths) > 1 or not all(map(Path.is_dir, paths.values())):
+            raise StokerError("a table of labels goes with one folder of images, and nothing else")
+        collection = _labelled(Path(labels), next(iter(paths.values()), None), options, log)
+    elif not given:
+        raise StokerError("nothing to check: give a loader, a dataset or a data path")
+    elif are_direct:
+        roots: Any = {None: paths["train"]} if list(paths) == ["train"] else paths
+        found = PathCheck(roots, log, options, columns, sample, cluster)
+        collection, annotated = found.run(), found.annotations
+        log.unexamined[:0] = found.inventory.unexamined()
+    else:
+        from stoker.api.check_loaders import check_loaders
+
+        findings = data["findings"]
+        collection, ignored = check_loaders(given, _is_script(train), ranks, data, findings)
+        collection.ignored = ignored
+        if len(paths) == len(given) and sample is None:
+            _read_rest(given, options, data, log)
+    if not data["splits"] and not log.class_counts:
+        log.findings += _of_classes(collection, log)
+    items.keep_sample(collection, sample, "images", log.skipped)
+    model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
+    scanned = Scanner(collection, cluster).scan(model) if collection.items else ScanResult()
+    if annotated:
+        annotations.check(annotated, collection.items, scanned.sizes, cluster, sample is None)
+    log.findings += collection.findings
+    return CheckResult(_merged(data, log, scanned))
+
+
+def _empty() -> CheckData:
+    return CheckData(
         splits=[],
         class_counts={},
         preview=None,
@@ -93,71 +131,72 @@ def check(
         thumbnails={},
         findings=[],
     )
-    findings: list[Finding] = []
-    ignored: tuple[str, ...] = ()
-    if labels is not None:
-        if len(given) > len(folders) or len(folders) > 1:
-            raise StokerError("a table of labels goes with one folder of images, and nothing else")
-        root = next(iter(folders.values()), Path(labels).parent)
-        words = missing_labels.split(",") if isinstance(missing_labels, str) else missing_labels
-        reading = LabelOptions(label_column, path_column, words, multi_label)
-        collection = from_table(Path(labels), root, reading)
-    elif not given:
-        raise StokerError("nothing to check: give a loader, a dataset or a data path")
-    elif list(folders) == list(given) == ["train"]:
-        collection = items.in_folders(items.splits_in(folders["train"]))
-        if others := items.beside_splits(folders["train"]):
-            more = f" and {len(others) - 5:,} more" if len(others) > 5 else ""
-            data["skipped"].append(f"Images outside the splits: {', '.join(others[:5])}{more}.")
-    elif len(folders) == len(given):
-        collection = items.in_folders(folders)
-    else:
-        from stoker.api.check_loaders import check_loaders
 
-        collection, ignored = check_loaders(given, _is_script(train), ranks, data, findings)
-    if not data["splits"]:
-        findings += _of_classes(collection, data)
-    if sample is not None and sample < len(collection.items):
-        chosen = sorted(random.Random(0).sample(range(len(collection.items)), sample))
-        data["skipped"].append(f"{len(collection.items) - sample:,} images outside the sample.")
-        collection.items, collection.labels_are_listed = (
-            [collection.items[n] for n in chosen],
-            False,
-        )
-    model = suspects.DEFAULT_MODEL if embeddings is True else embeddings or None
-    scanned = (
-        Scanner(collection, cluster).scan(model, ignored) if collection.items else ScanResult()
-    )
-    data["skipped"] += scanned.skipped
+
+def _merged(data: CheckData, log: CheckLog, scanned: ScanResult) -> CheckData:
+    """`data` has what the checks of loaders found."""
+    data["skipped"] += [*log.skipped, *scanned.skipped]
+    data["checks"] += [*scanned.checks, *log.checks]
+    data["unexamined"] += log.unexamined
+    data["counts"] |= {noun: number for noun, number in log.counts.items() if number}
+    data["class_counts"] |= log.class_counts
+    data["examples"] += log.examples
     data["images"], data["decoded"] = scanned.images, scanned.decoded
-    data["thumbnails"] = scanned.thumbnails | data["thumbnails"]
-    findings = _without_repeats(scanned.findings, findings)
-    data["findings"] = ranked([*findings, *collection.findings, *scanned.findings])
-    return CheckResult(data)
+    data["thumbnails"] = scanned.thumbnails | data["thumbnails"] | log.thumbnails
+    findings = _without_repeats(scanned.findings, data["findings"])
+    data["findings"] = ranked([*findings, *log.all_findings(), *scanned.findings])
+    return data
 
 
-def _is_image_folder(value: Any) -> bool:
+def _path_of(value: Any) -> Path | None:
+    if isinstance(value, Target):
+        return Path(value.text) if value.columns else value.path
     if not isinstance(value, str | os.PathLike):
-        return False
+        return None
     if not os.path.exists(value):
         raise StokerError(f"{value} does not exist")
-    return os.path.isdir(value) and not stored_splits(Path(value))
+    return Path(value)
+
+
+def _labelled(table: Path, root: Path | None, options: LabelOptions, log: CheckLog) -> Collection:
+    root = root or table.parent
+    collection, inventory = from_table(table, root, options), Inventory({None: root})
+    inventory.add(root)
+    inventory.examine([inventory.spelled(table), *inventory.images()])
+    log.unexamined += inventory.unexamined()
+    log.checks.append(f"{table}: images with no row or no label, and labels that slipped by a row.")
+    return collection
+
+
+def _read_rest(
+    given: dict[Any, Any], options: LabelOptions, data: CheckData, log: CheckLog
+) -> None:
+    """Of a pack or a data file, only some samples may have been fetched."""
+    from stoker.api.pack import sources_of
+    from stoker.storage.dataset import PackedDataset
+
+    sources = [s for role, value in given.items() for s in sources_of(value, role, role)]
+    if not all(type(source.dataset) is PackedDataset for source in sources):
+        return
+    if sum(s["samples_seen"] for s in data["splits"]) < sum(len(s.dataset) for s in sources):
+        datasets = {s.dataset.split or s.role or s.name: s.dataset for s in sources}
+        check_tables.read_whole(datasets, options, data, log)
 
 
 def _is_script(value: Any) -> bool:
     return isinstance(value, Target) and value.script is not None
 
 
-def _of_classes(collection: Collection, data: CheckData) -> list[Finding]:
+def _of_classes(collection: Collection, log: CheckLog) -> list[Finding]:
     for split in dict.fromkeys(item.split for item in collection.items):
         labels = (i.label for i in collection.items if i.split == split and i.label is not None)
         counts = Counter(
             name for each in labels for name in collection.classes_in.get(each, [each])
         )
         if counts:
-            data["class_counts"][split] = dict(sorted(counts.items()))
+            log.class_counts[split] = dict(sorted(counts.items()))
     learned = [
-        (split, counts) for split, counts in data["class_counts"].items() if split not in ROLES[1:]
+        (split, counts) for split, counts in log.class_counts.items() if split not in ROLES[1:]
     ]
     uneven = [classes.imbalance(split, counts) for split, counts in learned]
     return [*classes.mismatches(collection.class_maps), *filter(None, uneven)]

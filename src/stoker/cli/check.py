@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a table of paths and labels: CSV, TSV, JSON, Parquet",
     )
-    add("--label-column", metavar="NAME", help="its column of labels, where that is not clear")
+    add("--label-column", metavar="NAME", help="the column of labels, where that is not clear")
     add("--path-column", metavar="NAME", help="its column of paths, where that is not clear")
     add(
         "--missing-labels",
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the values that mean no label; by default NA, NaN, ...",
     )
     add("--multi-label", action="store_true", help="allow several labels for one image")
-    add("--sample", type=numbers.count, metavar="N", help="scan only N images")
+    add("--sample", type=numbers.count, metavar="N", help="scan only N images or recordings")
     add("--embeddings", action="store_true", help="rank likely wrong labels; downloads a model")
     add("--model", metavar="NAME", help="another model for that: a hub's name, or a folder")
     add("--ranks", type=numbers.count, metavar="N", help="simulate N ranks of a distributed job")

@@ -7,6 +7,9 @@ from stoker.units import count
 
 #: The largest class over the smallest.
 IMBALANCE = 10
+_SAME_FOLDERS = (
+    "Give every split the same class folders, or number all of them with one class_to_idx."
+)
 
 
 def imbalance(where: str, counts: Mapping[str, int]) -> Finding | None:
@@ -27,10 +30,14 @@ def imbalance(where: str, counts: Mapping[str, int]) -> Finding | None:
     )
 
 
-def mismatches(maps: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
+def mismatches(
+    maps: Mapping[str, Mapping[str, int]], fix: str = _SAME_FOLDERS
+) -> Iterator[Finding]:
     """`maps` has each split's numbering. The first is the one that the model learns."""
     for where, numbers in maps.items():
-        if junk := [name for name in numbers if name.startswith((".", "__"))]:
+        if junk := [
+            name for name in numbers if name.startswith((".", "__")) and fix is _SAME_FOLDERS
+        ]:
             proof = (
                 f"The folder {junk[0]} counts as class {numbers[junk[0]]}, which shifts the others."
             )
@@ -48,6 +55,5 @@ def mismatches(maps: Mapping[str, Mapping[str, int]]) -> Iterator[Finding]:
                 where,
                 f"Class {name} is {numbers[name]} here, and {there} in {first}."
                 + f" This split lacks {', '.join(lacking[:5])}." * bool(lacking),
-                "Give every split the same class folders, "
-                "or number all of them with one class_to_idx.",
+                fix,
             )

@@ -1,10 +1,12 @@
 """Groups of copies as findings: within a split, across splits, and with different labels."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from stoker.findings import Finding, Severity
+from stoker.splits import role_of
 from stoker.units import count
 
 
@@ -13,11 +15,15 @@ class CopyMember(NamedTuple):
     name: Any
     split: str
     label: Any
+    #: Equal for exact copies. None where all of a group are alike in that.
+    content: Hashable = None
+    #: Equal for versions that were made of one sample on purpose, which are no duplicates.
+    source: str | None = None
 
 
 #: Its members, and the lowest similarity that joins them: 1 for exact copies.
 CopyGroup = tuple[Sequence[CopyMember], float]
-
+_Key = Callable[[CopyMember], Hashable]
 
 #: Fewer images than this can't show how alike unrelated ones are, and those match up to this well.
 FEW_IMAGES, LOOK_ALIKE = 100, 0.9
@@ -25,23 +31,27 @@ FEW_IMAGES, LOOK_ALIKE = 100, 0.9
 
 def softened_if_few(finding: Finding, n_images: int) -> Finding:
     """Loose matches among few images are no proof, so they don't fail the check."""
-    if n_images >= FEW_IMAGES or max(finding.details["similarity"]) >= LOOK_ALIKE:
+    doubt = "Among so few images, they may only look alike."
+    return finding if n_images >= FEW_IMAGES else softened_if_loose(finding, doubt)
+
+
+def softened_if_loose(finding: Finding, doubt: str = "They may only be alike.") -> Finding:
+    if max(finding.details["similarity"]) >= LOOK_ALIKE:
         return finding
-    doubt = " Among so few images, they may only look alike."
-    return replace(finding, severity="warning", evidence=finding.evidence + doubt)
+    return replace(finding, severity="warning", evidence=f"{finding.evidence} {doubt}")
 
 
 def of_groups(groups: Sequence[CopyGroup], noun: str) -> list[Finding]:
-    groups = sorted(groups, key=lambda group: -group[1])
-    leaks = [group for group in groups if len({member.split for member in group[0]}) > 1]
-    within = [
+    leaks = _differing(groups, lambda member: member.split)
+    conflicts = _differing(groups, lambda member: member.label)
+    by_split = (
         (same, similarity)
         for members, similarity in groups
-        for split in dict.fromkeys(member.split for member in members)
-        if len(same := [member for member in members if member.split == split]) > 1
-    ]
-    conflicts = [g for g in groups if len({m.label for m in g[0] if m.label is not None}) > 1]
-    trained = any(member.split == "train" for members, _ in leaks for member in members)
+        for same in _grouped(members, lambda member: member.split)
+    )
+    within = _differing(by_split, lambda member: member.source or id(member))
+    splits = {member.split for members, _ in leaks for member in members}
+    trained = any(role_of(split) == "train" for split in splits)
     return [
         *_finding(
             "leakage",
@@ -65,6 +75,43 @@ def of_groups(groups: Sequence[CopyGroup], noun: str) -> list[Finding]:
             "Keep one of each, and do that before any random split.",
         ),
     ]
+
+
+def _differing(groups: Iterable[CopyGroup], key: _Key) -> list[CopyGroup]:
+    """The groups whose members differ in `key`, the closest first."""
+    found = (part for group in groups for part in _exact_and_near(group, key))
+    return sorted(found, key=lambda group: -group[1])
+
+
+def _exact_and_near(group: CopyGroup, key: _Key) -> Iterator[CopyGroup]:
+    """Exact copies make groups of their own, and one of each stands for them among the near."""
+
+    def differ(members: Sequence[CopyMember]) -> bool:
+        return len(set(map(key, members)) - {None}) > 1
+
+    members, similarity = group
+    if not differ(members):
+        return
+    parts = _grouped(members, lambda member: member.content)
+    if len(parts) == 1:
+        yield members, similarity if members[0].content is None else 1.0
+        return
+    near = [member for part in parts if not differ(part) for member in part]
+    seen = {None, *map(key, near)}
+    for part in filter(differ, parts):
+        yield part, 1.0
+        near.append(next((member for member in part if key(member) not in seen), part[0]))
+        seen.add(key(near[-1]))
+    if differ(near):
+        kept = set(map(id, near))
+        yield [member for member in members if id(member) in kept], similarity
+
+
+def _grouped(members: Sequence[CopyMember], key: _Key) -> list[list[CopyMember]]:
+    found = defaultdict(list)
+    for member in members:
+        found[key(member)].append(member)
+    return list(found.values())
 
 
 def _finding(

@@ -4,7 +4,8 @@ import hashlib
 import io
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -35,7 +36,11 @@ class ImageSummary(NamedTuple):
     sketch: bytes = b""
     #: A histogram of 64 colours.
     colours: bytes = b""
-    shorter_side: int = 0
+    #: As stored, before any EXIF rotation.
+    width: int = 0
+    height: int = 0
+    #: Whether that rotation swaps them.
+    is_sideways: bool = False
 
 
 class DamagedImage(Exception):
@@ -46,36 +51,53 @@ class UnsupportedImage(Exception):
     """The file may be valid, but Pillow has no decoder for it."""
 
 
-def summarise(arrays: Sequence[np.ndarray], item: ImageItem) -> ImageSummary:
-    if item.array >= 0:
-        pixels = np.ascontiguousarray(arrays[item.array][item.row])
-        return _summary_of(Image.fromarray(pixels), pixels.data, None, min(pixels.shape[:2]))
+class Decoded(NamedTuple):
+    #: Upright, in RGB or L, and perhaps reduced.
+    image: Image.Image
+    oddity: str | None
+    #: As stored.
+    size: tuple[int, int]
+    is_sideways: bool = False
+
+
+def summarise(arrays: Sequence[Any], item: ImageItem) -> ImageSummary:
     try:
-        data = _read(str(item.name))
-        image, oddity, side = decode(data, 2 * SKETCH)
+        data = contents(arrays, item)
+        if isinstance(data, np.ndarray):
+            image = Image.fromarray(data)
+            return _summary_of(Decoded(image, None, image.size), data.data)
+        return _summary_of(decode(data, 2 * SKETCH), data)
     except DamagedImage as damage:
         return ImageSummary(str(damage))
     except UnsupportedImage:
         return ImageSummary(None, "unsupported", hashlib.sha256(data).digest()[:16])
-    return _summary_of(image, data, oddity, side)
 
 
-def load_image(arrays: Sequence[np.ndarray], item: ImageItem, side: int) -> Image.Image:
+def load_image(arrays: Sequence[Any], item: ImageItem, side: int) -> Image.Image:
     """Upright, and at least this large if the image is."""
-    if item.array >= 0:
-        return Image.fromarray(np.ascontiguousarray(arrays[item.array][item.row]))
-    return decode(_read(str(item.name)), side)[0]
+    data = contents(arrays, item)
+    return Image.fromarray(data) if isinstance(data, np.ndarray) else decode(data, side).image
 
 
-def _summary_of(
-    image: Image.Image, data: bytes | memoryview, oddity: str | None, side: int
-) -> ImageSummary:
-    small = image.resize((SKETCH, SKETCH), Image.Resampling.BILINEAR, reducing_gap=3)
+def contents(arrays: Sequence[Any], item: ImageItem) -> Any:
+    """Its file's bytes, or its pixels."""
+    held = str(item.name) if item.array < 0 else arrays[item.array][item.row]
+    if isinstance(held, str):
+        return _read(held)
+    if held is None or (isinstance(held, bytes) and not held):
+        raise DamagedImage("it is missing" if held is None else "it is empty")
+    return held if isinstance(held, bytes) else np.ascontiguousarray(held)
+
+
+def _summary_of(decoded: Decoded, data: bytes | memoryview) -> ImageSummary:
+    small = decoded.image.resize((SKETCH, SKETCH), Image.Resampling.BILINEAR, reducing_gap=3)
     levels = np.frombuffer((small if small.mode == "RGB" else small.convert("RGB")).tobytes(), "u1")
     bins = levels[::3] >> 6 << 4 | levels[1::3] >> 6 << 2 | levels[2::3] >> 6
-    colours = _SHARES[np.bincount(bins, minlength=64)]
-    digest = hashlib.sha256(data).digest()[:16]
-    return ImageSummary(None, oddity, digest, small.convert("L").tobytes(), colours.tobytes(), side)
+    colours = _SHARES[np.bincount(bins, minlength=64)].tobytes()
+    digest, sketch = hashlib.sha256(data).digest()[:16], small.convert("L").tobytes()
+    return ImageSummary(
+        None, decoded.oddity, digest, sketch, colours, *decoded.size, decoded.is_sideways
+    )
 
 
 def _read(path: str) -> bytes:
@@ -94,12 +116,18 @@ def _read(path: str) -> bytes:
     return data
 
 
-def decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
-    """The image in RGB or L, what is odd about it, and its shorter side."""
+def decode(data: bytes, side: int) -> Decoded:
+    with explaining_damage(data):
+        return _decode(data, side)
+
+
+@contextmanager
+def explaining_damage(data: bytes) -> Iterator[None]:
+    """Turns Pillow's errors about this file into `DamagedImage` or `UnsupportedImage`."""
     ImageFile.LOAD_TRUNCATED_IMAGES, Image.MAX_IMAGE_PIXELS = False, MAX_PIXELS // 2
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _decode(data, side)
+            yield
     except Image.DecompressionBombError:
         raise DamagedImage(
             f"it has over {MAX_PIXELS:,} pixels, like a decompression bomb"
@@ -115,7 +143,7 @@ def decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
         raise DamagedImage("it is cut short" if cut else f"it is damaged: {error}") from None
 
 
-def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
+def _decode(data: bytes, side: int) -> Decoded:
     opened = Image.open(io.BytesIO(data))
     if opened.format == "PNG":
         opened.verify()  # Only this reads the checksums.
@@ -133,7 +161,8 @@ def _decode(data: bytes, side: int) -> tuple[Image.Image, str | None, int]:
     orientation: Any = opened.format != "TIFF" and opened.getexif().get(ExifTags.Base.Orientation)
     if (turn := _TURNS.get(orientation)) is not None:
         image, oddity = image.transpose(turn), oddity or "turned"
-    return image if image.mode in ("RGB", "L") else image.convert("RGB"), oddity, min(opened.size)
+    image = image if image.mode in ("RGB", "L") else image.convert("RGB")
+    return Decoded(image, oddity, opened.size, orientation in range(5, 9))
 
 
 def _quick_jpeg(data: bytes, side: int) -> Image.Image | None:

@@ -1,12 +1,15 @@
 """Scans a collection of images."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from stoker import machine
 from stoker.findings import Finding
 from stoker.integrity import copy_findings, thumbnails
 from stoker.integrity.copy_findings import CopyGroup, CopyMember
@@ -22,7 +25,11 @@ from stoker.progress import progress
 from stoker.splits import LOADED_SUFFIXES
 
 FILE_SECONDS, FILE_MEMORY = 60.0, 4 << 30
+#: Starting a child takes about as long as decoding this many small files.
+TASKS_A_CHILD = 20
 GROUPS_PICTURED, MEMBERS_PICTURED = 24, 6
+#: Roboflow exports several augmented versions of a training image, under the original's name.
+_AUGMENTED = re.compile(r"(.+)\.rf\.\w+\.\w+")
 
 
 @dataclass
@@ -31,8 +38,35 @@ class ScanResult:
     decoded: int = 0
     findings: list[Finding] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
     #: By name, as text.
     thumbnails: dict[str, str] = field(default_factory=dict)
+    #: For each item: its width and height as stored, and whether EXIF swaps them. Zeros if unknown.
+    sizes: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.int32))
+
+
+def in_children(
+    function: Callable[[Any, Any], Any],
+    tasks: Sequence[Any],
+    label: str,
+    shared: Any = None,
+    cluster: str | None = None,
+) -> Iterator[tuple[Any, Any]]:
+    """Each task with its result. A file that crashes its decoder costs only itself."""
+    with progress(label, len(tasks)) as advance:
+        results = pool.run(
+            function,
+            tasks,
+            shared=shared,
+            cluster=cluster,
+            workers=min(machine.own_cores(), 1 + len(tasks) // TASKS_A_CHILD),
+            batch=min(256, 1 + len(tasks) // 16),
+            timeout=FILE_SECONDS,
+            memory=FILE_MEMORY,
+        )
+        for pair in results if tasks else ():
+            advance(1)
+            yield pair
 
 
 class Scanner:
@@ -42,23 +76,25 @@ class Scanner:
         self._items = items = collection.items
         self._sketches = np.zeros((len(items), SKETCH, SKETCH), np.uint8)
         self._colours = np.zeros((len(items), 64), np.uint8)
-        self._sides = np.zeros(len(items), np.int32)
+        self._sizes = np.zeros((len(items), 3), np.int32)
         self._by_digest: dict[bytes, list[int]] = defaultdict(list)
         self._damage: dict[int, str] = {}
         self._odd: dict[str, list[int]] = defaultdict(list)
 
-    def scan(self, model: str | None, ignored: tuple[str, ...] = ()) -> ScanResult:
-        """`ignored` are the oddities that the user's code deals with."""
-        scanned = ScanResult(len(self._items), self._summarise_all())
+    def scan(self, model: str | None) -> ScanResult:
+        scanned = ScanResult(len(self._items), self._summarise_all(), sizes=self._sizes)
+        ignored = self._collection.ignored
         scanned.findings += self._unreadable()
         copies = copy_findings.of_groups(self._copies(), "image")
         scanned.findings += [
-            copy_findings.softened_if_few(each, len(self._items)) for each in copies
+            copy_findings.softened_if_few(each, len(self._items))
+            for each in copies
+            if each.kind == "leakage" or not self._collection.may_repeat
         ]
         scanned.findings += [
             self._oddity(name) for name in ODDITIES if self._odd[name] and name not in ignored
         ]
-        good = np.flatnonzero(self._sides).tolist()
+        good = np.flatnonzero(self._sizes[:, 0]).tolist()
         labelled = [n for n in good if self._items[n].label is not None]
         items = [self._items[n] for n in labelled]
         if self._collection.labels_are_listed:
@@ -69,24 +105,19 @@ class Scanner:
             scanned.findings += suspects.by_embeddings(
                 self._collection.arrays, items, model, scanned.skipped
             )
+        scanned.checks.append(
+            "Images: damage; formats that load wrongly; exact and near copies"
+            + "; label conflicts and the classes' sizes" * bool(labelled)
+            + "; wrong labels" * bool(labelled and model)
+            + "."
+        )
         scanned.thumbnails = self._thumbnails(scanned.findings, good)
         return scanned
 
     def _each(self, function: Any, numbers: list[int], label: str) -> Any:
-        tasks = ((number, self._items[number]) for number in numbers)
-        with progress(label, len(numbers)) as advance:
-            results = pool.run(
-                function,
-                tasks,
-                shared=self._collection.arrays,
-                cluster=self._cluster,
-                batch=min(256, 1 + len(numbers) // 16),
-                timeout=FILE_SECONDS,
-                memory=FILE_MEMORY,
-            )
-            for (number, _), result in results if numbers else ():
-                advance(1)
-                yield number, result
+        tasks = [(number, self._items[number]) for number in numbers]
+        done = in_children(function, tasks, label, self._collection.arrays, self._cluster)
+        return ((number, result) for (number, _), result in done)
 
     def _summarise_all(self) -> int:
         paths = {n: str(item.name) for n, item in enumerate(self._items) if item.array < 0}
@@ -119,10 +150,8 @@ class Scanner:
             self._odd["left out"].append(number)
         if summary.sketch:
             self._sketches[number] = np.ndarray((SKETCH, SKETCH), np.uint8, summary.sketch)
-            self._colours[number], self._sides[number] = (
-                np.frombuffer(summary.colours, np.uint8),
-                summary.shorter_side,
-            )
+            self._colours[number] = np.frombuffer(summary.colours, np.uint8)
+            self._sizes[number] = summary.width, summary.height, summary.is_sideways
 
     def _unreadable(self) -> list[Finding]:
         if not self._damage:
@@ -154,22 +183,26 @@ class Scanner:
             }
 
         sketches = self._sketches if len(firsts) == len(self._items) else self._sketches[firsts]
-        pairs = similar_pairs(sketches, self._sides[firsts], enlarge) if same else []
+        pairs = (
+            similar_pairs(sketches, self._sizes[firsts, :2].min(axis=1), enlarge) if same else []
+        )
         roots = components([a for a, _, _ in pairs], [b for _, b, _ in pairs])
         lowest: dict[int, float] = {}
         for first, _, similarity in pairs:
             lowest[roots[first]] = min(similarity, lowest.get(roots[first], 1.0))
-        groups: dict[int, list[int]] = defaultdict(list)
+        groups: dict[int, list[tuple[int, int]]] = defaultdict(list)
         for place, numbers in enumerate(same):
             if place in roots or len(numbers) > 1:
-                groups[roots.get(place, place)] += numbers
+                groups[roots.get(place, place)] += [(number, place) for number in numbers]
         return [
-            (
-                [CopyMember(*self._items[number][:3]) for number in sorted(numbers)],
-                lowest.get(root, 1.0),
-            )
-            for root, numbers in groups.items()
+            ([self._member(*pair) for pair in sorted(members)], lowest.get(root, 1.0))
+            for root, members in groups.items()
         ]
+
+    def _member(self, number: int, content: int) -> CopyMember:
+        name, split, label = self._items[number][:3]
+        source = _AUGMENTED.fullmatch(str(name))
+        return CopyMember(name, split, label, content, source and source[1])
 
     def _thumbnails(self, findings: list[Finding], good: list[int]) -> dict[str, str]:
         wanted = {

@@ -56,7 +56,8 @@ def _key(path: str) -> bytes:
 def scan_cache_for(paths: Sequence[str]) -> Iterator[ScanCache]:
     """One file in the user's cache folder for each tree of images."""
     root = os.path.commonpath([os.path.abspath(pick(paths, default="")) for pick in (min, max)])
-    name = hashlib.sha256(os.fsencode(f"{root} {__version__} {PIL.__version__}")).hexdigest()[:24]
+    identity = f"{root} {__version__} {PIL.__version__} {_COLUMNS}"
+    name = hashlib.sha256(os.fsencode(identity)).hexdigest()[:24]
     folder = Path(os.environ.get("STOKER_CACHE") or platformdirs.user_cache_dir("stoker"), "scans")
     overlay.exempt(folder)
     try:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +28,16 @@ def of_parquet(path: Path) -> list[Record]:
         raise StokerError(f"{path} is not a valid Parquet file: {error}") from None
 
 
-def of_json(path: Path, text: str) -> list[Record]:
-    records, decoder, at, line = [], json.JSONDecoder(), 0, 1
+def of_json(path: Path | str, text: str) -> Iterator[Record]:
+    records = _objects(path, text)
+    firsts = list(islice(records, 2))
+    if len(firsts) == 1:
+        return ((firsts[0][0], row) for row in _rows_in(firsts[0][1]))
+    return chain(firsts, records)
+
+
+def _objects(path: Path | str, text: str) -> Iterator[Record]:
+    decoder, at, line = json.JSONDecoder(), 0, 1
     while start := _NOT_BETWEEN.search(text, at):
         line += text.count("\n", at, start.start())
         try:
@@ -36,12 +45,9 @@ def of_json(path: Path, text: str) -> list[Record]:
         except (ValueError, RecursionError) as error:
             raise StokerError(f"{path} is not valid JSON Lines: {error}") from None
         if not isinstance(record, dict):
-            raise StokerError(f"line {line} of {path} is not an object with a path and a label")
-        records.append((line, record))
+            raise StokerError(f"line {line} of {path} is not an object with named fields")
+        yield line, record
         line, at = line + text.count("\n", start.start(), end), end
-    if len(records) == 1:
-        return [(records[0][0], row) for row in _rows_in(records[0][1])]
-    return records
 
 
 def _rows_in(whole: dict[str, Any]) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -45,7 +46,7 @@ def _text(path: Path) -> str:
     return text
 
 
-def _of_records(found: list[records.Record]) -> list[Row]:
+def _of_records(found: Iterable[records.Record]) -> list[Row]:
     heads: dict[str, str] = {}
     folded = [
         (line, {heads.setdefault(key.strip().lower(), key): v for key, v in record.items()})
@@ -59,19 +60,22 @@ def _of_records(found: list[records.Record]) -> list[Row]:
     return [(0, names), *cells]
 
 
-def _delimited(path: Path, text: str) -> list[Row]:
-    lines = text.split("\n")
+def separator_in(lines: list[str]) -> tuple[str, int]:
+    """The one that cuts most of the lines into the same number of cells, and how many lines."""
 
     def evenness(separator: str) -> tuple[int, int]:
-        """How many of the first lines it cuts into the same number of cells, and that number."""
-        widths = Counter(
-            len(cells) for cells in csv.reader(lines[:200], delimiter=separator) if len(cells) > 1
-        )
+        rows = csv.reader(lines, delimiter=separator)
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
         return max(((times, width) for width, times in widths.items()), default=(0, 0))
 
+    separator = max(SEPARATORS, key=evenness)
+    return separator, evenness(separator)[0]
+
+
+def _delimited(path: Path, text: str) -> list[Row]:
+    lines = text.split("\n")
     try:
-        separator = max(SEPARATORS, key=evenness)
-        times = evenness(separator)[0]
+        separator, times = separator_in(lines[:200])
         is_rare = times <= 2 and 2 * times < sum(map(bool, lines[:200]))
         if is_rare or spaced.is_spaced(lines[:200], SEPARATORS):
             return list(enumerate(spaced.cells_of(lines), 1))

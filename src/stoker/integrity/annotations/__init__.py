@@ -1,0 +1,1 @@
+"""Detection and segmentation sets: YOLO, COCO, Pascal VOC, and folders of masks."""

@@ -1,0 +1,135 @@
+"""Checks masks against their images, and against each other."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count as numbers_from
+
+from stoker.findings import Finding
+from stoker.integrity.annotations import faults, mask_pixels
+from stoker.integrity.annotations.mask_pixels import MaskSummary
+from stoker.integrity.annotations.targets import Annotations, Mask, Size
+from stoker.integrity.files.file_findings import unreadable
+from stoker.integrity.files.scan import in_children
+from stoker.integrity.log import Fault, listed
+from stoker.processes.pool import LostTask
+from stoker.units import count
+
+#: What VOC's borders have, and most losses are told to ignore.
+IGNORED = 255
+#: A blend that is a real class elsewhere may be a thin object, unless this share of masks has one.
+BLENDED_MASKS = 0.25
+#: Fewer values that are never more than an edge may be classes for borders.
+MADE_UP_VALUES = 3
+#: With no list of classes, a value is stray if it is this far above them, and this rare.
+STRAY_GAP, STRAY_MASKS = 10, 0.2
+_INSTANCES = re.compile(r"object|instance|panoptic")
+
+Series = dict[Mask, MaskSummary]
+Problem = tuple[Fault, Mask, str]
+
+
+def check(
+    found: Annotations, masks: list[Mask], sizes: Mapping[str, Size], cluster: str | None
+) -> None:
+    paths = [mask.path for mask in masks]
+    summaries = dict(in_children(mask_pixels.summarise, paths, "Decoding masks", None, cluster))
+    by_series: dict[str, Series] = defaultdict(dict)
+    damage = {}
+    for mask in masks:
+        if isinstance(summary := summaries[mask.path], LostTask):
+            damage[mask.path] = f"decoding it failed: {summary}"
+        elif summary.damage:
+            damage[mask.path] = summary.damage
+        else:
+            by_series[mask.series][mask] = summary
+    if damage:
+        where = listed(map(found.where, damage))
+        found.log.findings.append(unreadable(where, [*damage], [*damage.values()], len(masks)))
+    for name, series in by_series.items():
+        problems = [*_other_sizes(series, sizes), *_blends(found, series), *_encodings(series)]
+        if not _INSTANCES.search(name):
+            explained = {mask for fault, mask, _ in problems if fault is not faults.MASK_SIZE}
+            problems += _strays(found, {m: s for m, s in series.items() if m not in explained})
+        for fault, mask, reason in problems:
+            names = [mask.path, *filter(None, [mask.image])]
+            found.log.add(fault, found.where(mask.image or mask.path), names, reason)
+        found.log.findings += _all_empty(found, series)
+
+
+def _other_sizes(series: Series, sizes: Mapping[str, Size]) -> Iterator[Problem]:
+    for mask, summary in series.items():
+        if (size := sizes.get(mask.image or "")) and summary.size not in (
+            size.stored,
+            size.upright,
+        ):
+            reason = "the mask is {}x{} and the image is {}x{}".format(*summary.size, *size.stored)
+            yield faults.MASK_SIZE, mask, reason
+
+
+def _blends(found: Annotations, series: Series) -> Iterator[Problem]:
+    real = {value for s in series.values() if not s.blended for value in s.solid}
+    solid = {value for summary in series.values() for value in summary.solid}
+    blends = {value for summary in series.values() for value in summary.blended}
+    splits = {mask: found.where(mask.image or mask.path) for mask in series}
+    totals, blended = (
+        Counter(splits.values()),
+        Counter(splits[m] for m in series if series[m].blended),
+    )
+    # One value that never fills an area is a class for the borders between two others.
+    is_border = len(blends) == 1 and not blends & solid
+    for mask, summary in series.items():
+        is_usual = blended[splits[mask]] >= max(3, BLENDED_MASKS * totals[splits[mask]])
+        is_made_up = len(summary.blended - real) >= MADE_UP_VALUES
+        if summary.is_jpeg and len(summary.values - summary.solid) >= MADE_UP_VALUES:
+            yield faults.BLENDED_MASK, mask, f"JPEG has left {len(summary.values):,} values"
+        elif summary.blended and (is_made_up or (is_usual and not is_border)):
+            which = count(len(summary.blended), "colour")
+            which = which if summary.is_colour else listed(sorted(summary.blended))
+            yield faults.BLENDED_MASK, mask, f"only the edges have {which}"
+
+
+def _encodings(series: Series) -> Iterator[Problem]:
+    """Colours among numbers, or 255 among masks that have 1 for the same class."""
+    ways = {mask: "colours" if s.is_colour else "one channel" for mask, s in series.items()}
+    if len(set(ways.values())) == 1:
+        values = {mask: s.values - {0} for mask, s in series.items() if s.values - {0}}
+        is_binary = all(own in ({1}, {IGNORED}) for own in values.values())
+        ways = {mask: f"0 and {max(own)}" for mask, own in values.items() if is_binary}
+    for usual, _ in Counter(ways.values()).most_common(1):
+        for mask, way in ways.items():
+            if way != usual:
+                yield faults.OTHER_ENCODING, mask, f"the mask has {way}, and most have {usual}"
+
+
+def _strays(found: Annotations, series: Series) -> Iterator[Problem]:
+    series = {m: s for m, s in series.items() if not s.is_colour and max(s.values) <= IGNORED}
+    if not series:
+        return
+    masks_with = Counter(value for summary in series.values() for value in summary.values)
+    names = found.class_list(next(iter(series)).path)
+    # A list may leave out the background. With none, the classes are numbered without a gap.
+    if names:
+        highest = len(names) - any("background" in name.lower() for name in names)
+    else:
+        highest = next(n for n in numbers_from(1) if n not in masks_with) - 1
+    limit = highest if names else max(2 * highest, highest + STRAY_GAP)
+    strays = {
+        m: own for m, s in series.items() if (own := {v for v in s.values if limit < v < IGNORED})
+    }
+    if len(strays) <= (0.5 if names else STRAY_MASKS) * len(series):
+        for mask, own in strays.items():
+            known = f"the classes go up to {highest}" if highest else "the others have 0 and 255"
+            yield faults.STRAY_VALUE, mask, f"the mask has {listed(sorted(own))}, and {known}"
+
+
+def _all_empty(found: Annotations, series: Series) -> Iterator[Finding]:
+    """Cityscapes has blank masks for its test images."""
+    by_split = defaultdict(list)
+    for mask, summary in series.items():
+        by_split[found.where(mask.image or mask.path)].append(summary.values)
+    for split, values in by_split.items():
+        if split != "test" and len(values) >= 10 and len(frozenset().union(*values)) == 1:
+            proof = f"All {len(values):,} masks hold one and the same value."
+            fix = "Look for a division by 255 or a threshold in the code that wrote them."
+            yield Finding("bad-targets", "error", split, proof, fix)

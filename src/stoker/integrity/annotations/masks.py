@@ -1,0 +1,101 @@
+"""Tells masks from images, by their names and then by their pixels, and pairs the two."""
+
+import re
+from collections import defaultdict
+from os.path import dirname
+
+from stoker.integrity.annotations import faults, mask_pixels
+from stoker.integrity.annotations.pairing import (
+    MASK_WORDS,
+    WORD_START,
+    Partners,
+    digits_of,
+    stem_of,
+    without_affixes,
+)
+from stoker.integrity.annotations.targets import Annotations, Mask
+from stoker.integrity.files.scan import in_children
+
+_IN_FOLDER = re.compile(rf"{WORD_START}(?:{MASK_WORDS})(?![a-z])")
+_IN_NAME = re.compile(
+    rf"^({MASK_WORDS})(?![a-z])|(?<![a-z])(gt(?:fine|coarse)_\w+$|(?:{MASK_WORDS})(?=(?:_\d)?$))"
+)
+_IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|imgs?|img_dir|leftimg8bit")
+#: Classes of people with and without face masks.
+_FACE_MASKS = re.compile(r"(with|without|no|non|un)[_ -]?mask")
+FILES_TRIED = 5
+
+
+def find(found: Annotations) -> None:
+    """Moves the masks out of `found.images`."""
+    named = _by_series(found)
+    tasks = [p for paths in named.values() for p in paths[:: 1 + len(paths) // FILES_TRIED]]
+    verdicts = dict(in_children(mask_pixels.looks_like_mask, tasks, "Looking for masks"))
+    for series, paths in list(named.items()):
+        votes = [verdicts[path] for path in paths if type(verdicts.get(path)) is bool]
+        if 2 * sum(votes) <= len(votes):
+            del named[series]
+    taken = {path for paths in named.values() for path in paths}
+    images = [path for path in found.images if path not in taken]
+    ways = [Partners(found.inventory, images, way) for way in _NAMES] if named and images else []
+    for series, paths in named.items() if ways else ():
+        pairs = max(([way.image_of(p) for p in paths] for way in ways), key=_paired)
+        pairs = pairs if _paired(pairs) else _by_folder(images, paths)
+        if _paired(pairs) or "mask" in series:
+            found.masks += [Mask(*pair, series) for pair in zip(paths, pairs, strict=True)]
+            _note_pairs(found, paths, pairs)
+    masks = {mask.path for mask in found.masks}
+    found.images = [path for path in found.images if path not in masks]
+    found.inventory.examine(masks)
+
+
+_NAMES = (stem_of, without_affixes, digits_of)
+
+
+def _paired(images: list[str | None]) -> int:
+    """Looser ways to pair are taken only if they find more images, and not just more masks."""
+    return len(set(images) - {None}) * len(images) + sum(map(bool, images))
+
+
+def _by_series(found: Annotations) -> dict[str, list[str]]:
+    folders = {dirname(path): found.inventory.folders_of(path) for path in found.images}
+    if any(_FACE_MASKS.match(name.lower()) for names in folders.values() for name in names):
+        return {}
+    words = {folder: _mask_word(names) for folder, names in folders.items()}
+    series = defaultdict(list)
+    for path in found.images:
+        match = _IN_NAME.search(stem_of(path))
+        word, affix = words[dirname(path)], (match[1] or match[2]) if match else ""
+        if word or affix:
+            series[affix if affix.startswith("gt") else word or affix].append(path)
+    return series
+
+
+def _mask_word(folders: tuple[str, ...]) -> str:
+    """The innermost folder that says what it holds decides."""
+    for name in map(str.lower, reversed(folders)):
+        if words := _IN_FOLDER.findall(name):
+            return " ".join(words)
+        if _IMAGE_FOLDER.fullmatch(name):
+            break
+    return ""
+
+
+def _by_folder(images: list[str], masks: list[str]) -> list[str | None]:
+    """For a folder for each sample, with one image and a mask for each object."""
+    own = defaultdict(list)
+    for image in images:
+        own[dirname(dirname(image))].append(image)
+    beside = (own[dirname(dirname(mask))] for mask in masks)
+    return [found[0] if len(found) == 1 else None for found in beside]
+
+
+def _note_pairs(found: Annotations, paths: list[str], images: list[str | None]) -> None:
+    if not any(images):
+        example = f"no image is named like {paths[0]}"
+        found.log.skipped.append(f"Whether masks fit their images, as {example}.")
+        return
+    found.partnered["mask"].update(filter(None, images))
+    for path, image in zip(paths, images, strict=True):
+        if image is None:
+            found.log.add(faults.NO_IMAGE, found.where(path), [path])

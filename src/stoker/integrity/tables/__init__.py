@@ -1,0 +1,1 @@
+"""Tables and data files, read whole: text, numbers and labels."""

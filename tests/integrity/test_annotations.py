@@ -1,0 +1,269 @@
+import json
+import shutil
+from functools import partial
+from pathlib import Path
+
+import annotated_sets as sets
+import numpy as np
+import pytest
+from annotated_sets import append, save
+from PIL import Image
+
+import stoker
+
+#: How each is written, and its numbers of images, boxes and masks.
+SOUND = {
+    "ultralytics": (sets.ultralytics, 18, 48, 0),
+    "segments": (partial(sets.ultralytics, task="segment"), 18, 48, 0),
+    "rotated": (partial(sets.ultralytics, task="obb"), 18, 48, 0),
+    "poses": (partial(sets.ultralytics, task="pose", kpt_shape=[2, 3]), 18, 48, 0),
+    "no yaml": (sets.bare_yolo, 18, 48, 0),
+    "roboflow": (sets.roboflow, 30, 81, 0),
+    "kaggle": (sets.kaggle, 18, 48, 0),
+    "cvat": (sets.cvat_yolo, 18, 48, 0),
+    "lists": (sets.listed_yolo, 18, 48, 0),
+    "coco": (sets.coco, 18, 48, 0),
+    "coco beside": (
+        partial(sets.coco, images="{split}/{number}.jpg", file="{split}/_annotations.coco.json"),
+        *(18, 48, 0),
+    ),
+    "coco in one": (partial(sets.coco, images="images/{name}.jpg", file="{split}.json"), 18, 48, 0),
+    "voc": (sets.voc, 18, 48, 18),
+    "xml beside": (sets.beside_xml, 18, 48, 0),
+    "cityscapes": (sets.cityscapes, 18, 0, 54),
+    **{
+        mask: (partial(sets.masks, image=image, mask=mask, paint=paint), 18, 0, 18)
+        for image, mask, paint in [
+            ("images/{split}/{number}.jpg", "masks/{split}/{number}.png", None),
+            ("{split}/images/{number}.jpg", "{split}/labels/{number}.png", sets.coloured),
+            ("{split}/{number}.jpg", "{split}_masks/{number}_mask.gif", sets.binary),
+            ("{split}/{number}.tif", "{split}/{number}_mask.tif", sets.binary),
+            ("{split}/{number}.png", "{split}annot/{number}.png", None),
+            ("{split}/imgs/img_{number}.png", "{split}/gt/gt_{number}.png", lambda m: m > 0),
+            ("{split}/images/{number}_scan.tif", "{split}/1st_manual/{number}_manual1.gif", None),
+            ("{split}/{name}/images/{name}.png", "{split}/{name}/masks/f3a.png", sets.binary),
+        ]
+    },
+}
+
+
+def raised(result):
+    """Each error's and warning's kind, words, and the names of its files."""
+    return [
+        (f.kind, f.evidence, [Path(group[0]).name for group in f.samples])
+        for f in result.findings
+        if f.severity != "note"
+    ]
+
+
+def only(root, kind, words, names=None):
+    ((found, evidence, named),) = raised(result := stoker.check(root))
+    assert found == kind and words in evidence and (names is None or named == names)
+    return result
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_set_is_read_whole(tmp_path, name):
+    write, images, boxes, masks = SOUND[name]
+    write(tmp_path)
+    result = stoker.check(tmp_path)
+    assert result.findings == []
+    counts = result.counts
+    assert (result.images, counts.get("box", 0), counts.get("mask", 0)) == (images, boxes, masks)
+    assert result.examples and "Checked:" in result.summary()
+
+
+@pytest.mark.parametrize("name", ["roboflow", "lists", "coco in one", "cityscapes"])
+def test_a_copy_across_splits_is_a_leak(tmp_path, name):
+    SOUND[name][0](tmp_path)
+    by_scene = {}
+    for scene in (s for s in sets.scenes() if s.number == 1):
+        by_scene[scene.split] = min(
+            (p for p in tmp_path.rglob("*.*") if p.suffix.lower() in (".jpg", ".png", ".tif")),
+            key=lambda p, s=scene: np.abs(np.int16(Image.open(p).convert("RGB")) - s.image).sum(),
+        )
+    shutil.copy(by_scene["train"], by_scene["val"])
+    assert {kind for kind, _, _ in raised(stoker.check(tmp_path))} == {"leakage"}
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("3 0.5 0.5 0.1 0.1", "class is 3, and the list has 3"),
+        ("0 0.5 0.5 0 0.1", "empty box"),
+        ("0 nan 0.5 0.1 0.1", "empty box"),
+        ("0 1.4 0.5 0.1 0.1", "mostly outside"),
+        ("0 0.9 0.5 0.4 0.1", "reaches outside"),
+        ("0 0.5 0.5 0.1", "has 4 numbers"),
+        ("0 0,5 0,5 0,1 0,1", "is not numbers"),
+    ],
+)
+def test_a_wrong_yolo_row(tmp_path, row, words):
+    sets.ultralytics(tmp_path)
+    append(tmp_path / "labels/val/2.txt", f"\n{row}")
+    result = only(tmp_path, "bad-targets", words, ["2.jpg"])
+    assert str(tmp_path / "images/val/2.jpg") in result.thumbnails
+
+
+def test_yolo_rows_in_pixels(tmp_path):
+    sets.ultralytics(tmp_path)
+    for scene in (scene for scene in sets.scenes() if scene.split == "val"):
+        text = "\n".join(" ".join(map(str, each)) for each in scene.objects)
+        save(tmp_path / f"labels/val/{scene.number}.txt", text)
+    assert only(tmp_path, "bad-targets", "fit x1, y1, x2, y2 in pixels").findings[0].where == "val"
+
+
+def test_backgrounds_are_a_note_and_lost_labels_a_warning(tmp_path):
+    sets.ultralytics(tmp_path)
+    (tmp_path / "labels/train/11.txt").unlink()
+    (note,) = stoker.check(tmp_path / "data.yaml").findings
+    assert (note.severity, Path(note.samples[0][0]).name) == ("note", "11.jpg")
+    (tmp_path / "images/val/3.jpg").unlink()
+    only(tmp_path, "target-mismatch", "with no image", ["3.txt"])
+    shutil.rmtree(tmp_path / "labels/val")
+    only(tmp_path, "target-mismatch", "5 images with no annotation")
+
+
+def test_faults_in_a_data_yaml(tmp_path):
+    sets.ultralytics(tmp_path, val="images/train")
+    assert [kind for kind, _, _ in raised(stoker.check(tmp_path))] == ["leakage"]
+    sets.ultralytics(tmp_path, nc=4)
+    only(tmp_path, "class-mismatch", "nc is 4")
+    sets.ultralytics(tmp_path, val="images/valid")
+    only(tmp_path, "missed-samples", "images/valid")
+    save(tmp_path / "data.yaml", "train: [images")
+    only(tmp_path, "unreadable", "not valid YAML")
+    with pytest.raises(stoker.StokerError, match="not valid YAML"):
+        stoker.check(tmp_path / "data.yaml")
+
+
+def test_a_data_yaml_that_lies_elsewhere(tmp_path, monkeypatch):
+    sets.ultralytics(tmp_path / "datasets" / "ours")
+    (tmp_path / "project").mkdir()
+    shutil.move(tmp_path / "datasets/ours/data.yaml", tmp_path / "project")
+    monkeypatch.chdir(tmp_path / "project")
+    result = stoker.check("data.yaml")
+    assert (result.findings, result.images, result.counts["box"]) == ([], 18, 48)
+
+
+def as_corners(whole):
+    for each in whole["annotations"]:
+        each["bbox"][2:] = np.add(each["bbox"][:2], each["bbox"][2:]).tolist()
+
+
+def renumbered(whole):
+    whole["categories"][0]["id"], whole["categories"][1]["id"] = 3, 1
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "words"),
+    [
+        (as_corners, "bad-targets", "another convention"),
+        (renumbered, "class-mismatch", "Class cat is 3 here"),
+        (lambda whole: whole["annotations"][4].update(category_id=2), "bad-targets", "id is 2"),
+        (lambda whole: whole["annotations"][4].update(id=0), "bad-targets", "used twice"),
+        (lambda whole: whole["annotations"][4].update(bbox=[1, 2]), "bad-targets", "four numbers"),
+        (lambda whole: whole["annotations"][4].update(image_id=99), "target-mismatch", "id 99"),
+        (lambda whole: whole["images"][1].update(width=192), "target-mismatch", "says 192x64"),
+        (lambda whole: whole["images"].pop(), "target-mismatch", "no annotation"),
+    ],
+)
+def test_a_wrong_coco_file(tmp_path, change, kind, words):
+    sets.coco(tmp_path)
+    file = tmp_path / "annotations/instances_val2017.json"
+    change(whole := json.loads(file.read_text()))
+    save(file, json.dumps(whole))
+    only(tmp_path, kind, words)
+
+
+def test_coco_files_without_their_images(tmp_path):
+    sets.coco(tmp_path)
+    (tmp_path / "val2017/2.jpg").unlink()
+    result = only(tmp_path / "annotations/instances_val2017.json", "unreadable", "missing")
+    assert (result.bad_files, result.images) == ([str(tmp_path / "val2017/2.jpg")], 6)
+    assert "segmentation" in result.unexamined[0]
+    shutil.rmtree(tmp_path / "train2017")
+    sets.coco(tmp_path, images="{split}2017/{name}.jpg")
+    shutil.rmtree(tmp_path / "val2017")
+    result = stoker.check(tmp_path)
+    assert (result.findings, result.images, result.counts["box"]) == ([], 12, 48)
+    assert "instances_val2017.json, as none" in result.skipped[0]
+    save(tmp_path / "annotations/instances_val2017.json", '{"images": [{"id"')
+    only(tmp_path, "unreadable", "JSON is not valid")
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "kind", "words"),
+    [
+        ("Annotations/t002.xml", "<name>cat", "<name>Cat", "bad-targets", "elsewhere cat"),
+        ("Annotations/t002.xml", "<width>96", "<width>0", "target-mismatch", "says 0x64"),
+        ("Annotations/t002.xml", "</annotation>", "", "unreadable", "XML is not valid"),
+        ("Annotations/t002.xml", None, None, "target-mismatch", "no annotation"),
+        ("SegmentationClass/t001.png", None, None, "target-mismatch", "no mask"),
+        ("ImageSets/Main/val.txt", "v001", "v001\nt001", "leakage", "more than one split"),
+        ("ImageSets/Main/val.txt", "v001", "v001\nv077", "unreadable", "missing"),
+    ],
+)
+def test_a_wrong_voc_set(tmp_path, file, old, new, kind, words):
+    sets.voc(tmp_path)
+    path = tmp_path / "VOCdevkit/VOC2012" / file
+    save(path, path.read_text().replace(old, new)) if old else path.unlink()
+    only(tmp_path, kind, words)
+
+
+def smoothed(image):
+    return image.resize((192, 128), Image.Resampling.NEAREST).resize(
+        (96, 64), Image.Resampling.BILINEAR
+    )
+
+
+@pytest.mark.parametrize(
+    ("paint", "change", "kind", "words"),
+    [
+        (None, lambda mask: mask.resize((48, 32), 0), "target-mismatch", "mask is 48x32"),
+        (None, lambda mask: mask.point(lambda v: v * (40 if v == 3 else 1)), "bad-targets", "120"),
+        (None, lambda mask: mask.convert("RGB"), "bad-targets", "has colours"),
+        (sets.binary, lambda mask: mask.point(bool), "bad-targets", "has 0 and 1"),
+        (sets.binary, smoothed, "bad-targets", "interpolation"),
+        (sets.coloured, smoothed, "bad-targets", "interpolation"),
+    ],
+)
+def test_a_wrong_mask(tmp_path, paint, change, kind, words):
+    sets.masks(tmp_path, paint=paint)
+    save(path := tmp_path / "masks/train/2.png", change(Image.open(path)))
+    assert str(path) in only(tmp_path, kind, words, ["2.png"]).thumbnails
+
+
+def test_class_numbers_that_were_all_interpolated(tmp_path):
+    sets.masks(tmp_path, paint=lambda mask: smoothed(Image.fromarray(mask * (mask != 1) * 2)))
+    only(tmp_path, "bad-targets", "interpolation")
+
+
+def test_masks_and_images_that_lack_their_partner(tmp_path):
+    sets.masks(tmp_path)
+    (tmp_path / "masks/val/2.png").unlink()
+    (tmp_path / "images/val/3.jpg").unlink()
+    (tmp_path / "masks/train/4.png").write_bytes(b"")
+    found = [(kind, names) for kind, _, names in raised(stoker.check(tmp_path))]
+    assert found == [
+        ("unreadable", ["4.png"]),
+        ("target-mismatch", ["2.jpg"]),
+        ("target-mismatch", ["3.png"]),
+    ]
+
+
+@pytest.mark.parametrize("classes", [("with_mask", "without_mask"), ("hat", "mask")])
+def test_photos_of_masks_are_a_class(tmp_path, classes):
+    for scene in sets.scenes():
+        save(tmp_path / classes[scene.split == "val"] / f"{scene.number}.jpg", scene.image)
+        save(tmp_path / classes[scene.split == "val"] / f"{scene.number}.txt", "a photo of 2 or 3")
+    result = stoker.check(tmp_path)
+    assert list(result.class_counts.values()) == [dict(zip(classes, (12, 6), strict=True))]
+    assert result.unexamined[0].startswith("18 .txt files")
+
+
+def test_splits_below_another_folder(tmp_path):
+    sets.masks(tmp_path)
+    shutil.rmtree(tmp_path / "masks")
+    shutil.copy(tmp_path / "images/train/0.jpg", tmp_path / "images/val/0.jpg")
+    only(tmp_path, "leakage", "more than one split")
