@@ -75,9 +75,9 @@ def summarise(_: Any, path: str) -> MaskSummary:
     blended = ~np.isin(values, solid) & (between >= BETWEEN_SHARE * counts)
     blended &= counts[blended].sum() >= BLENDED_SHARE * len(on_edges)
     blended &= len(on_edges) <= EDGE_SHARE * pixels.size
-    sets = (_some(each) for each in (np.union1d(values, solid), solid, values[blended]))
     is_colour, is_jpeg = len(image.getbands()) > 1, image.format == "JPEG"
-    return MaskSummary(None, image.size, is_colour, *sets, is_jpeg=is_jpeg)  # type: ignore[misc]
+    every, blends = _some(np.union1d(values, solid)), _some(values[blended])
+    return MaskSummary(None, image.size, is_colour, every, _some(solid), blends, is_jpeg)
 
 
 def _nearby(pixels: np.ndarray, pick: np.ufunc) -> np.ndarray:

@@ -10,6 +10,7 @@ from stoker.integrity.annotations import faults
 from stoker.integrity.annotations.pairing import Partners
 from stoker.integrity.annotations.targets import Annotations, ImageBoxes, Layout
 from stoker.integrity.boxes import Convention
+from stoker.integrity.log import Fault
 
 LAYOUT = Layout("VOC", Convention("xyxy"))
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -53,7 +54,8 @@ def _is_voc(file: str) -> bool:
 
 
 def _add(found: Annotations, root: Element, file: str, image: str, known: set[str]) -> None:
-    numbers, classes, problems = array("d"), [], {}
+    numbers, classes = array("d"), []
+    problems: dict[Fault, str] = {}
     # An object's parts have boxes too, one level further down.
     for thing in root.iterfind("object"):
         name = (thing.findtext("name") or "").strip()
@@ -68,7 +70,7 @@ def _add(found: Annotations, root: Element, file: str, image: str, known: set[st
             problems.setdefault(faults.UNKNOWN_CLASS, f"the class is {name}")
     size = _numbers(root.find("size"), ("width", "height"))
     found.boxes.append(
-        ImageBoxes(LAYOUT, image, file, numbers, classes, size and (size[0], size[1]))
+        ImageBoxes(LAYOUT, image, file, numbers, classes, (size[0], size[1]) if size else None)
     )
     for fault, reason in problems.items():
         found.log.add(fault, found.where(image), [image, file], reason)

@@ -16,6 +16,7 @@ from stoker.integrity.annotations.targets import (
 )
 from stoker.integrity.annotations.yolo_config import YoloConfig
 from stoker.integrity.boxes import Convention
+from stoker.integrity.log import Fault
 
 LAYOUT = Layout("YOLO", Convention("cxcywh", normalised=True))
 FILES_TRIED = 20
@@ -72,7 +73,8 @@ def _read_file(found: Annotations, file: str, image: str, config: YoloConfig) ->
     except OSError as error:
         found.log.add(faults.DAMAGED, found.where(image), [file], f"reading says: {error.strerror}")
         return
-    numbers, classes, problems = array("d"), [], {}
+    numbers, classes = array("d"), []
+    problems: dict[Fault, str] = {}
     for row in rows:
         try:
             number, box = _parsed(row, config.keypoint_numbers)

@@ -91,7 +91,7 @@ def _config(found: Annotations, file: str, settings: dict[str, Any]) -> YoloConf
 
 def _entries(settings: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for split, words in WORDS.items():
-        value = next(filter(None, map(settings.get, words)), [])
+        value: Any = next(filter(None, map(settings.get, words)), [])
         entries = value if isinstance(value, list) else [value]
         yield from ((split, entry.strip()) for entry in entries if isinstance(entry, str))
 

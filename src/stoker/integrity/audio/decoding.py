@@ -39,7 +39,7 @@ class AudioSummary(NamedTuple):
 
 def summarise(arrays: Sequence[Any], item: ImageItem) -> AudioSummary:
     soundfile = require("soundfile", "audio")
-    held = item.name if item.array < 0 else arrays[item.array][item.row]
+    held: Any = item.name if item.array < 0 else arrays[item.array][item.row]
     try:
         with io.BytesIO(held) if isinstance(held, bytes) else open(held or "", "rb") as file:
             if not (head := file.read(2**20)):

@@ -83,7 +83,8 @@ def _refuse_unknown_columns(rows: Rows, asked: list[str]) -> None:
 
 def _check_gaps(rows: Rows, log: CheckLog, is_numeric: bool) -> None:
     """Beside text or files, single numbers are often optional facts that no model gets."""
-    splits, empty = rows.table["split"], {}
+    empty: dict[int, str] = {}
+    splits = rows.table["split"]
     sizes = np.bincount(splits)
     for name, found in rows.gaps.items():
         gaps, role, column = np.concatenate(found), rows.columns[name].role, rows.spellings[name]

@@ -74,7 +74,7 @@ def _across_splits(
     if len(rows.splits) < 2:
         return []
     keys = rows.table["loose"]
-    firsts, seconds = (keys[[pair[side] for pair in near]].tolist() for side in (0, 1))
+    firsts, seconds = ([keys.item(int(pair[side])) for pair in near] for side in (0, 1))
     roots, lowest = components(firsts, seconds), {}
     for key, (_, _, score) in sorted(zip(firsts, near, strict=True), key=lambda p: -p[1][2]):
         lowest[roots[key]] = score
