@@ -16,6 +16,9 @@ from stoker.loader.workers.crashes import CrashPolicy
 from stoker.loader.workers.pool import Deadline, WorkerPool
 from stoker.loader.workers.process import Worker
 
+#: To time a quick batch adds a tenth to its cost, so after each this many are not timed.
+UNTIMED_BATCHES = 7
+
 
 class InTurn:
     """As in torch: batch n goes to worker n mod W, as soon as its keys are drawn."""
@@ -178,6 +181,7 @@ class Autoscaled(Balanced):
     ) -> None:
         self._scaler, self._executor = scaler, executor
         self._left_at: float | None = None
+        self._untimed = 0
         super().__init__(queue, pool, job)
 
     @property
@@ -185,6 +189,9 @@ class Autoscaled(Balanced):
         return 0 if self._executor and self._scaler.only_costs else self._scaler.workers
 
     def __next__(self) -> Delivery:
+        if self._untimed:
+            self._untimed -= 1
+            return self._make_here()
         start = time.perf_counter()
         if self._left_at is not None:
             self._scaler.note_step(start - self._left_at)
@@ -193,12 +200,14 @@ class Autoscaled(Balanced):
             if self.size:
                 self._scaler.note_handover(time.perf_counter() - start)
         else:
-            delivery = self._make_here()
+            delivery = self._timed_here()
         if workers := self._pool.workers:
             self._scaler.revise(0.0, workers[0].pid)
             if spare := [worker for worker in workers[self.size :] if not worker.jobs]:
                 self._pool.release(*spare)
         self._left_at = time.perf_counter()
+        if self._left_at - start < limits.HANDOVER_SECONDS and not (workers or self.size):
+            self._untimed, self._left_at = UNTIMED_BATCHES, None
         return delivery
 
     def _start(self) -> None:
@@ -208,8 +217,11 @@ class Autoscaled(Balanced):
         assert self._executor
         if (item := self._queue.take()) is None:
             raise StopIteration
+        return self._executor.make(self._job(*item))
+
+    def _timed_here(self) -> Delivery:
         wall, cpu = time.perf_counter(), time.thread_time()
-        delivery = self._executor.make(self._job(*item))
+        delivery = self._make_here()
         cost = BatchInfo(work=time.perf_counter() - wall, cpu=time.thread_time() - cpu)
         self._scaler.note_batch(cost, here=True)
         return delivery
