@@ -19,6 +19,7 @@ from torch.utils import data
 import stoker
 from stoker.adapters.monai import crops, masks, voxels
 from stoker.adapters.monai.samples import Sample
+from stoker.adapters.monai.steps import members_of
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.fallback import Event, Fallback
 from stoker.patching.pure_calls.ledger import Ledger
@@ -442,3 +443,16 @@ def test_nonzero_voxels_are_normalized_as_in_monai(seed, monkeypatch):
     steps = [M.Lambda(lambda each: each.clone().transpose(1, 3)), M.RandSpatialCrop(6), step]
     compared(Dataset([draws.choice([image, image.double(), MetaTensor(image)])], steps), epochs=1)
     assert len(written) == 1 + step.channel_wise
+
+
+def test_another_packages_reader_is_not_known():
+    reader = type("Reader", (monai.data.NibabelReader,), {"__module__": "scanner_tools"})
+    assert members_of(M.LoadImaged(KEYS)) and not members_of(M.LoadImaged(KEYS, reader()))
+
+
+def test_whether_metadata_is_tracked_is_part_of_the_key(folder, monkeypatch):
+    def stop_tracking():
+        monkeypatch.setattr(monai.data.meta_obj, "_TRACK_META", False)
+
+    dataset = Dataset(cases(folder), [M.LoadImaged(KEYS), M.ScaleIntensityd("image")])
+    assert hits(compared(dataset, 3, stop_tracking)) == COUNT

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import monai
+from monai.data import ImageReader
 from monai.transforms import Compose, RandomizableTrait, TraceableTransform
 from monai.transforms.utils import is_positive
 
@@ -65,7 +66,8 @@ def _is_known(value: Any, found: list[Any]) -> bool:
     elif kind is dict:
         value = value.values()
     elif kind is not tuple and kind is not list:
-        is_code = callable(value) or kind.__module__.startswith("monai.")
+        is_monais = isinstance(value, ImageReader) or kind.__module__.startswith("monai.")
+        is_code = callable(value) or is_monais
         return not is_code or value is is_positive or _is_constant(value)
     return all(_is_known(each, found) for each in value if type(each) not in _NUMBERS_AND_TEXT)
 
