@@ -32,7 +32,7 @@ def read(as_written: Callable[[], Any], file: Any, *layout: Any) -> Any:
     return array
 
 
-def _inflated(file: Any, shape: Any, dtype: Any, offset: int, order: str) -> np.ndarray | None:
+def _inflated(file: Any, shape: Any, dtype: Any, offset: int, order: Any) -> np.ndarray | None:
     dtype, descriptor = np.dtype(dtype), file.fileno()
     end, length = offset + math.prod(map(int, shape)) * dtype.itemsize, os.fstat(descriptor).st_size
     if not shape or end == offset or offset % dtype.alignment or dtype.hasobject:
