@@ -14,7 +14,8 @@ from toy_data import Calls
 
 import stoker
 from stoker import spot_checks
-from stoker.adapters.cv2 import functions
+from stoker.adapters.cv2 import colours, geometry
+from stoker.adapters.cv2.arguments import noise
 from stoker.adapters.cv2.kernels import compiler, linear, pixels
 from stoker.fallback import Event
 from stoker.patching.copying import contiguous, copy_into
@@ -62,7 +63,8 @@ def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch):
     narrow = frozenset(name for name in compiler.features() if name in ("avx", "avx2", "fma"))
     for module in (compiler, pixels):
         monkeypatch.setattr(module, "features", lambda: narrow)
-    monkeypatch.setattr(functions, "compiled", functools.cache(compiler.compiled.__wrapped__))
+    monkeypatch.setattr(geometry, "compiled", functools.cache(compiler.compiled.__wrapped__))
+    monkeypatch.setattr(colours, "compiled", geometry.compiled)
     assert compared(resized, 35)[Event.FUSED_CALL] == 35
     assert compared(looked_up, 8)[Event.FUSED_CALL] == 4  # OpenCV keeps those with one table.
 
@@ -78,6 +80,22 @@ def test_masks_are_resized_exactly():
         return [cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST)]
 
     assert compared(sample, 60)[Event.FUSED_CALL] == 60
+
+
+def test_turning_warps_give_opencvs_bytes():
+    def sample(index):
+        random = np.random.default_rng(index)
+        image = random_view(random, *random.integers(100, 130, 2), 3)
+        matrix = cv2.getRotationMatrix2D((50, 60), random.uniform(1, 89), random.uniform(0.4, 2))
+        if index % 3 == 0:  # Many places then lie halfway between two levels.
+            matrix = np.array([[random.choice([1, 2.5, 5]), 0.1, 7], [0, 1, -3]], np.float32)
+        colour = [0, 77, (114,) * 3, [3.0, 200.0, 9.0]][index % 4]
+        return [cv2.warpAffine(image, matrix, (100 + index, 110), borderValue=colour)]
+
+    tally = compared(sample, 60)
+    if not tally[Event.FUSED_CALL] and "other values" in geometry.WARP._obstacle:
+        pytest.skip("this build of OpenCV warps in another way")
+    assert tally[Event.FUSED_CALL] == 60
 
 
 @needs_avx512
@@ -120,7 +138,7 @@ def test_tables_give_opencvs_bytes():
 
 
 def test_other_calls_and_errors_are_opencvs():
-    image = functions.noise(120, 130, 3)
+    image = noise(120, 130, 3)
 
     def sample(index):
         with pytest.raises(cv2.error):
@@ -144,15 +162,15 @@ def test_other_calls_and_errors_are_opencvs():
 
 
 def test_a_slow_resize_of_a_whole_image_is_cached():
-    image = functions.noise(500, 600, 3)
+    image = noise(500, 600, 3)
     tally = compared(lambda _: [cv2.resize(image, (99, 77), interpolation=cv2.INTER_AREA)], 4)
     assert tally[Event.CACHE_HIT] == 3
 
 
 def test_a_version_with_other_values_keeps_its_own_code(monkeypatch):
-    monkeypatch.setattr(functions.RESIZE, "_obstacle", None)
+    monkeypatch.setattr(geometry.RESIZE, "_obstacle", None)
     monkeypatch.setattr(linear, "_ONE", 2047)
-    monkeypatch.setattr(functions, "compiled", functools.cache(compiler.compiled.__wrapped__))
+    monkeypatch.setattr(geometry, "compiled", functools.cache(compiler.compiled.__wrapped__))
     loader = stoker.DataLoader(Calls(resized, 2))
     assert_same(list(loader), list(data.DataLoader(loader.dataset)))
     assert "cv2.resize runs as written: this version gives" in " ".join(loader.explain().split())
@@ -162,7 +180,7 @@ def test_a_difference_while_running_turns_the_kernel_off(monkeypatch):
     compared(resized, 1)
     monkeypatch.setenv("STOKER_STRICT", "0")
     monkeypatch.setattr(spot_checks, "_turned_off", {})
-    monkeypatch.setattr(functions, "_resized", lambda *_: np.zeros(1))
+    monkeypatch.setattr(geometry, "_resized", lambda *_: np.zeros(1))
     spot_checks.try_again("cv2.resize")
     with pytest.warns(UserWarning, match="code for cv2.resize"):
         tally = compared(resized, 3)
@@ -183,7 +201,7 @@ def test_imread_with_a_target_still_fills_it(image_folder):
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
 @pytest.mark.parametrize("channels", [(), (1,), (2,), (3,), (4,), (5,)])
 def test_copies_of_turned_and_mirrored_images(dtype, channels):
-    whole = functions.noise(101, 97, *channels).astype(dtype)
+    whole = noise(101, 97, *channels).astype(dtype)
     for image, turn, down, across, order in itertools.product(
         (whole, whole[3:, 2:-1], whole[::2]), (0, 1), (1, -1), (1, -1), (1, -1)
     ):

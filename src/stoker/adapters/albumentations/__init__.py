@@ -15,7 +15,7 @@ class Albumentations(Profiling):
     holds_generators = True
 
     def fusing(self, survey: "Survey") -> Fusing:
-        from stoker.adapters.cv2.choosing import CONVERT, RESIZE, replacing
+        from stoker.adapters.cv2.choosing import CONVERT, RESIZE, WARP, replacing
 
         is_built_in_place = "Compose" in survey.names and self.library in survey.packages
         if not (is_built_in_place or survey.callables_of(self.library)):
@@ -23,6 +23,7 @@ class Albumentations(Profiling):
         # By the functions that a transform's methods name, or by the transform's own name.
         signs = {
             RESIZE: {"resize", "Resize", "RandomResizedCrop", "LongestMaxSize", "SmallestMaxSize"},
+            WARP: {"warp_affine", "Affine", "ShiftScaleRotate", "Rotate"},
             CONVERT: {"shift_hsv", "COLOR_RGB2HSV", "HueSaturationValue", "ColorJitter"},
             f"{_OWN}:NORMALIZE": {"normalize_per_image", "Normalize"},
             f"{_OWN}:APPLY_TABLES": {"add_noise", "RGBShift"},

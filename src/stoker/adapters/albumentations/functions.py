@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from stoker.adapters.cv2.functions import channels_of, looked_up, noise
+from stoker.adapters.cv2.arguments import channels_of, noise
+from stoker.adapters.cv2.colours import looked_up
 from stoker.adapters.cv2.kernels import pixels
 from stoker.adapters.cv2.kernels.compiler import compiled
 from stoker.patching.copying import contiguous

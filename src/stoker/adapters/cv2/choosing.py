@@ -10,9 +10,8 @@ from stoker.patching.patches import by_name
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
 
-RESIZE, CONVERT, LOOK_UP = (
-    f"stoker.adapters.cv2.functions:{name}" for name in ("RESIZE", "CONVERT", "LOOK_UP")
-)
+RESIZE, WARP = (f"{__package__}.geometry:{name}" for name in ("RESIZE", "WARP"))
+CONVERT, LOOK_UP = (f"{__package__}.colours:{name}" for name in ("CONVERT", "LOOK_UP"))
 
 
 def replacing(survey: "Survey", signs: Mapping[str, set[str]]) -> Fusing:

@@ -83,12 +83,12 @@ class Value:
             name = "zext" if self.element == U8 else "sext"
         return self.derived(getattr(self.builder, name)(self.inner, _type(element, self.lanes)))
 
-    def bits_as(self, element: Any, lanes: int) -> "Value":
+    def bits_as(self, element: Any, lanes: int | None = None) -> "Value":
         return self.derived(self.builder.bitcast(self.inner, _type(element, lanes)))
 
     def apply(self, function: str, *others: Any) -> "Value":
-        """One of LLVM's functions on a vector of float32: "floor", "rint" or "fma"."""
-        return self.call(f"llvm.{function}.v{self.lanes}f32", *others)
+        """One of LLVM's functions on a vector of floats: "floor", "rint" or "fma"."""
+        return self.call(f"llvm.{function}.v{self.lanes}{self.element.intrinsic_name}", *others)
 
     def call(self, name: str, *others: Any) -> "Value":
         """An intrinsic whose arguments and result are all of this type."""

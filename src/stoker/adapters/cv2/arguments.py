@@ -1,0 +1,39 @@
+"""What the replacements for OpenCV's functions ask of their arguments."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from stoker.fallback import Fallback
+
+#: For fewer pixels, OpenCV has finished before a kernel has been called.
+LEAST_PIXELS = 96 * 96
+#: OpenCV gives each of its threads this many pixels, and more threads than these beat a kernel.
+_PIXELS_A_THREAD, _FEW_THREADS = 1 << 16, 2
+
+
+def channels_of(image: Any) -> int:
+    """0 unless it is an array of bytes, of two or three dimensions and not empty."""
+    if type(image) is not np.ndarray or image.dtype != np.uint8 or not image.size:
+        return 0
+    return image.shape[2] if image.ndim == 3 else int(image.ndim == 2)
+
+
+def noise(*shape: int) -> Any:
+    """For examples."""
+    return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+
+
+def is_worthwhile(count: int) -> bool:
+    if count > _FEW_THREADS * _PIXELS_A_THREAD and cv2.getNumThreads() > _FEW_THREADS:
+        raise Fallback("OpenCV's own threads are quicker for large images")
+    return count >= LEAST_PIXELS
+
+
+def is_size(size: Any) -> bool:
+    return (
+        type(size) in (tuple, list)
+        and len(size) == 2
+        and all(type(side) in (int, np.int64) and 0 < side < 2**15 for side in size)
+    )
