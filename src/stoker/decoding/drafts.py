@@ -15,9 +15,7 @@ from stoker.decoding.batch import ImageBatch, Location
 from stoker.decoding.entries import HEADER
 from stoker.transforms.kernels.picture import CACHED, CACHED_INTERLEAVED
 from stoker.transforms.launch import address_of
-from stoker.transforms.program import FirstSteps, Program
-
-NO_STEPS = FirstSteps(())
+from stoker.transforms.program import NO_STEPS, FirstSteps, Program
 
 
 class Drafts:

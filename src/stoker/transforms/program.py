@@ -2,12 +2,13 @@
 
 from array import array
 from dataclasses import dataclass, replace
-from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from stoker.computed_once import computed_once
 from stoker.fallback import Fallback
 from stoker.inspection.generators import mixed
 from stoker.transforms import launch
@@ -20,6 +21,7 @@ from stoker.transforms.steps.base import Step
 from stoker.transforms.steps.output import write_step
 
 Jobs = NDArray[np.void]
+_IS_RANDOM, _IS_APPROXIMATE = attrgetter("random"), attrgetter("approximate")
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,21 @@ class FirstSteps:
 
     steps: tuple[Step, ...]
 
-    @cached_property
+    @computed_once
     def n_bytes(self) -> int:
         """The offset in the program at which a cached image continues."""
         return sum(step.n_bytes for step in self.steps)
 
-    @cached_property
+    @computed_once
     def variant(self) -> int:
         """The same for the same steps, in any process. 0 if there are none."""
         return mixed(repr(self.steps).encode()) if self.steps else 0
 
     def program(self, channels: int) -> "Program":
         return Program(self.steps, Form("tensor", channels))
+
+
+NO_STEPS = FirstSteps(())
 
 
 # Compared by identity, which is quick to look up.
@@ -50,35 +55,35 @@ class Program:
     #: Steps that edit the finished output in place.
     retouches: tuple[Step, ...] = ()
 
-    @cached_property
+    @computed_once
     def draws(self) -> bool:
-        return any(step.random for step in self.steps + self.retouches)
+        return any(map(_IS_RANDOM, self.steps + self.retouches))
 
-    @cached_property
+    @computed_once
     def approximate(self) -> bool:
-        return any(step.approximate for step in self.steps)
+        return any(map(_IS_APPROXIMATE, self.steps))
 
-    @cached_property
+    @computed_once
     def level(self) -> float:
         """The largest change in the output that one level of 255 causes."""
         scaling = self.form.scaling or Scaling()
         return scaling.factor / scaling.divisor / min(map(abs, scaling.deviation or (1,)))
 
-    @cached_property
+    @computed_once
     def outline(self) -> str:
         """The same for programs that differ only in their numbers."""
         steps = self.steps + self.retouches
         parts = [part for step in steps for part in (step.routine, *step.values)]
         return repr([self.form.container, *(part for part in parts if type(part) is Routine)])
 
-    @cached_property
+    @property
     def dtype(self) -> torch.dtype:
         return torch.float32 if self.form.scaling else torch.uint8
 
     def unscaled(self) -> "Program":
         return Program(self.steps, replace(self.form, scaling=None))
 
-    @cached_property
+    @computed_once
     def first_steps(self) -> FirstSteps:
         """The steps up to the last one that shrinks the image before any random step."""
         count = 0
@@ -86,7 +91,7 @@ class Program:
             if each.random or not (each.keeps_channels and each.repeats):
                 break
             count = number if each.shrinks else count
-        return FirstSteps(self.steps[:count])
+        return FirstSteps(self.steps[:count]) if count else NO_STEPS
 
     def load(self) -> None:
         """Compile the kernels, or load them from disk, so that forked workers inherit them."""
@@ -103,7 +108,7 @@ class Program:
             raise Fallback("the fused steps don't cover an image's size, or its random crop")
         return operations
 
-    @cached_property
+    @computed_once
     def _code(self) -> tuple["array[float]", int, int]:
         steps = (*self.steps, write_step(self.form), *self.retouches)
         words, calls = array("d"), 1

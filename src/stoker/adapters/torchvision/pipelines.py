@@ -16,6 +16,7 @@ from stoker.compat.vision import is_v2
 from stoker.fallback import Fallback
 from stoker.inspection.code import package_of
 from stoker.patching import clips, single
+from stoker.patching.lazy_images import lazy_part
 from stoker.patching.opened import decodes
 from stoker.patching.patches import Patch, fetch, suspended
 from stoker.transforms import spot_check
@@ -32,6 +33,7 @@ _ON_IMAGES_ONLY = {
 }
 #: On a clip, these do other work than on an image, or raise. A `Video` is never made grey.
 _NOT_ON_CLIPS = {"ToImage", "ToPILImage", "Grayscale", "RandomGrayscale"}
+_FLIPS = ("RandomHorizontalFlip", "RandomVerticalFlip")
 _USUAL = Form("pil", 3)
 
 
@@ -63,7 +65,7 @@ class _Fused:
         if form and self._keep_little[start] and runner.is_costly_to_copy(image):
             return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
-        if program is None:
+        if program is None or not _is_worth_running(program, self.steps[start], count, image):
             return None, 0
         try:
             if spot_check.is_due(program, 1):
@@ -91,11 +93,20 @@ class _Fused:
             program, count, reason = fuse(self.steps[start:end], form, final)
             if program.approximate and not program.form.scaling:
                 program, count, reason = fuse(self.steps[start:end], form)
-            # A mere change of container saves nothing, and may share memory with its input.
+            # A mere change of an array's container saves nothing, and may share its memory.
             works = program.steps or program.retouches or program.form.scaling
+            works = works or (form.container == "pil" != program.form.container)
             usable = works and program.form.container != "array"
             found = self._programs[key] = program if usable else None, count, reason
         return found
+
+
+def _is_worth_running(program: Program, first: Any, count: int, image: Any) -> bool:
+    if program.form.container == "pil":  # Pillow's adapter notes a lone flip sooner.
+        return count > 1 or type(first).__name__ not in _FLIPS
+    if program.steps or program.retouches or program.form.scaling:
+        return True
+    return (lazy := lazy_part(image)) is not None and bool(lazy.parts[1])
 
 
 def _keeps_little(step: Any) -> bool:
