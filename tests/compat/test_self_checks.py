@@ -1,5 +1,9 @@
 """A private name that a library has changed costs speed, and never the job."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 from PIL import Image
 from same_batches import assert_as_in_torch, ran
@@ -7,9 +11,8 @@ from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
 from toy_data import Calls
 
-from stoker.compat import loading, numba, pillow
+from stoker.compat import loading, pillow
 from stoker.fallback import Event
-from stoker.transforms.kernels import native
 
 STEPS = v1.Compose([v1.RandomResizedCrop(16), v1.ToTensor()])
 
@@ -48,7 +51,17 @@ def test_pillow(image_folder, monkeypatch):
     assert "keeps its pixels in a way" in explained(dataset)
 
 
-def test_numba(image_folder, monkeypatch):
-    monkeypatch.delattr("numba.core.ccallback.CFunc")
-    monkeypatch.setattr(native, "OBSTACLE", numba.obstacle())
-    assert "builds its functions in a way" in explained(ImageFolder(image_folder, STEPS))
+def test_numba(image_folder, tmp_path):
+    code = """
+import sys, warnings, stoker
+from torchvision import datasets, transforms as T
+import stoker.compat.numba
+stoker.compat.numba.symbol_of = None
+dataset = datasets.ImageFolder(sys.argv[1], T.Compose([T.Resize((8, 8)), T.ToTensor()]))
+with warnings.catch_warnings(record=True) as caught:
+    print(sum(len(y) for _, y in stoker.DataLoader(dataset, 4)))
+print("ordinary way" in str(caught[0].message))
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "STOKER_STRICT": "0"}
+    shown = subprocess.check_output([sys.executable, "-c", code, image_folder], env=environment)
+    assert shown.split() == [b"16", b"True"]

@@ -232,3 +232,18 @@ def test_blas_starts_no_thread_in_a_worker(monkeypatch):
         return len(os.listdir("/proc/self/task")) - threading.active_count()
 
     assert list(stoker.DataLoader([0], num_workers=1, collate_fn=native_threads)) == [0]
+
+
+def test_a_later_run_needs_no_numba_and_replaces_a_damaged_kernel(tmp_path):
+    code = """
+import sys, numpy
+from stoker.transforms.kernels import interpreter
+print(interpreter.draw(0, 0, 0, 0, (spare := numpy.zeros(16)).ctypes.data))
+print("numba" in sys.modules)
+"""
+    folder = {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert run_python(code, **folder) == ["1", "True"]
+    assert run_python(code, **folder) == ["1", "False"]
+    (kernel,) = tmp_path.glob("*/*.kernel")
+    kernel.write_bytes(kernel.read_bytes()[:-9])
+    assert run_python(code, **folder) == ["1", "True"]

@@ -11,19 +11,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from llvmlite import binding
 from numpy.typing import NDArray
 from PIL import Image, features
 
 from stoker.transforms import launch
 from stoker.transforms.kernels.native import (
-    I32,
-    I64,
     INT,
     POINTER,
+    VOID,
     Routine,
     bytes_at,
     c_function,
@@ -31,6 +27,7 @@ from stoker.transforms.kernels.native import (
     int32s_at,
     int64s_at,
     memchr,
+    setjmp,
 )
 from stoker.transforms.kernels.picture import JOB, JPEG, WORK, replace, scratch, task
 
@@ -57,16 +54,16 @@ def _declare(name: str, result: Any, *parameters: Any) -> Any:
 
 
 _std_error = _declare("std_error", POINTER, POINTER)
-_create = _declare("CreateDecompress", types.void, POINTER, INT, POINTER)
-_mem_src = _declare("mem_src", types.void, POINTER, POINTER, POINTER)
+_create = _declare("CreateDecompress", VOID, POINTER, INT, POINTER)
+_mem_src = _declare("mem_src", VOID, POINTER, POINTER, POINTER)
 _read_header = _declare("read_header", INT, POINTER, INT)
 _has_multiple_scans = _declare("has_multiple_scans", INT, POINTER)
 _start = _declare("start_decompress", INT, POINTER)
-_crop_scanline = _declare("crop_scanline", types.void, POINTER, POINTER, POINTER)
+_crop_scanline = _declare("crop_scanline", VOID, POINTER, POINTER, POINTER)
 _skip_scanlines = _declare("skip_scanlines", INT, POINTER, INT)
 _read_scanlines = _declare("read_scanlines", INT, POINTER, POINTER, INT)
-_destroy = _declare("destroy_decompress", types.void, POINTER)
-_longjmp = c_function("_longjmp", types.void, POINTER, INT)
+_destroy = _declare("destroy_decompress", VOID, POINTER)
+_longjmp = c_function("_longjmp", VOID, POINTER, INT)
 
 
 @cache
@@ -106,20 +103,6 @@ def _on_error(decoder: int) -> None:
 _ON_ERROR = Routine(_on_error, POINTER)
 
 
-@intrinsic
-def _setjmp(typing: Any, buffer: Any) -> Any:
-    """libjpeg's error handler may not return, so it jumps back to here."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        setjmp = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(I32, [I64]), "_setjmp"
-        )
-        setjmp.attributes.add("returns_twice")
-        return builder.call(setjmp, args)
-
-    return INT(POINTER), generate
-
-
 @task
 def _decode(picture: Any, job: Any) -> None:
     """Decode the job's part into the picture. With no part, check the file and note its size."""
@@ -128,7 +111,7 @@ def _decode(picture: Any, job: Any) -> None:
     errors = _std_error(decoder + _ERRORS_AT)
     int64s_at(errors)[_ERROR_EXIT] = int64s_at(errors)[_OUTPUT_MESSAGE] = library[3]
     int64s_at(decoder)[_ERROR_MANAGER] = errors
-    if _setjmp(decoder + _JUMP_AT):
+    if setjmp(decoder + _JUMP_AT):  # libjpeg's error handler may not return, so it jumps here.
         job.failed = True
     else:
         _create(decoder, library[1], library[2])

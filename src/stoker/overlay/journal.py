@@ -8,8 +8,8 @@ from stoker.overlay import real
 
 #: What lies here is not a stored file.
 _SYSTEM = ("/proc/", "/sys/", "/dev/fd/")
-#: Python's and Numba's compiled code, which is checked against its source before each use.
-_COMPILED = (".pyc", ".nbi", ".nbc")
+#: Compiled code, which is checked against its source before each use.
+_COMPILED = (".pyc", ".nbi", ".nbc", ".kernel")
 
 
 class Journal:

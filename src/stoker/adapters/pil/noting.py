@@ -76,6 +76,9 @@ def is_sound(
     except (Fallback, NotKnown) as reason:
         tally.fell_back(reason if type(reason) is Fallback else f"{name} is not fused: {reason}")
         return False
+    except Exception as error:  # Such as a kernel that can't be compiled.
+        spot_checks.turn_off(name, f"fused {name}", "Pillow", repr(error), tally)
+        return False
     return True
 
 

@@ -1,5 +1,6 @@
 """What passes between the main process and whoever makes the batches."""
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
@@ -46,7 +47,14 @@ class FetchSpec:
         return self.dataset, self.collate_fn
 
     def plan(self, resources: Resources) -> Plan:
-        return planner.plan(self.dataset, self.collate_fn, self.batched, resources)
+        """Its imports would set off a full collection, which takes longer than they do."""
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return planner.plan(self.dataset, self.collate_fn, self.batched, resources)
+        finally:
+            if collects:
+                gc.enable()
 
     def wrap(self, worker_id: int | None) -> observers.Wrap:
         return self.observer(worker_id, self.dataset) if self.observer else observers.unwrapped

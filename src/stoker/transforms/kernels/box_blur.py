@@ -7,10 +7,8 @@ Gwosdek and others, "Theoretical foundations of Gaussian convolution by extended
 import math
 from typing import Any, NamedTuple
 
-from numba import float32
-
 from stoker.transforms.kernels.arguments import unpack
-from stoker.transforms.kernels.native import bytes_at, helper, memmove
+from stoker.transforms.kernels.native import bytes_at, float32, helper, memmove
 from stoker.transforms.kernels.picture import SLACK, WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import LANES, load_bytes, store_bytes
 

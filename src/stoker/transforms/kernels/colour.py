@@ -2,10 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from numba import float32
-
 from stoker.transforms.kernels.arguments import unpack
-from stoker.transforms.kernels.native import bytes_at, helper, memmove
+from stoker.transforms.kernels.native import bytes_at, float32, helper, memmove
 from stoker.transforms.kernels.picture import WORK, kernel, replace, scratch
 from stoker.transforms.kernels.vectors import LANES, floats, fma, ints, load_bytes, store_bytes
 from stoker.transforms.operations import Arithmetic, Augmentation

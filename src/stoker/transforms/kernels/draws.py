@@ -5,10 +5,14 @@ Drawing through torch costs 3 to 5 µs a number, which is more than a small imag
 
 from typing import Any
 
-from numba import float32
-
 from stoker.compat.generator import COUNTER_AT, LEFT_AT, NEXT_AT, WORDS_AT
-from stoker.transforms.kernels.native import UNIFORM_ROUNDS_ONCE, helper, int32s_at, int64s_at
+from stoker.transforms.kernels.native import (
+    UNIFORM_ROUNDS_ONCE,
+    float32,
+    helper,
+    int32s_at,
+    int64s_at,
+)
 
 #: The Mersenne Twister's length and its middle offset.
 _N, _M = 624, 397

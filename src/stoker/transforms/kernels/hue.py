@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from numba import float32, float64, int32
+import numpy as np
 
 from stoker.transforms.kernels.arguments import unpack
-from stoker.transforms.kernels.native import bytes_at, helper
+from stoker.transforms.kernels.native import bytes_at, float32, float64, helper, int32
 from stoker.transforms.kernels.picture import kernel, replace
 from stoker.transforms.operations import Arithmetic
 
-_ZERO, _ONE = float32(0), float32(1)
+_ZERO, _ONE = np.float32(0), np.float32(1)
 
 
 class HueArgs(NamedTuple):

@@ -11,9 +11,9 @@ An operation is `OPERATION_BYTES` of doubles: a kernel's address or `VIEW`, and 
 from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
+from stoker.transforms.compiler.layout import OPERATION_BYTES
 from stoker.transforms.kernels import native
 from stoker.transforms.kernels.native import (
     Routine,
@@ -40,7 +40,6 @@ from stoker.transforms.kernels.picture import (
     task,
 )
 
-OPERATION_BYTES = 16 * 8
 END = 0
 #: Crop and flip, moving no pixel. Arguments: first row, first column, height, width, and the
 #: direction (1 or -1) of each axis.
@@ -58,7 +57,7 @@ _draft_at = native.record_at(DRAFT)
 
 def step(function: Callable[..., Any]) -> Routine:
     """A step `function(draft, arguments)`. It draws, and writes operations with `append`."""
-    return Routine(function, numba.from_dtype(DRAFT), native.ARGUMENTS)
+    return Routine(function, DRAFT, native.ARGUMENTS)
 
 
 @helper

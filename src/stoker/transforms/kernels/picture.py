@@ -8,8 +8,6 @@ unless only a part from its middle is used.
 from collections.abc import Callable
 from typing import Any
 
-import numba
-
 from stoker.transforms.kernels import native
 from stoker.transforms.kernels.native import Routine, free, helper, int64s_at, malloc
 from stoker.transforms.kernels.vectors import LANES, copy_bytes
@@ -44,12 +42,12 @@ def kernel(function: Callable[..., Any]) -> Routine:
     The picture arrives compact. It may be the cache's own memory, so a kernel writes only to what
     `replace` or `scratch` gives it.
     """
-    return Routine(function, numba.from_dtype(PICTURE), native.ARGUMENTS)
+    return Routine(function, PICTURE, native.ARGUMENTS)
 
 
 def task(function: Callable[..., Any]) -> Routine:
     """Work `function(picture, job)` that `for_each` does for every image of a batch."""
-    return Routine(function, numba.from_dtype(PICTURE), numba.from_dtype(JOB))
+    return Routine(function, PICTURE, JOB)
 
 
 @helper

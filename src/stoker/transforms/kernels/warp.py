@@ -4,13 +4,13 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import int32
 
 from stoker.transforms.kernels.arguments import unpack
 from stoker.transforms.kernels.native import (
     bytes_at,
     doubles_at,
     helper,
+    int32,
     int32s_at,
     memmove,
     memset,

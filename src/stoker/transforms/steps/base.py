@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.fallback import NotKnown, need
+from stoker.transforms.compiler.layout import MAX_KERNEL_WORDS
 from stoker.transforms.form import Form
-from stoker.transforms.kernels.arguments import MAX_KERNEL_WORDS, flatten, unpack
+from stoker.transforms.kernels.arguments import flatten, unpack
 from stoker.transforms.kernels.draws import rand
 from stoker.transforms.kernels.interpreter import OPERATION_BYTES, append, step
 from stoker.transforms.kernels.native import Routine, memmove

@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from numba import float32
-
 from stoker.fallback import need
 from stoker.transforms import operations as ops
 from stoker.transforms.form import Form
@@ -13,7 +11,7 @@ from stoker.transforms.kernels.colour import BlendArgs, ReorderArgs, blend, reor
 from stoker.transforms.kernels.draws import permutation, rand, uniform
 from stoker.transforms.kernels.hue import HueArgs, shift_hue, shift_hue_in_floats
 from stoker.transforms.kernels.interpreter import OPERATION_BYTES, append, step
-from stoker.transforms.kernels.native import Routine, helper
+from stoker.transforms.kernels.native import Routine, float32, helper
 from stoker.transforms.operations import Arithmetic
 from stoker.transforms.steps.base import OptionalRange, Step, lower, optional_range
 from stoker.transforms.steps.colour import LARGEST_FACTOR, installed

@@ -7,17 +7,16 @@ AutoAugment a `_PolicyStep` for each step of each policy.
 import math
 from typing import Any, NamedTuple
 
-from numba import float32
-
 from stoker.fallback import need
 from stoker.transforms import operations as ops
+from stoker.transforms.compiler.layout import word_count
 from stoker.transforms.form import Form
-from stoker.transforms.kernels.arguments import skip, unpack, word_count, write_call
+from stoker.transforms.kernels.arguments import skip, unpack, write_call
 from stoker.transforms.kernels.colour import BlendArgs, blend
 from stoker.transforms.kernels.draws import rand, randint
 from stoker.transforms.kernels.interpreter import append, step
 from stoker.transforms.kernels.levels import LookUpArgs, look_up
-from stoker.transforms.kernels.native import Routine, helper
+from stoker.transforms.kernels.native import Routine, float32, helper
 from stoker.transforms.operations import Arithmetic, Augmentation
 from stoker.transforms.steps.base import Step, check_sizes, lower
 from stoker.transforms.steps.colour import installed

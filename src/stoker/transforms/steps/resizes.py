@@ -3,8 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-from numba import float32
-
 from stoker.compat.rounding import HEIGHT_FIRST_IF_IT_LOSES_MORE, HEIGHT_FIRST_IF_TALL
 from stoker.fallback import need
 from stoker.transforms import operations as ops
@@ -12,7 +10,7 @@ from stoker.transforms.form import Form
 from stoker.transforms.kernels.arguments import unpack, write_call
 from stoker.transforms.kernels.draws import randint, uniform
 from stoker.transforms.kernels.interpreter import append, step
-from stoker.transforms.kernels.native import Routine, helper
+from stoker.transforms.kernels.native import Routine, float32, helper
 from stoker.transforms.kernels.resize import ResizeArgs, resize
 from stoker.transforms.operations import Filter, Range, Resampler
 from stoker.transforms.steps.base import Step, check_sizes, lower, ordered
