@@ -1,5 +1,6 @@
 """Shutdown, descriptors and memory; and systems that refuse what the fast paths ask for."""
 
+import ctypes
 import gc
 import mmap
 import multiprocessing
@@ -17,6 +18,8 @@ import pytest
 import torch
 from commands import FORK
 from torch.utils import data
+from torchvision import transforms as v1
+from torchvision.datasets import ImageFolder
 from toy_data import Calls, Made, flat
 
 import stoker
@@ -24,6 +27,7 @@ from stoker.loader import limits
 from stoker.loader.execution import buffers
 from stoker.loader.workers import arena, set_up
 from stoker.processes.shared_memory import SharedMemory
+from stoker.transforms.compiler import machine_code
 
 
 def run_python(code, *arguments, **environment):
@@ -234,16 +238,22 @@ def test_blas_starts_no_thread_in_a_worker(monkeypatch):
     assert list(stoker.DataLoader([0], num_workers=1, collate_fn=native_threads)) == [0]
 
 
-def test_a_later_run_needs_no_numba_and_replaces_a_damaged_kernel(tmp_path):
-    code = """
-import sys, numpy
-from stoker.transforms.kernels import interpreter
-print(interpreter.draw(0, 0, 0, 0, (spare := numpy.zeros(16)).ctypes.data))
-print("numba" in sys.modules)
-"""
-    folder = {"NUMBA_CACHE_DIR": str(tmp_path)}
-    assert run_python(code, **folder) == ["1", "True"]
-    assert run_python(code, **folder) == ["1", "False"]
+def test_a_later_run_needs_no_numba(image_folder):
+    steps = v1.Compose([v1.PILToTensor()])
+    list(stoker.DataLoader(ImageFolder(image_folder, steps)))
+    code = "list(stoker.DataLoader(folder)); print('numba' in sys.modules)"
+    assert run_python(IMAGES + code, image_folder) == ["False"]
+
+
+def test_a_damaged_kernel_file_is_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+
+    def result(number):
+        text = f"define i64 @{machine_code.ENTRY}() {{\n ret i64 {number}\n}}"
+        address = machine_code.address_of_kernel("one", "1", lambda: text)
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(address)()
+
+    assert [result(1), result(2)] == [1, 1]
     (kernel,) = tmp_path.glob("*/*.kernel")
     kernel.write_bytes(kernel.read_bytes()[:-9])
-    assert run_python(code, **folder) == ["1", "True"]
+    assert [result(3), result(4)] == [3, 3]
