@@ -4,7 +4,7 @@ import random
 
 import pytest
 import torch
-from same_batches import assert_read_whole, assert_same, outcome, ran
+from same_batches import assert_as_in_torch, assert_read_whole, assert_same, outcome, ran
 from torch.utils import data
 from torch_geometric.data import Data, HeteroData, InMemoryDataset
 from torch_geometric.loader.dataloader import Collater
@@ -168,6 +168,15 @@ def test_a_transform_runs_as_written():
 
     tally = ran(compared(lambda: stored(usual(), noisy)))
     assert tally[Event.WHOLE_COLLATION] == tally[Event.SAMPLE_BATCH] > 0
+
+
+def test_graphs_with_labels_beside_them_give_the_librarys_batches():
+    def run(kind):
+        run.loader = kind([(each, 1) for each in usual()], 6, collate_fn=Collater(None, ["x"]))
+        return [(contents(graphs), labels) for graphs, labels in run.loader]
+
+    assert_as_in_torch(run)
+    assert ran(run.loader)[Event.FUSED_CALL] == 3
 
 
 class Shifted(Data):

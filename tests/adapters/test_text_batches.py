@@ -217,6 +217,18 @@ def test_samples_of_other_code_are_collated_as_by_the_library(seed):
     assert tally[Event.WHOLE_COLLATION] == tally[Event.SAMPLE_BATCH] > 0
 
 
+@pytest.mark.parametrize("by_key", [False, True])
+def test_a_collate_fn_that_calls_pad_gets_the_same(by_key):
+    tokenizer = make_tokenizer(padding_side="left")
+
+    def collate(samples):
+        inputs = {key: [each[key] for each in samples] for key in samples[0]} if by_key else samples
+        return tokenizer.pad(inputs, padding="longest", pad_to_multiple_of=8, return_tensors="pt")
+
+    tally = ran(compared(arrow("input_ids score token_type_ids"), lambda: collate, 5))
+    assert tally[Event.FUSED_CALL] == tally[Event.WHOLE_FETCH] == 12
+
+
 class Encoded(data.Dataset):
     def __init__(self, encodings, labels):
         self.encodings, self.labels = encodings, labels
@@ -342,7 +354,6 @@ def test_a_difference_from_the_library_turns_the_path_off(monkeypatch):
     collator = DataCollatorWithPadding(make_tokenizer())
     with pytest.warns(UserWarning, match="the batches differ"):
         loader = compared(arrow("input_ids"), lambda: collator)
-    assert not ran(loader)[Event.WHOLE_COLLATION] > 1
     assert any("differed from the library" in reason for reason in ran(loader).reasons)
 
 

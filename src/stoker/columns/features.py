@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from stoker.columns.guards import Guards
 from stoker.columns.values import NUMBERS, NUMPY_NUMBERS
-from stoker.fallback import Fallback
+from stoker.fallback import Fallback, need
 from stoker.reading import Allocate, Rows
 
 
@@ -37,6 +38,10 @@ class Feature(NamedTuple):
 
 
 Features = dict[str, Feature]
+
+
+def require_usual_tensors(guards: Guards) -> None:
+    need(guards.default_tensors() is torch.float32, "torch's default dtype is not float32")
 
 
 def opaque(values: Sequence[Any]) -> Feature:

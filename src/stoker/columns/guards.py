@@ -176,6 +176,11 @@ class Guards:
             return bound(shared, owner)
         return shared
 
+    def default_tensors(self) -> torch.dtype:
+        """The dtype of new tensors, which must be on the CPU."""
+        need(torch.get_default_device().type == "cpu", "torch's default device is not the CPU")
+        return self.same(torch.get_default_dtype)
+
     def attributes(self, owner: Any, names: str) -> list[Any]:
         """Attributes that a library's object is expected to hold. The names are apart by spaces."""
         values = [self.attribute(owner, name) for name in names.split()]

@@ -32,6 +32,7 @@ class Twisters:
         self._spare = _view(id(numpy) + spare_at, _SPARE.size)
 
     def save(self) -> tuple[Any, ...]:
+        """Two parts of Python's state, then two of NumPy's."""
         spare = self._python.gauss_next
         return self._words.tobytes(), spare, self._keys.tobytes(), self._spare.tobytes()
 

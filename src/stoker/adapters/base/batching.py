@@ -4,11 +4,12 @@ A `Source` gives a batch's samples as columns, and a `Collator` of the same layo
 of them. With both, no sample is ever built. With one, the other half runs as written.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from stoker.columns.guards import Guards
+    from stoker.patching.patches import Patch
     from stoker.reading import Allocate, Rows
 
 #: The layout of samples that are dicts: `stoker.columns.features.Features`.
@@ -75,3 +76,7 @@ class Batches:
 
     def collator(self, collate_fn: Any, guards: "Guards", allocate: "Allocate") -> Collator | None:
         return None
+
+    def collating(self) -> Sequence["Patch"]:
+        """Stand-ins for the library's functions that a `collate_fn` of the user's may call."""
+        return ()

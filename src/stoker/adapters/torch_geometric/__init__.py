@@ -1,6 +1,7 @@
 """PyTorch Geometric."""
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from stoker.adapters.base import Collator, Source
@@ -8,6 +9,7 @@ from stoker.adapters.torch_geometric.profiling import Profiling
 
 if TYPE_CHECKING:
     from stoker.columns.guards import Guards
+    from stoker.patching.patches import Patch
     from stoker.reading import Allocate
 
 
@@ -22,9 +24,16 @@ class Geometric(Profiling):
     def collator(self, collate_fn: Any, guards: "Guards", allocate: "Allocate") -> Collator | None:
         if not _is_a(collate_fn, "torch_geometric.loader.dataloader", "Collater"):
             return None
-        from stoker.adapters.torch_geometric import batches
+        from stoker.adapters.torch_geometric import collater
 
-        return batches.collator(collate_fn, guards)
+        return collater.collator(collate_fn, guards)
+
+    def collating(self) -> Sequence["Patch"]:
+        if "torch_geometric.data.batch" not in sys.modules:
+            return ()
+        from stoker.adapters.torch_geometric import collater
+
+        return collater.patches()
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

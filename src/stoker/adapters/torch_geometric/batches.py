@@ -5,44 +5,25 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch_geometric.data import Batch, Data, HeteroData
-from torch_geometric.data.storage import N_KEYS, NodeStorage
+from torch_geometric.data import Batch, Data
+from torch_geometric.data.storage import N_KEYS
 
-from stoker.adapters.base import Collator
 from stoker.adapters.torch_geometric.graphs import (
-    LAYOUT,
     Graphs,
     Joined,
     Store,
-    graphs_of,
     is_index,
 )
-from stoker.columns.guards import Guards
 from stoker.fallback import Fallback
 from stoker.reading import Rows
 
 #: With one of these, the library counts the nodes in a way that is not followed here.
 _COUNTING = {"x", "pos", "batch", "adj", "adj_t", "edge_index", "face"}
-_HOME = "torch_geometric.data"
 
 
-def collator(owner: Any, guards: Guards) -> Collator:
-    guards.require(owner, "torch_geometric.loader.dataloader.Collater", "__call__")
-    guards.require(Batch, f"{_HOME}.batch.Batch", "from_data_list")
-    guards.require(Data, f"{_HOME}.data.Data", "__inc__ __cat_dim__ num_nodes")
-    guards.require(HeteroData, f"{_HOME}.hetero_data.HeteroData", "__inc__ __cat_dim__")
-    guards.require(NodeStorage, f"{_HOME}.storage.NodeStorage", "num_nodes can_infer_num_nodes")
-    names = guards.attributes(owner, "follow_batch exclude_keys")
-    followed, excluded = guards.equal(lambda: [set(each or ()) for each in names])
+class Builder:
+    """Makes one batch. It takes over the tensors in `graphs`."""
 
-    def collate(graphs: Graphs) -> Any:
-        return _Builder(graphs, followed, excluded).batch()
-
-    name, outline = "PyG's Collater", repr([sorted(followed), sorted(excluded)])
-    return Collator(LAYOUT, collate, lambda samples: collate(graphs_of(samples)), name, outline)
-
-
-class _Builder:
     def __init__(self, graphs: Graphs, followed: Set[str], excluded: Set[str]) -> None:
         self._graphs, self._followed, self._excluded = graphs, followed, excluded
         self._ones = np.ones(graphs.size, np.int64)
@@ -52,10 +33,12 @@ class _Builder:
             for key, store in graphs.stores.items()
             if graphs.kind is Data or type(key) is str
         }
+        #: What `to_data_list` takes the batch apart by.
         self._slices: dict[Any, Any] = {}
         self._increments: dict[Any, Any] = {}
 
-    def batch(self) -> Any:
+    def parts(self) -> tuple[Any, Any, Any]:
+        """What the library's `collate` gives."""
         batch = Batch(_base_cls=self._graphs.kind)
         for key, store in self._graphs.stores.items():
             out = _store_in(batch, key)
@@ -64,9 +47,7 @@ class _Builder:
                     self._add(out, key, name, value)
             if (counts := self._nodes.get(key)) is not None:
                 out.batch, out.ptr = _owners(counts), torch.from_numpy(_bounds(counts))
-        batch._num_graphs = self._graphs.size
-        batch._slice_dict, batch._inc_dict = self._slices, self._increments
-        return batch
+        return batch, self._slices, self._increments
 
     def _add(self, out: Any, key: Any, name: str, value: Any) -> None:
         if name == "num_nodes":

@@ -9,6 +9,7 @@ from torch_geometric.data import Data, HeteroData
 from stoker.fallback import Fallback
 from stoker.reading import Rows
 
+HOME = "torch_geometric.data"
 LAYOUT = "graphs"
 
 

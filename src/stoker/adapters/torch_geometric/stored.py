@@ -10,20 +10,19 @@ import torch
 from torch_geometric.data import Data, HeteroData
 
 from stoker.adapters.base import Source
-from stoker.adapters.torch_geometric.graphs import LAYOUT, Graphs, Joined, graphs_of, is_index
+from stoker.adapters.torch_geometric.graphs import HOME, LAYOUT, Graphs, Joined, graphs_of, is_index
 from stoker.columns.comparing import is_same
 from stoker.columns.guards import MISSING, SHORT_CONTAINER, Guards
 from stoker.columns.values import as_int64, check_array, not_negative, numpy_view
 from stoker.fallback import Fallback, need
 from stoker.reading import Rows, fresh
 
-_HOME = "torch_geometric.data"
 Read = Callable[[Rows], Any]
 
 
 def source(dataset: Any, guards: Guards) -> Source:
-    guards.require(dataset, f"{_HOME}.dataset.Dataset", "__getitem__ indices")
-    guards.require(dataset, f"{_HOME}.in_memory_dataset.InMemoryDataset", "get len")
+    guards.require(dataset, f"{HOME}.dataset.Dataset", "__getitem__ indices")
+    guards.require(dataset, f"{HOME}.in_memory_dataset.InMemoryDataset", "get len")
     need(guards.of_class(type(dataset), "__getitems__") is MISSING, "it has its own __getitems__")
     transform, data, slices, indices = guards.attributes(dataset, "transform _data slices _indices")
     need(transform is None, f"{type(dataset).__name__} has a transform")

@@ -62,6 +62,7 @@ def _padding(owner: Any, guards: Guards, allocate: Allocate, settings: str) -> P
     tokenizer, multiple, *rest = guards.attributes(
         owner, f"tokenizer pad_to_multiple_of {settings}"
     )
+    guards.require(tokenizer, TOKENIZER, "pad")
     return Padding(tokenizer, guards, allocate, *rest, multiple=multiple)  # type: ignore[misc]
 
 

@@ -26,7 +26,7 @@ class Padding:
         max_length: Any = None,
         multiple: Any = None,
     ) -> None:
-        guards.require(tokenizer, TOKENIZER, "pad _pad _get_padding_truncation_strategies")
+        guards.require(tokenizer, TOKENIZER, "_pad _get_padding_truncation_strategies")
         pad_id, type_id, side, _ = guards.equal(partial(_SETTINGS, tokenizer))
         names = guards.equal(lambda: tuple(tokenizer.model_input_names))
         decide = partial(

@@ -68,6 +68,7 @@ class WorkerGenerators:
         self._root = root
         self.named = GLOBALS | reachable_generators(root)
         self._last = {name: comparable(state_of(each)) for name, each in self.named.items()}
+        self._bytes: dict[str, Any] = {}
 
     def look_again(self) -> bool:
         """Whether the dataset has made new generators, as many do when they are first used."""
@@ -76,8 +77,12 @@ class WorkerGenerators:
 
     def changes(self) -> States:
         """The states that differ from those at the last call."""
-        changed = {}
+        changed, before = {}, self._bytes
+        saved = twisters.save() if (twisters := global_twisters()) else None
+        self._bytes = {"random": saved[:2], "numpy": saved[2:]} if saved else {}
         for name, generator in self.named.items():
+            if name in self._bytes and self._bytes[name] == before.get(name):
+                continue
             state = state_of(generator)
             if (now := comparable(state)) != self._last.get(name):
                 self._last[name] = now

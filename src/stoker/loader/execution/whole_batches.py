@@ -96,7 +96,7 @@ class ReadAhead:
             return bundled
         if (
             self._plan.read is None
-            or self._plan.calls_library
+            or self._plan.uses_globals
             or self._slow_reads >= limits.SLOW_READS
         ):
             return next(self._switch_to_workers())
@@ -140,7 +140,7 @@ class ReadAhead:
         return self._successor
 
     def _launch(self) -> None:
-        if self._plan.calls_library:
+        if self._plan.uses_globals:
             return
         while self._seconds > limits.INLINE_READ_SECONDS and len(self._flight) < self._ahead:
             if (item := self._queue.take()) is None:

@@ -9,11 +9,12 @@ from torch.utils.data import Subset, default_collate
 from stoker import adapters
 from stoker.adapters.base import Collator, Source
 from stoker.adapters.base.batching import FEATURES
+from stoker.columns.checked import SpotChecked
+from stoker.columns.features import require_usual_tensors
 from stoker.columns.guards import Guards
 from stoker.columns.values import not_negative
 from stoker.fallback import NotKnown, need
 from stoker.inspection.wrappers import same_fetching
-from stoker.loader.planning.checked import SpotChecked
 from stoker.loader.planning.rows import features
 from stoker.loader.planning.rows.known import Known, guard_fetching, subset_rows
 from stoker.resources import Resources
@@ -46,13 +47,13 @@ def known(dataset: Any, collate_fn: Any, guards: Guards, resources: Resources) -
     )
     note = f"Whole batches are read from {source.name}, and collated as {collator.name} does."
     calls = collator.calls_library
-    return Known(read, (note,), draws=calls, gathers=not calls, calls_library=calls)
+    return Known(read, (note,), draws=calls, gathers=not calls, uses_globals=calls)
 
 
 def collator_of(collate_fn: Any, guards: Guards, resources: Resources) -> Collator | None:
     found = (each.collator(collate_fn, guards, resources.allocate) for each in adapters.loaded())
     if collator := next(filter(None, found), None):
-        features.require_usual_tensors(guards)
+        require_usual_tensors(guards)
     return collator
 
 

@@ -37,9 +37,9 @@ class Plan:
     #: Whether `read` only gathers and converts numbers, so that a snapshot of them may stand in
     #: for workers.
     gathers: bool = False
-    #: Whether `read` ends in a library's own code, which may draw from the global generators. It
-    #: then runs only where the user's code would.
-    calls_library: bool = False
+    #: Whether `read` calls other code, which may draw from the global generators. It then runs
+    #: only where the user's code would.
+    uses_globals: bool = False
     #: Whether `read` points into tensors, whose memory another thread could move during a read.
     borrows: bool = False
 

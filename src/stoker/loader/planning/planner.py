@@ -69,7 +69,7 @@ def whole_batches(
         draws=known.draws,
         light=known.light and resources.ahead > 0 and all(map(is_private, guards.arrays)),
         gathers=known.gathers,
-        calls_library=known.calls_library,
+        uses_globals=known.uses_globals,
         borrows=torch.Tensor in map(type, guards.arrays),
     )
 

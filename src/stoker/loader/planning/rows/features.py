@@ -25,16 +25,10 @@ from stoker.loader.planning.rows.collation import RECYCLE_FROM_BYTES, Collation,
 from stoker.loader.planning.rows.known import (
     guard_fetching,
     proved,
-    require_cpu,
     require_stock_rules,
 )
 from stoker.reading import Allocate, Reader, Rows
 from stoker.resources import Resources
-
-
-def require_usual_tensors(guards: Guards) -> None:
-    require_cpu(guards)
-    need(torch.get_default_dtype() is torch.float32, "torch's default dtype is not float32")
 
 
 def default_collator(guards: Guards, allocate: Allocate) -> Collator:
@@ -62,9 +56,10 @@ def _collated(name: str, feature: Feature, allocate: Allocate) -> Any:
 def followed(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Source:
     """A `__getitem__` that only indexes, and gives a dict."""
     guard_fetching(dataset, guards)
-    read = proved(dataset, key, guards, _AsFeatures(resources)).read
+    known = proved(dataset, key, guards, _AsFeatures(resources))
+    need(not known.draws, f"{type(dataset).__name__}.__getitem__ makes random draws")
     name = f"what {type(dataset).__name__} holds"
-    return Source(FEATURES, read, lambda rows: [dataset[row] for row in rows], name)
+    return Source(FEATURES, known.read, lambda rows: [dataset[row] for row in rows], name)
 
 
 class _AsFeatures(Collation):

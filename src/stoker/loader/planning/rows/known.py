@@ -8,7 +8,6 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-import torch
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from stoker.columns.guards import MISSING, Guards, of_class, origin
@@ -54,7 +53,7 @@ class Known:
     draws: bool = False
     light: bool = False
     gathers: bool = False
-    calls_library: bool = False
+    uses_globals: bool = False
 
 
 def default_collated(dataset: Any, guards: Guards, resources: Resources) -> Known:
@@ -66,13 +65,8 @@ def default_collated(dataset: Any, guards: Guards, resources: Resources) -> Know
 def require_stock_rules(guards: Guards) -> None:
     if rule := changed_rule(SCALARS | CONTAINERS | ARRAYS):
         raise NotKnown(f"default_collate_fn_map has another rule for {rule}")
-    require_cpu(guards)
+    guards.default_tensors()
     guards.equal(partial(operator.eq, collate_rules, collate_rules.copy()))
-
-
-def require_cpu(guards: Guards) -> None:
-    need(torch.get_default_device().type == "cpu", "torch's default device is not the CPU")
-    guards.same(torch.get_default_dtype)
 
 
 def guard_fetching(dataset: Any, guards: Guards) -> None:
@@ -134,6 +128,7 @@ def _concat(dataset: Any, key: Any, guards: Guards, resources: Resources) -> Kno
     # The parts' batches are only read to be merged, so they take ordinary memory.
     plain = Resources(threads=resources.threads, cache=resources.cache, tally=resources.tally)
     parts = [_known(part, key, guards, plain) for part in datasets]
+    need(not any(part.uses_globals for part in parts), "the parts' draws take turns")
     return Known(
         concatenated([part.read for part in parts], ends[filled], resources.allocate),
         tuple(note for part in parts for note in part.notes),
@@ -166,13 +161,23 @@ def proved(dataset: Any, key: Any, guards: Guards, collation: Collation) -> Know
     name, proof = type(dataset).__name__, Proof(guards, collation.resources)
     try:
         with proof:
-            read = collation.of(proof.python.subscript(proof.python.kept(dataset), row_index(key)))
+            python, draws = proof.python, proof.python.draws
+            sample = python.subscript(python.kept(dataset), row_index(key))
+            if draws.calls:  # Again, with a key that is read by its position in the batch.
+                draws.calls.clear()
+                proof.computed.clear()
+                sample = python.subscript(dataset, draws.key(key))
+            read = collation.of(sample)
         read = _with_checks(read, _unused(proof.computed, collation.leaves))
     except NotKnown as reason:
         raise NotKnown(f"{name}.__getitem__ does more than index: {reason}") from reason
     images = [leaf for leaf in collation.leaves if isinstance(leaf, Transformed)]
     if sum(image.draws for image in images) > 1:
         raise NotKnown(f"{name} has several random transforms, whose draws take turns")
+    if draws.calls:
+        need(not images, f"{name}.__getitem__ makes draws of its own beside an image's transform")
+        note = f"{name}.__getitem__ only draws integers and indexes, so whole batches are read at once."
+        return Known(draws.before(read), (note,), draws=True, uses_globals=True)
     what = "loads and transforms an image" if images else "indexes"
     notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
     notes += [note for image in images for note in image.notes]

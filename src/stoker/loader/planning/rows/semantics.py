@@ -18,6 +18,7 @@ from stoker.columns.values import ARRAYS, CONTAINERS, Column, Index, example_of,
 from stoker.fallback import NotKnown, need
 from stoker.inspection.datasets import runs_as
 from stoker.loader.planning.rows import calls, files, pictures
+from stoker.loader.planning.rows.draws import Draws, is_draw
 from stoker.resources import Resources
 
 
@@ -33,6 +34,7 @@ class Semantics:
         self._tables = [tables for each in adapters.loaded() if (tables := each.tables())]
         #: Containers that the function made itself, by id: the only things that it may change.
         self._made: dict[int, Any] = {}
+        self.draws = Draws()
 
     def _tables_of(self, value: Any) -> Tables | None:
         return next((tables for tables in self._tables if tables.owns(value)), None)
@@ -113,6 +115,8 @@ class Semantics:
             return self._call_method(function, arguments, keywords)
         if tables := self._tables_of(function):
             return tables.call(function, arguments, keywords)
+        if is_draw(function):
+            return self.draws.column(function, arguments, keywords)
         if type(function) is MethodType:
             return self.call(function.__func__, [function.__self__, *arguments], keywords)
         if rule := self._rule_for(function):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from stoker import spot_checks
 from stoker.columns.comparing import is_same
 from stoker.columns.guards import Guards
-from stoker.fallback import Tally
+from stoker.fallback import Event, Fallback, NotKnown, Tally
 from stoker.inspection.generators import preserved, reachable_generators
 
 #: The library takes up to 50 times as long, so this keeps checks to a few percent of the time.
@@ -59,3 +60,30 @@ class SpotChecked:
 
     def _state(self) -> torch.Tensor | None:
         return None if self.drawing is None else torch.get_rng_state()
+
+
+def served(
+    ours: Callable[[Guards], Any], theirs: Callable[[], Any], what: str, tally: Tally
+) -> Any:
+    """For a stand-in: one call's result, by `ours` if that covers it."""
+    checked = SpotChecked(ours, lambda _: theirs(), what, "", guards := Guards(), tally)
+    return attempted(partial(checked, guards), theirs, what, Event.FUSED_CALL, tally)[0]
+
+
+def attempted(
+    ours: Callable[[], Any], theirs: Callable[[], Any], what: str, event: Event, tally: Tally
+) -> tuple[Any, bool]:
+    """The result, and whether `ours` failed. It may give None to leave the work to `theirs`."""
+    try:
+        result = ours()
+    except Exception as error:
+        missed = error.with_traceback(None)
+    else:
+        tally[event] += result is not None
+        return theirs() if result is None else result, False
+    result = theirs()  # If this raises too, the data is to blame.
+    if isinstance(missed, Fallback | NotKnown | IndexError):
+        tally.fell_back(missed)
+    else:
+        tally.failed(what[0].upper() + what[1:], missed)
+    return result, True
