@@ -176,7 +176,7 @@ def proved(dataset: Any, key: Any, guards: Guards, collation: Collation) -> Know
         raise NotKnown(f"{name} has several random transforms, whose draws take turns")
     if draws.calls:
         need(not images, f"{name}.__getitem__ makes draws of its own beside an image's transform")
-        note = f"{name}.__getitem__ only draws integers and indexes, so whole batches are read at once."
+        note = f"{name}.__getitem__ only draws and indexes, so whole batches are read at once."
         return Known(draws.before(read), (note,), draws=True, uses_globals=True)
     what = "loads and transforms an image" if images else "indexes"
     notes = [f"{name}.__getitem__ only {what}, so whole batches are read at once."]
