@@ -1,0 +1,193 @@
+"""One file's frames in the cache, each an entry of its own.
+
+Note [Chains of frames]. What a sequential reader gives next depends on where it started: a seek
+may be inexact, and damage is hidden with the help of earlier frames. So such a frame is not named
+by its number. A start has a name, and each entry holds the name of the next. Where a reader decodes
+a frame that is stored already, with the same timestamps and pixels, its chain joins that one.
+"""
+
+import copy
+import pickle
+from collections import defaultdict
+from struct import Struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_128_digest
+
+from stoker import spot_checks
+from stoker.cache.client import Cache
+from stoker.cache.store import Entry
+from stoker.fallback import Event
+from stoker.patching.patches import fetch
+from stoker.patching.video import limits
+from stoker.patching.video.files import VideoFile
+
+#: Of the pickled facts, with which an entry starts. Its pixels are aligned after them.
+_LENGTH, _ALIGNMENT = Struct("q"), 64
+#: By library and codec: this process's seconds of decoding, and the bytes that they gave. All its
+#: frames get the same worth from that, as a clip is of no use with its cheap frames gone.
+_costs: dict[tuple[str, Any], list[float]] = defaultdict(lambda: list(limits.FIRST_COST))
+_turned_off: set[str] = set()
+
+
+class Stored(NamedTuple):
+    cache: Cache
+    entry: Entry
+    #: What the reader tells of the frame, such as its time.
+    facts: Any
+    #: See Note [Chains of frames].
+    next: bytes
+    #: Empty for a frame that was passed over. See Note [Space is never reused].
+    pixels: memoryview
+
+    def copy_to(self, target: Any) -> bool:
+        """Fill a buffer of the same size. False if the cache has given the memory back."""
+        np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(self.pixels, np.uint8))
+        return self.cache.holds(self.entry.offset)
+
+    def equals(self, pixels: NDArray[Any]) -> bool:
+        same = np.array_equal(np.frombuffer(self.pixels, np.uint8), pixels.ravel().view(np.uint8))
+        return same and self.cache.holds(self.entry.offset)
+
+
+class Frames:
+    """As one reader decodes them. Outside a loader's fetch nothing is found, and nothing stored."""
+
+    def __init__(self, file: VideoFile, library: str, settings: Any) -> None:
+        """`settings` has a `repr` that tells it from any other."""
+        self.file, self._library = file, library
+        self._prefix = file.key + xxh3_128_digest(repr((library, settings)).encode())
+        self.codec: Any = None
+        self._is_filling = self._is_stale = False
+        #: By block: the frames that earlier readers decoded for lack of entries, and this one.
+        self._missed: dict[int, list[int]] = {}
+
+    def for_filling(self) -> "Frames":
+        """For a second reader, which stores a whole block."""
+        frames = copy.copy(self)
+        frames._is_filling = True
+        return frames
+
+    @property
+    def cache(self) -> Cache | None:
+        fetch.called = True
+        is_on = fetch.active and not self._is_stale and self._library not in _turned_off
+        return fetch.resources.cache if is_on else None
+
+    def is_current(self) -> bool:
+        """Once the file has changed under the reader, it has no more to do with the cache."""
+        self._is_stale = self._is_stale or not self.file.is_current()
+        return not self._is_stale
+
+    def find(self, name: bytes) -> Stored | None:
+        cache = self.cache
+        if not cache or (entry := cache.find(self._prefix + name)) is None:
+            return None
+        view = cache.view(entry)
+        header = bytes(view[_LENGTH.size : _LENGTH.size + _LENGTH.unpack_from(view)[0]])
+        if not cache.holds(entry.offset):
+            return None
+        facts, following = pickle.loads(header)
+        return Stored(cache, entry, facts, following, view[_LENGTH.size + len(header) :])
+
+    def note(self, name: bytes, facts: Any, data: Any = b"") -> None:
+        """Store something small that is known of the file."""
+        self._put(name, _parts(facts, b"", data), None)
+
+    def put(self, name: bytes, facts: Any, pixels: Any, is_alone: bool) -> None:
+        """A frame that `is_alone` is of use without its neighbours."""
+        self._put(name, _parts(facts, b"", pixels), self._worth(is_alone))
+
+    def chain(self, name: bytes, facts: Any, pixels: NDArray[Any] | None) -> bytes:
+        """Store what a sequential reader has decoded, and give the next frame's name."""
+        following = name_after(name)
+        if pixels is None:
+            self._put(name, _parts(facts, following, b""), self._worth(False))
+        elif (same := self.find(stamp := repr(facts).encode())) and same.equals(pixels):
+            self.link(name, same)
+            return same.next
+        elif entry := self._put(name, _parts(facts, following, pixels), self._worth(False)):
+            self._publish(stamp, entry)
+        return following
+
+    def link(self, name: bytes, stored: Stored) -> None:
+        """Give a frame a further name."""
+        self._publish(name, stored.entry)
+
+    def count_cost(self, seconds: float, n_bytes: int) -> None:
+        cost = _costs[self._library, self.codec]
+        cost[:] = cost[0] + seconds, cost[1] + n_bytes
+
+    def has_room(self, is_alone: bool) -> bool:
+        cache, worth = self.cache, self._worth(is_alone)
+        return bool(cache and worth and cache.wants(self._prefix, 1, worth))
+
+    def block_to_fill(self, number: int, length: int, cost: int) -> range | None:
+        """Count a miss at a frame's number, for which `cost` frames are decoded.
+
+        Clips that start at random rarely ask for the same frames, and one missing frame costs the
+        whole clip. So once misses have cost a fair share of a block, it is time to store all of it.
+        """
+        first = number - number % limits.BLOCK_FRAMES
+        block = range(first, min(first + limits.BLOCK_FRAMES, length))
+        may_fill = not self._is_filling and number in block and self.has_room(True)
+        if not may_fill or (total := self._misses(first)) is None:
+            return None
+        earlier, own = self._missed.setdefault(first, [total[0], 0])
+        self._missed[first][1] += cost
+        total[0] += cost
+        if earlier + own * limits.OWN_MISS_WEIGHT < len(block) * limits.MISSED_SHARE:
+            return None
+        total[0], self._missed[first] = 0, [0, 0]
+        return block if self.is_current() else None
+
+    def count_hits(self, count: int) -> bool:
+        """Whether these hits are to be compared with what the library decodes."""
+        fetch.resources.tally[Event.CACHE_HIT] += count
+        return spot_checks.is_due(f"{self._library} frames", count)
+
+    def turn_off(self) -> None:
+        """After such a comparison has failed."""
+        _turned_off.add(library := self._library)
+        tally, why = fetch.resources.tally, "a frame's pixels or time differ"
+        tally.fell_back(
+            spot_checks.turn_off(f"{library} frames", "a cached frame", library, why, tally)
+        )
+
+    def _worth(self, is_alone: bool) -> float:
+        """Seconds for each byte. 0 for a codec that does little more than copy."""
+        seconds, n_bytes = _costs[self._library, self.codec]
+        if seconds < n_bytes * limits.LEAST_SECONDS_A_BYTE:
+            return 0
+        return seconds / n_bytes * (1 if is_alone or self._is_filling else limits.CLIP_WORTH)
+
+    def _misses(self, first: int) -> memoryview | None:
+        """A counter that processes share. A count that is lost to a race does no harm."""
+        if not (stored := self.find(name := b"misses %d" % first)):
+            self.note(name, None, bytes(8))
+            stored = self.find(name)
+        return stored.pixels.cast("q") if stored else None
+
+    def _put(self, name: bytes, parts: list[Any], worth: float | None) -> Entry | None:
+        cache, key, size = self.cache, self._prefix + name, sum(map(len, parts))
+        seconds = worth and worth * size
+        if not cache or worth == 0 or not cache.wants(key, size, seconds):
+            return None
+        return cache.put_parts(key, parts, seconds=seconds)
+
+    def _publish(self, name: bytes, entry: Entry) -> None:
+        if cache := self.cache:
+            cache.publish([(self._prefix + name, entry)])
+
+
+def name_after(name: bytes) -> bytes:
+    """That of the next frame, in a chain that joins no other here."""
+    return xxh3_128_digest(name)
+
+
+def _parts(facts: Any, following: bytes, pixels: Any) -> list[Any]:
+    header = pickle.dumps((facts, following))
+    header += bytes(-(_LENGTH.size + len(header)) % _ALIGNMENT)
+    return [_LENGTH.pack(len(header)) + header, memoryview(pixels).cast("B")]

@@ -1,0 +1,16 @@
+"""The thresholds of the cache of video frames."""
+
+#: Frames that are stored together, once clips have come back to them.
+BLOCK_FRAMES = 256
+#: A block is filled when misses have decoded this share of its length.
+MISSED_SHARE = 1 / 3
+#: A reader's own misses count for less, so that one pass over a video never fills it.
+OWN_MISS_WEIGHT = 1 / 4
+#: What a seek costs at least, in frames.
+SEEK_FRAMES = 16
+#: The frames of one clip serve only the same clip again, so they give way to whole blocks.
+CLIP_WORTH = 1 / 8
+#: A codec that is quicker than this costs little more than a hit would.
+LEAST_SECONDS_A_BYTE = 0.2e-9
+#: Seconds and bytes, for a codec that has not been timed yet.
+FIRST_COST = 0.001, 1e6
