@@ -23,8 +23,9 @@ def form_of(clip: Any) -> Form | None:
         return None
     if clip.ndim < 4 or clip.dtype is not torch.uint8 or not clip.is_cpu or not clip.numel():
         return None
-    container = "tensor" if kind is torch.Tensor else "image"
-    return Form(container, clip.shape[-3]) if clip.shape[-3] in (1, 3) else None
+    if (channels := clip.shape[-3]) not in (1, 3):
+        return None
+    return Form("tensor" if kind is torch.Tensor else "image", channels)
 
 
 def pixel_count(clip: Any) -> int:

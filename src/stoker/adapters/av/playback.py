@@ -67,7 +67,7 @@ class Playback:
 
     def _decode_first(self) -> Any:
         self._given = self._decoded = 1
-        frame = next(self._real, None)
+        frame: Any = next(self._real, None)
         pixels = None if frame is None else packed(frame)
         self._is_cached = pixels is not None and self._rebuilder.learn(frame, pixels)
         if pixels is not None and self._is_cached:

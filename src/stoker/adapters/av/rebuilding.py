@@ -51,7 +51,7 @@ class Rebuilder:
         name = repr(self._layout).encode()
         if stored := self._frames.find(name):
             return self._open(stored.facts)
-        location = self._chroma_location(frame)
+        location = self._chroma_location(frame, pixels)
         self._frames.note(name, location)
         return self._open(location)
 
@@ -76,9 +76,8 @@ class Rebuilder:
         ]
         return all(np.array_equal(*pair) for pair in pairs)
 
-    def _chroma_location(self, frame: Any) -> str | None:
+    def _chroma_location(self, frame: Any, pixels: Any) -> str | None:
         """The first under which frames convert as this one does."""
-        pixels = packed(frame)
         for location in _CHROMA_LOCATIONS:
             try:
                 self._open(location)

@@ -35,6 +35,9 @@ class _Place(NamedTuple):
 
 
 class Playback:
+    #: Since the latest seek. None until the real capture has made that.
+    _real_grabs: int | None
+
     def __init__(self, kind: Any, frames: Frames, api: tuple[Any, ...], header: Any) -> None:
         self._kind, self._frames, self._api, self._header = kind, frames, api, header
         frames.codec = header[_CODEC]
@@ -133,8 +136,7 @@ class Playback:
         self._seek, self._first, self._name, self._next = seek, number, name, name
         self._place: _Place | None = None
         self._grabs = 0
-        #: None until the real capture has made the seek.
-        self._real_grabs: int | None = None
+        self._real_grabs = None
 
     def _advance(self) -> None:
         self._name = self._next

@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -45,10 +45,11 @@ def _get(
 ) -> Any:
     """`indices_of` gives an index for a `Frame`, and a list of them for a `FrameBatch`."""
     decode = partial(getter, decoder, *args, **kwargs)
-    reader = _readers.get(decoder, _UNSEEN) if type(decoder).__hash__ else _UNSEEN
+    reader = _readers.get(decoder, _UNSEEN) if isinstance(decoder, Hashable) else _UNSEEN
+    if isinstance(reader, str):
+        fetch.resources.tally.fell_back(reader)
+        return decode()
     try:
-        if isinstance(reader, str):
-            raise Fallback(reader)
         asked = indices_of(reader, *args, **kwargs)
     except Fallback as reason:
         fetch.resources.tally.fell_back(reason)

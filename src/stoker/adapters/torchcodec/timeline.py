@@ -117,5 +117,5 @@ class Timeline:
             demuxer.seek(table[_TIMES, index])
             return next(demuxer).pts
 
-        keys = np.flatnonzero(table[_IS_KEY, 1:]) + 1
+        keys = (np.flatnonzero(table[_IS_KEY, 1:]) + 1).tolist()
         return table, all(landing(key - 1) < landing(key) for key in keys)

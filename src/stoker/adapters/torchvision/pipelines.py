@@ -57,6 +57,7 @@ class _Fused:
 
     def run(self, image: Any, start: int, end: int) -> tuple[Any, int]:
         """The image after as many of these steps as are known, and their count."""
+        runner: Any
         runner, form = single, single.form_of(image)
         if form is None and self._take_clips[start] and (form := clips.form_of(image)):
             runner, end = clips, [*self._take_clips[:end], False].index(False, start)
