@@ -46,7 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from stoker.record.launch import command_of, launch
+    from stoker.record.launch import command_of, launch, shown_command
 
     command = command_of(args.target)
     asked = [name for name in NEED_A_PROFILE if getattr(args, name) is not None]
@@ -63,6 +63,7 @@ def main(args: argparse.Namespace) -> int:
             args.batches,
             args.seconds,
             not args.no_profile,
+            shown_command(args.target),
         )
         records = _RunRecords(folder, args)
         status = launch(command, options, records.refresh)

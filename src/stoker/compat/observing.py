@@ -10,11 +10,19 @@ from torch.utils.data import _utils, dataloader
 ITERATOR = dataloader._BaseDataLoaderIter
 #: Each a class and the name of a method, or of a property.
 NEXT = ITERATOR, "__next__"
-SHUTDOWN = dataloader._MultiProcessingDataLoaderIter, "_shutdown_workers"
 SAMPLER = data.DataLoader, "_index_sampler"
+#: The methods of an iterator that begin an epoch, and the one that ends its workers.
+STARTS, STOP = ("__init__", "_reset"), "_shutdown_workers"
+
+
+def iterator_classes(base: type = ITERATOR) -> list[type]:
+    """torch's two, and those of libraries."""
+    return [each for kind in base.__subclasses__() for each in (kind, *iterator_classes(kind))]
 
 
 class ProbedFetcher:
+    _OWN = "_fetcher", "_probe", "_dataset", "_one_by_one"
+
     def __init__(self, fetcher: Any, probe: Any) -> None:
         self._fetcher, self._probe = fetcher, probe
         self._dataset = dataset = fetcher.dataset
@@ -30,6 +38,10 @@ class ProbedFetcher:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._fetcher, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """torchdata puts a stream's saved position into the fetcher."""
+        object.__setattr__(self if name in self._OWN else self._fetcher, name, value)
 
 
 def probe_in_process(iterator: Any, probe: Any) -> None:

@@ -1,16 +1,16 @@
 """Decides which stage of a fetch a sampled stack belongs to."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from stoker.diagnosis import libraries
+from stoker.diagnosis.calls import CallMatcher
 from stoker.diagnosis.libraries import Decoder, adapter_of, library_of, path_of, role_of
 from stoker.diagnosis.schema import StageKind
+from stoker.record.fetch_stats import FetchStats
 from stoker.record.frames import COLLATE, SavedFrame, Stack
-from stoker.record.schema import OwnRole
+from stoker.record.schema import LoaderRecord
 
 #: Frames that only pass a call on: torch's, stoker's, and those with no file.
 _PLUMBING = re.compile(r"torch/(nn/modules/module|utils/data/|utils/_context)|stoker/|<")
@@ -29,25 +29,32 @@ class StackLabel(NamedTuple):
     decoder: Decoder | None = None
 
 
-@dataclass(frozen=True)
 class StackClassifier:
-    """Its fields are those of a loader's record."""
+    def __init__(self, loader: LoaderRecord, fetches: FetchStats) -> None:
+        self.own_roles, self.libraries = loader.get("own_roles", {}), fetches.libraries
+        self.calls = CallMatcher(loader["sources"], fetches.libraries)
+        self.is_random = bool(fetches.is_random or fetches.draws)
+        self._first_draws = loader.get("first_draws", {})
 
-    sources: Mapping[str, str]
-    own_roles: Mapping[str, OwnRole]
-    libraries: Sequence[str]
+    def first_draw(self, frame: SavedFrame) -> int | None:
+        """The first line that looks random, in this function of the user's."""
+        return self._first_draws.get(f"{frame.file}:{frame.first_line}")
 
     def classify(self, stack: Stack, is_blocked: bool) -> StackLabel:
         if COLLATE in stack:
             return StackLabel("collate", "collation", _place(stack[stack.index(COLLATE) + 1 :]))
         if decoding := self._decoding(stack):
-            return StackLabel("read", "reading", decoding.frame) if is_blocked else decoding
+            # A video decoder's caller sleeps while the decoder's own threads work.
+            is_read = is_blocked and not (stack[-1].note and not path_of(stack[-1]))
+            return StackLabel("read", "reading", decoding.frame) if is_read else decoding
         if transform := self._transform(stack):
             return transform
         place = _place(stack)
         for frame in () if is_blocked else stack:
             if frame.function in adapter_of(frame).converters:
                 return StackLabel("decode", "decoding", place, libraries.decoder_of(frame, stack))
+        if (step := self._library_step(stack)) and not (is_blocked and step.kind != "read"):
+            return step
         waits_for_storage = is_blocked and not any(map(libraries.is_process_pool, stack))
         if waits_for_storage or "read" in map(role_of, stack):
             return StackLabel("read", "reading", place)
@@ -58,8 +65,15 @@ class StackClassifier:
             )
         return StackLabel("code", plain_name(place), place)
 
-    def _source(self, frame: SavedFrame) -> str:
-        return self.sources.get(f"{frame.file}:{frame.line}", "")
+    def _library_step(self, stack: Stack) -> StackLabel | None:
+        """The innermost that an adapter names, unless it has called a function of the user's."""
+        for frame in takewhile(path_of, reversed(stack)):
+            for step in adapter_of(frame).steps:
+                if self.calls.find(step.calls, [frame]):
+                    return StackLabel(
+                        step.kind, step.name.replace("{}", frame.note), _user_or(stack, frame)
+                    )
+        return None
 
     def _decoding(self, stack: Stack) -> StackLabel | None:
         for depth, frame in enumerate(stack):
@@ -69,27 +83,34 @@ class StackClassifier:
                 decoder = libraries.decoder_of(frame, stack)
             else:
                 continue
-            return StackLabel("decode", "decoding", _place(stack[:depth]), decoder)
+            callers = [each for each in stack[:depth] if not _PLUMBING.match(path_of(each))]
+            place = _user_or(stack[:depth], callers[-1] if callers else frame)
+            return StackLabel("decode", "decoding", place, decoder)
         caller = next((frame for frame in reversed(stack) if library_of(frame) != "stoker"), None)
-        native = caller and libraries.native_decoder_in(self._source(caller), self.libraries)
+        if caller and caller.note and not path_of(caller):
+            return StackLabel("decode", "decoding", caller, libraries.video_decoder(caller.note))
+        native = caller and libraries.native_decoder_in(self.calls.source(caller), self.libraries)
         return StackLabel("decode", "decoding", _place(stack), native) if native else None
 
     def _transform(self, stack: Stack) -> StackLabel | None:
-        frames = [frame for frame in stack if not _PLUMBING.match(path_of(frame))]
+        frames = [frame for frame in stack if not _is_plumbing(frame)]
         # A wrapper around a pipeline is not the step that takes the time.
         frames = frames[max((n for n, f in enumerate(frames[:-1]) if f.is_pipeline), default=0) :]
         for below, (caller, frame) in enumerate(pairwise(frames), 2):
             if _calls_steps(frame) or frame.function.endswith("comp>"):
                 continue
             if _LOADING_NAME.search(frame.owner or plain_name(frame).rpartition(".")[2]):
+                if _is_library_step(frame) and _calls_steps(caller):
+                    return StackLabel("read", frame.owner, _user_or(stack, frame))
                 continue
-            if _is_own_step(frame) and any(map(_is_own_step, frames[below:])):
-                continue  # A pipeline that the user wrote.
+            is_wrapper = any(_is_own_step(f) or _is_library_step(f) for f in frames[below:])
+            if not path_of(frame) and is_wrapper:
+                continue  # A pipeline that the user wrote, or their wrapper of a library's step.
             if (
                 _calls_steps(caller)
                 or _is_own_step(frame)
-                or (not path_of(frame) and _TRANSFORMING_LINE.search(self._source(caller)))
-                or (frame.owner and role_of(frame) == "transform")
+                or (not path_of(frame) and _TRANSFORMING_LINE.search(self.calls.source(caller)))
+                or _is_library_step(frame)
             ):
                 name = frame.owner or plain_name(frame)
                 return StackLabel("transform", name, _place_of_step(stack, frame))
@@ -108,6 +129,14 @@ def _calls_steps(frame: SavedFrame) -> bool:
     return frame.is_pipeline or frame.owner == _FUNCTION_WRAPPER
 
 
+def _is_plumbing(frame: SavedFrame) -> bool:
+    return bool(_PLUMBING.match(path_of(frame))) or frame.function in adapter_of(frame).plumbing
+
+
+def _is_library_step(frame: SavedFrame) -> bool:
+    return bool(frame.owner) and role_of(frame) == "transform"
+
+
 def _is_own_step(frame: SavedFrame) -> bool:
     """An object of the user's that is called like a function, and is no tokenizer."""
     return bool(frame.owner) and not path_of(frame) and "Token" not in frame.owner
@@ -117,7 +146,12 @@ def _place_of_step(stack: Stack, step: SavedFrame) -> SavedFrame:
     """The line that the user's step is at, or the user's line that leads to a library's step."""
     if not path_of(step):
         return [f for f in stack[stack.index(step) :] if f.function == step.function][-1]
-    return next((frame for frame in reversed(stack) if not path_of(frame)), step)
+    return _user_or(stack, step)
+
+
+def _user_or(stack: Stack, other: SavedFrame) -> SavedFrame:
+    """The innermost frame of the user's own, if there is one."""
+    return next((frame for frame in reversed(stack) if not path_of(frame)), other)
 
 
 def _place(stack: Stack) -> SavedFrame | None:

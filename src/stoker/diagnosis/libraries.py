@@ -14,17 +14,6 @@ from stoker.record.frames import SavedFrame
 
 _DECOMPRESSORS = re.compile(r"gzip|lzma|bz2")
 _PROCESS_POOLS = re.compile(r"multiprocessing/|subprocess|concurrent/futures/process|joblib/")
-_NO_POOL = "Start no processes for a sample: the loader's workers are the pool."
-_STANDARD_ADVICE = {
-    ("slow-dataset-code", "multiprocessing"): _NO_POOL,
-    ("slow-dataset-code", "concurrent"): _NO_POOL,
-    ("slow-dataset-code", "subprocess"): (
-        "Start no process for each sample: convert the data once, beforehand."
-    ),
-    ("slow-dataset-code", "zipfile"): (
-        "Open the archive once in each worker, on first use, and keep it open."
-    ),
-}
 
 
 class Decoder(NamedTuple):
@@ -82,10 +71,15 @@ def native_decoder_in(source: str, libraries: Iterable[str]) -> Decoder | None:
     return None
 
 
+def video_decoder(library: str) -> Decoder:
+    video = (adapter_for(library) or Adapter()).video_reader
+    return Decoder(library, bool(video and video.is_cached))
+
+
 def advice(kind: str, library: str) -> str | None:
     """What helps where this library causes this kind of finding."""
     adapter = adapter_for(library)
-    return adapter.advice.get(kind) if adapter else _STANDARD_ADVICE.get((kind, library))
+    return adapter.advice.get(kind) if adapter else None
 
 
 def _adapters(libraries: Iterable[str]) -> Iterator[Adapter]:

@@ -42,9 +42,32 @@ class LoopStats:
         return round(start - (self.record["began"] or 0.0), 7), round(seconds, 7)
 
     @cached_property
+    def classifier(self) -> StackClassifier:
+        return StackClassifier(self.loader, self.fetches)
+
+    @cached_property
     def stages(self) -> list[Stage]:
-        sources, own_roles = self.loader["sources"], self.loader.get("own_roles", {})
-        return stages_of(self.fetches, StackClassifier(sources, own_roles, self.fetches.libraries))
+        return stages_of(self.fetches, self.classifier, self.loader.get("step_lines", {}))
+
+    @property
+    def gives_fixed_samples(self) -> bool:
+        """Whether `stoker.cached` would take its dataset: it has keys, and was seen not to draw."""
+        is_fixed = self.fetches.is_random is False and not self.fetches.draws
+        return is_fixed and self.facts.get("stream") is False
+
+    @property
+    def samples_an_epoch(self) -> float | None:
+        """A stream's are known once it has started a second one."""
+        starts = self.loader["epoch_starts"]
+        return self.facts.get("length") or (
+            (starts[1] - starts[0]) * self.rows if starts[1:] else None
+        )
+
+    @property
+    def idle_workers(self) -> int:
+        """Those whose share of a stream was empty."""
+        made = list(self.fetches.by_worker.values())
+        return made.count(0) if self.facts.get("stream") and any(made) else 0
 
     @property
     def is_prefetcher(self) -> bool:
@@ -79,6 +102,7 @@ class LoopStats:
     def first_work(self) -> float:
         """The part of the waits for first batches that went into making them."""
         totals, usual = self.fetches.totals, sum(cost(self.fetches))
+        usual /= 1 - min(self.queued_share or 0.0, 0.9)  # With its wait for a core.
         each = min(usual, totals.first_wall / totals.first_batches) if totals.first_batches else 0
         return min(self.overheads["first_batch"], self.overheads["first_batches"] * each)
 
@@ -101,7 +125,7 @@ class LoopStats:
             step=self.step / batches,
             step_cpu=self._step_cpu(cpu + helping),
             firsts=overheads["first_batches"] / batches,
-            workers=self.workers,
+            workers=self.workers and max(1, self.workers - self.idle_workers),
             cores=cores,
         )
 

@@ -28,8 +28,6 @@ class Rule(NamedTuple):
     importance: Callable[[Finding, float], float] = by_gain
     #: Whether it blames computing inside a fetch, which more workers only help with free cores.
     blames_computing: bool = False
-    #: Whether its fix is that stoker's loader does the whole fetch in the place of the user's code.
-    replaces_fetch: bool = False
 
     def findings(self, loop: LoopStats) -> list[Finding]:
         found = self.check(loop)

@@ -3,14 +3,14 @@
 A key may be added, as NotRequired, but none may change. A tuple is a list once it is saved.
 """
 
-from typing import Final, Literal, TypedDict
+from typing import Final, Literal, NotRequired, TypedDict
 
+from stoker.adapters.base.profiling import StageKind as StageKind
 from stoker.findings import Finding
 from stoker.record.health_schema import Health
 from stoker.record.schema import Durations, Overheads
 
 Bound = Literal["io", "cpu", "transfer", "startup", "model"]
-StageKind = Literal["read", "decode", "transform", "code", "collate"]
 Verdict = Literal["bottleneck", "significant", "none"]
 #: The two parts of a batch's time.
 Part = Literal["wait", "step"]
@@ -63,6 +63,22 @@ class RankSummary(TypedDict):
     spans: list[tuple[int | None, float, float]]
 
 
+class FastForecast(TypedDict):
+    """What `--fast` is predicted to gain, with the loader's settings and step as they are."""
+
+    #: From the second epoch on.
+    speedup: float
+    first_epoch_speedup: float
+    #: By a large stage's name: "caches", "fuses", "batches", or None if it would run as written.
+    stages: dict[str, str | None]
+    #: An estimate for the whole set, and the room that there was.
+    cache_bytes: int | None
+    cache_room: int | None
+    #: Why stoker's engine would not run this loader at all.
+    reason: str | None
+    command: str
+
+
 class LoaderSummary(TypedDict):
     """Apart from `ranks`, it is of the rank that waited longest."""
 
@@ -89,6 +105,8 @@ class LoaderSummary(TypedDict):
     overheads: Overheads
     stages: list[StageTimes]
     remarks: list[str]
+    #: None on stoker's loader, and where the fetches or the step were not seen.
+    fast: NotRequired[FastForecast | None]
     hot_lines: list[HotLine]
     stacks: list[StackTimes]
     slowest: list[SampleTime]

@@ -1,15 +1,27 @@
 """Splits a batch's time into stages: reading, decoding, each transform, other code, collation."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
+from stoker.adapters.base.profiling import Saving
 from stoker.diagnosis import limits
 from stoker.diagnosis.classify import StackClassifier, StackLabel, plain_name
-from stoker.diagnosis.libraries import Decoder, adapter_of, library_of
+from stoker.diagnosis.libraries import Decoder, library_of
+from stoker.diagnosis.savings import saving_for
 from stoker.diagnosis.schema import StageKind
 from stoker.inspection.code import short_path
+from stoker.record.fetch_schema import SourceLine
 from stoker.record.fetch_stats import FetchStats
 from stoker.record.frames import SavedFrame, Stack
+
+#: stoker's loader is said to speed a stage up if it leaves no more than this share of it.
+MOST_LEFT = 0.75
+
+
+def _seconds_by() -> Any:
+    return field(default_factory=lambda: defaultdict(float))
 
 
 @dataclass
@@ -20,39 +32,86 @@ class Stage:
     name: str
     cpu: float = 0.0
     blocked: float = 0.0
-    #: Its library, if it is a transform that stoker's loader runs in its own kernels.
-    fused_from: str | None = None
-    #: Its seconds by place, by the library that is called there, and by decoder.
-    places: dict[SavedFrame, float] = field(default_factory=lambda: defaultdict(float))
-    libraries: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-    decoders: dict[Decoder, float] = field(default_factory=lambda: defaultdict(float))
+    #: The user's line that builds it, if it is a library's transform.
+    built_at: SourceLine | None = None
+    #: Its seconds by stack, by place, by the library's function that is called there, and by decoder.
+    stacks: dict[Stack, float] = _seconds_by()
+    places: dict[SavedFrame, float] = _seconds_by()
+    called: dict[tuple[str, str], float] = _seconds_by()
+    decoders: dict[Decoder, float] = _seconds_by()
+    #: What would be left of it on stoker's loader, in later epochs and in the first; the seconds
+    #: that would be saved, by the means; and the bytes that a batch would add to the cache.
+    left: float = 0.0
+    cold: float = 0.0
+    saved: dict[str, float] = _seconds_by()
+    cached_bytes: float = 0.0
 
     def add(self, stack: Stack, label: StackLabel, cpu: float, blocked: float) -> None:
         self.cpu += cpu
         self.blocked += blocked
+        self.stacks[stack] += cpu + blocked
         if label.decoder:
             self.decoders[label.decoder] += cpu + blocked
         if label.frame:
             self.places[label.frame] += cpu + blocked
-            below = stack[stack.index(label.frame) + 1 :]
-            self.libraries[library_of(below[0]) if below else ""] += cpu + blocked
-        for frame in stack:
-            if frame.owner == self.name and adapter_of(frame).fuses:
-                self.fused_from = library_of(frame)
+            below = stack[len(stack) - stack[::-1].index(label.frame) :]
+            inner = next((f for f in below if library_of(f) not in ("stoker", "")), None)
+            self.called[(library_of(inner), plain_name(inner)) if inner else ("", "")] += (
+                cpu + blocked
+            )
+
+    def add_saving(self, saving: Saving | None, seconds: float) -> None:
+        self.left += seconds * (saving.left if saving else 1.0)
+        self.cold += seconds * ((saving and saving.cold) or 1.0)
+        if saving:
+            self.saved[saving.how] += seconds * (1 - saving.left)
+            self.cached_bytes += seconds * (saving.bytes_a_second or 0.0)
+
+    @property
+    def how(self) -> str | None:
+        """The means by which stoker's loader would save much of it, if it would."""
+        is_much = self.left <= MOST_LEFT * self.seconds
+        return max(self.saved, key=self.saved.__getitem__, default=None) if is_much else None
 
     @property
     def library(self) -> str:
         """The one that takes most of its time. Empty if that is the user's own code."""
-        return max(self.libraries, key=self.libraries.__getitem__, default="")
+        seconds: dict[str, float] = defaultdict(float)
+        for (library, _), spent in self.called.items():
+            seconds[library] += spent
+        return max(seconds, key=seconds.__getitem__, default="")
+
+    @property
+    def inner_words(self) -> str:
+        """A sentence on the library's function that takes most of its time, if one does."""
+        library, function = max(self.called, key=self.called.__getitem__, default=("", ""))
+        if not self.library or (self.frame and library_of(self.frame) == self.library):
+            return ""
+        is_most = library == self.library and self.called[library, function] > self.seconds / 2
+        return f" Most is spent in {self.library}" + f"'s {function}" * is_most + "."
+
+    @property
+    def user_frame(self) -> SavedFrame | None:
+        return self.frame if self.frame and not library_of(self.frame) else None
+
+    @property
+    def path(self) -> list[str]:
+        """The user's own functions on the way to its hottest line, outermost first."""
+        through = [stack for stack in self.stacks if self.frame in stack]
+        own = (
+            f for f in max(through, key=self.stacks.__getitem__, default=()) if not library_of(f)
+        )
+        lines = {(short_path(frame.file), plain_name(frame)): frame.line for frame in own}
+        return [f"{file}:{line} {function}" for (file, function), line in lines.items()]
+
+    @property
+    def path_words(self) -> str:
+        path = self.path
+        return f"\nPath: {' > '.join(path)}" if path and path != [self.where] else ""
 
     @property
     def decoder(self) -> Decoder | None:
         return max(self.decoders, key=self.decoders.__getitem__, default=None)
-
-    @property
-    def is_cached(self) -> bool:
-        """Whether it is decoding that stoker's loader serves from its cache."""
-        return self.decoder is not None and self.decoder.is_cached
 
     @property
     def seconds(self) -> float:
@@ -64,6 +123,8 @@ class Stage:
 
     @property
     def line(self) -> str:
+        if self.built_at:
+            return self.built_at[0]
         return f"{short_path(self.frame.file)}:{self.frame.line}" if self.frame else ""
 
     @property
@@ -71,7 +132,12 @@ class Stage:
         if self.frame is None:
             return self.name
         function = plain_name(self.frame)
-        is_named = self.kind != "transform" or self.name in function
+        is_named = self.name in (
+            function,
+            "decoding",
+            "reading",
+            "collation",
+        ) or function.startswith(f"{self.name}.")
         return f"{self.line} {function if is_named else self.name}"
 
 
@@ -94,7 +160,9 @@ def cost(fetches: FetchStats) -> tuple[float, float]:
     return wall * totals.cpu / totals.probed_wall, wall * asleep / totals.probed_wall
 
 
-def stages_of(fetches: FetchStats, classifier: StackClassifier) -> list[Stage]:
+def stages_of(
+    fetches: FetchStats, classifier: StackClassifier, lines: Mapping[str, SourceLine]
+) -> list[Stage]:
     """Slowest first."""
     stages: dict[tuple[StageKind, str], Stage] = {}
     (cpu_scale, blocked_scale), totals = scales(fetches), fetches.totals
@@ -107,4 +175,6 @@ def stages_of(fetches: FetchStats, classifier: StackClassifier) -> list[Stage]:
                 label = classifier.classify(stack, is_blocked=bool(blocked) and reads)
                 stage = stages.setdefault((label.kind, label.name), Stage(label.kind, label.name))
                 stage.add(stack, label, cpu, blocked)
+                stage.add_saving(saving_for(stack, label, classifier), cpu + blocked)
+                stage.built_at = lines.get(label.name)
     return sorted(stages.values(), key=lambda stage: -stage.seconds)

@@ -1,6 +1,6 @@
 """A loader's entry in the result of a run."""
 
-from stoker.diagnosis import hotspots, limits
+from stoker.diagnosis import fast, hotspots, limits
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.rule import Rule
 from stoker.diagnosis.schema import Bound, LoaderSummary, RankSummary, StageTimes, Verdict
@@ -32,6 +32,7 @@ def summarise(loop: LoopStats, first: Rule | None) -> LoaderSummary:
         "overheads": loop.overheads,
         "stages": _stages(loop),
         "remarks": _remarks(loop, first) if first and loop.stages else [],
+        "fast": fast.forecast(loop),
         "hot_lines": hotspots.lines(loop),
         "stacks": hotspots.stacks(loop),
         "slowest": [
@@ -89,7 +90,7 @@ def _bound(loop: LoopStats, first: Rule | None) -> Bound | None:
 
 
 def _remarks(loop: LoopStats, first: Rule) -> list[str]:
-    """What more workers and stoker's own loader would do."""
+    """What more workers would do."""
     costs, remarks = loop.costs, []
     if loop.is_prefetcher:
         remarks.append(
@@ -98,12 +99,4 @@ def _remarks(loop: LoopStats, first: Rule) -> list[str]:
         )
     if first.blames_computing and costs.workers >= costs.cores and costs.cpu > costs.blocked:
         remarks.append("More workers won't help: the cores are full.")
-    if loop.runs_on_torch:
-        large = [s for s in loop.stages if s.seconds > 0.05 * costs.making and s.frame]
-        fast = [s.name for s in large if s.is_cached or s.fused_from]
-        slow = [s.name for s in large if s.name not in fast and s.kind != "read"]
-        if fast:
-            remarks.append(f"stoker.DataLoader would speed up {', '.join(fast)}.")
-        if slow and not first.replaces_fetch:
-            remarks.append(f"stoker.DataLoader would run {', '.join(slow)} as written.")
     return remarks

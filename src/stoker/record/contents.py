@@ -1,7 +1,7 @@
 """Measures batches and images by their types alone, so that none of the user's code runs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -18,7 +18,7 @@ MAX_LEAVES = 20_000
 
 def measure_batch(batch: Any, totals: FetchTotals) -> None:
     """Add the batch's rows, tensors, bytes and pixels an image to `totals`."""
-    rows = pixels = 0
+    rows = pixels = frames = 0
     for leaf in islice(leaf_values(batch), MAX_LEAVES):
         totals.objects += 1
         if isinstance(leaf, str | bytes):
@@ -28,7 +28,9 @@ def measure_batch(batch: Any, totals: FetchTotals) -> None:
             totals.returned_bytes += leaf.nbytes
             rows = rows or (leaf.shape[0] if leaf.ndim else 0)
             pixels = pixels or (_pixels(leaf.shape[1:]) if leaf.ndim == 4 else 0)
+            frames = frames or (_frames(leaf.shape[1:]) if leaf.ndim == 5 else 0)
     totals.weighed += 1
+    totals.clip_frames += frames
     totals.rows += rows
     totals.pixels += pixels
 
@@ -65,6 +67,11 @@ def _is_dense(value: Any) -> bool:
     if isinstance(value, torch.Tensor):
         return value.layout is torch.strided and not value.is_nested
     return isinstance(value, np.ndarray)
+
+
+def _frames(shape: Sequence[int]) -> int:
+    """A clip's length, whether its channels come first or later."""
+    return shape[1] if shape[0] in (1, 3) and not {1, 3} & {shape[1], shape[3]} else shape[0]
 
 
 def _pixels(shape: Iterable[int]) -> int:

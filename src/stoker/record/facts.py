@@ -11,8 +11,10 @@ from stoker.compat import loading
 from stoker.inspection.code import short_path
 from stoker.inspection.datasets import attributes
 from stoker.inspection.wrappers import exact_type, inner_datasets
+from stoker.loader import swap
 from stoker.loader.execution.index_queue import chain_of, is_shuffled
 from stoker.processes.start_methods import method_of
+from stoker.record import dataset_state
 from stoker.record.schema import Facts
 
 
@@ -34,6 +36,9 @@ def of_loader(loader: data.DataLoader[Any]) -> Facts:
         "start_method": method_of(loader),
         "collate": None if is_default else place_of(loader.collate_fn),
         "sampler": place_of(type((custom or chain)[-1]), "__iter__"),
+        "shards": dataset_state.shards(dataset) if stream else None,
+        "own_iterator": loading.has_own_iterator(loader),
+        "passed_over": swap.passed_over(loader),
     }
 
 

@@ -15,6 +15,8 @@ from stoker.record.loader_timer import LoaderTimer
 HANG_SECONDS, HANG_FACTOR = 10.0, 20
 #: The same, when the run ends in the middle of a wait.
 FINAL_HANG_SECONDS = 0.9
+#: The same, once a worker has lost a batch.
+LOST_SECONDS = 0.3
 
 
 @dataclass
@@ -29,22 +31,22 @@ class WorkerFaults:
         if self.hang and self.hang["batch"] != timer.batches:
             self.hang["resolved"] = True
         usual = (timer.waited + timer.stepped) / (timer.batches or 1)
-        if since is None or now - since < max(timeout, HANG_FACTOR * usual * (timer.batches > 4)):
+        if since is None:
             return None
         if self.hang and self.hang["batch"] == timer.batches:
             self.hang["seconds"] = now - since
+            return None
+        if now - since > LOST_SECONDS and (lost := worker.lost_batch(timer.probe.folder)):
+            self.hang = _hang({"worker": lost[0], "index": None, "path": None}, None, timer)
+            self.hang["unpicklable"] = lost[1]
+            return self.hang
+        if now - since < max(timeout, HANG_FACTOR * usual * (timer.batches > 4)):
             return None
         busy = [w for w in worker.workers_in(timer.probe.folder) if w.busy_since and not w.exited]
         stuck = min(busy, key=lambda each: each.busy_since or 0, default=None)
         if stuck is None or stuck.pid in self.note_deaths(timer, dataset):
             return None
-        self.hang = {
-            **_current_sample(stuck, dataset),
-            "stack": stuck.stack(),
-            "seconds": now - since,
-            "batch": timer.batches,
-            "resolved": False,
-        }
+        self.hang = _hang(_current_sample(stuck, dataset), stuck.stack(), timer)
         return self.hang
 
     def note_deaths(self, timer: LoaderTimer, dataset: Any) -> dict[int, Death]:
@@ -56,6 +58,12 @@ class WorkerFaults:
                 cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
                 self.deaths[process.pid] = {**death, "cause": cause, "oom_kills": _oom_kills()}
         return self.deaths
+
+
+def _hang(fetch: FailedFetch, stack: str | None, timer: LoaderTimer) -> Hang:
+    now = time.perf_counter()
+    seconds = now - (timer.waiting_since or now)
+    return {**fetch, "stack": stack, "seconds": seconds, "batch": timer.batches, "resolved": False}
 
 
 def _current_sample(stuck: worker.WorkerSnapshot, dataset: Any) -> FailedFetch:

@@ -1,6 +1,9 @@
 """The part of a record that holds a loader's `FetchStats`, whose fields are explained there."""
 
-from typing import NotRequired, TypedDict
+from collections.abc import Sequence
+from typing import NamedTuple, NotRequired, TypedDict
+
+from stoker.record.frames import SavedFrame
 
 #: A place and its source.
 SourceLine = tuple[str, str]
@@ -8,11 +11,21 @@ SourceLine = tuple[str, str]
 SlowSample = tuple[float, int | str, str | None]
 #: A batch's worker (None for the main process), start and end.
 FetchSpan = tuple[int | None, float, float]
-#: A worker's batches, the resident bytes that it gained in them, the bytes that it copied from its
-#: parent, and the lengths of its dataset's containers.
-WorkerGrowth = tuple[int, int, int, dict[str, int]]
 #: A generator's name, and a fingerprint of its first state.
 GeneratorStart = tuple[str, object]
+
+
+class WorkerGrowth(NamedTuple):
+    batches: int
+    #: The resident bytes that it gained in them, and the bytes that it copied from its parent.
+    gained: int
+    copied: int
+    #: Of its dataset's containers.
+    lengths: dict[str, int]
+    #: Batches, and the resident bytes by then.
+    marks: Sequence[tuple[int, int]] = ()
+    #: How many more files it has open than at its start, if that is notable.
+    files: int = 0
 
 
 class TransformInput(TypedDict, total=False):
@@ -35,7 +48,7 @@ class FetchRecord(TypedDict):
     #: The fields of a `FetchTotals`.
     totals: dict[str, float]
     #: The fields of each `SavedFrame`.
-    frames: list[tuple[str, int, str, int, str, bool]]
+    frames: list[SavedFrame]
     #: Each stack as positions in `frames`, with its seconds on the CPU and blocked.
     stacks: list[tuple[list[int], float, float]]
     inputs: dict[str, TransformInput]
@@ -49,3 +62,8 @@ class FetchRecord(TypedDict):
     adding_lines: NotRequired[dict[str, SourceLine | None]]
     draws: list[GeneratorStart]
     libraries: NotRequired[list[str]]
+    capped: NotRequired[list[str]]
+    reseeding: NotRequired[dict[str, str]]
+    is_random: NotRequired[bool | None]
+    by_worker: NotRequired[dict[str, int]]
+    frame_rates: NotRequired[list[float]]

@@ -54,6 +54,8 @@ class FetchTotals:
     objects: int = 0
     returned_bytes: int = 0
     pixels: int = 0
+    #: Of one clip, where samples are clips.
+    clip_frames: int = 0
     read_bytes: int = 0
 
     #: Batches that workers pickled for the main process, and the CPU time of that.
@@ -84,8 +86,18 @@ class FetchStats:
     growth: list[WorkerGrowth] = field(default_factory=list)
     #: By container that grew: the place and source of the line that adds to it.
     adding_lines: dict[str, SourceLine | None] = field(default_factory=dict)
+    #: Those of them that are kept below some size.
+    capped: list[str] = field(default_factory=list)
     #: For each worker and each generator that the dataset drew from.
     draws: list[GeneratorStart] = field(default_factory=list)
+    #: By such a generator, the line that seeds it from `seed`.
+    reseeding: dict[str, str] = field(default_factory=dict)
+    #: Whether a first batch drew random numbers. None if none was watched.
+    is_random: bool | None = None
+    #: By worker id, the batches that it made. A worker is listed once it has ended a fetch.
+    by_worker: dict[str, int] = field(default_factory=dict)
+    #: Frames of video decoded for each second on the CPU, at several moments.
+    frame_rates: list[float] = field(default_factory=list)
     #: The imported libraries that have an adapter.
     libraries: list[str] = field(default_factory=list)
 
@@ -116,6 +128,14 @@ class FetchStats:
         self.growth = (self.growth + other.growth)[-MAX_WORKERS:]
         self.adding_lines |= other.adding_lines
         self.draws = (self.draws + other.draws)[:MAX_WORKERS]
+        self.capped = sorted({*self.capped, *other.capped})
+        self.reseeding |= other.reseeding
+        self.is_random = (
+            self.is_random if other.is_random is None else self.is_random or other.is_random
+        )
+        for worker, batches in list(other.by_worker.items()):
+            self.by_worker[worker] = self.by_worker.get(worker, 0) + batches
+        self.frame_rates = (self.frame_rates + other.frame_rates)[:MAX_SPANS]
         self.affinity = sorted({*self.affinity, *other.affinity})
         self.libraries = sorted({*self.libraries, *other.libraries})
 
@@ -140,6 +160,11 @@ class FetchStats:
             "adding_lines": self.adding_lines,
             "draws": self.draws,
             "libraries": self.libraries,
+            "capped": self.capped,
+            "reseeding": self.reseeding,
+            "is_random": self.is_random,
+            "by_worker": self.by_worker,
+            "frame_rates": self.frame_rates,
         }
 
     @classmethod
@@ -158,10 +183,15 @@ class FetchStats:
             spans=data["spans"],
             native_threads=data["native_threads"],
             affinity=data["affinity"],
-            growth=data["growth"],
+            growth=[WorkerGrowth(*each) for each in data["growth"]],
             adding_lines=data.get("adding_lines", {}),
             draws=data["draws"],
             libraries=data.get("libraries", list(_ASSUMED_LIBRARIES)),
+            capped=data.get("capped", []),
+            reseeding=data.get("reseeding", {}),
+            is_random=data.get("is_random"),
+            by_worker=data.get("by_worker", {}),
+            frame_rates=data.get("frame_rates", []),
         )
 
 

@@ -1,7 +1,8 @@
 """A stack frame as it is saved, and the line of the user's that is running."""
 
 import sys
-from types import FrameType
+from traceback import walk_stack
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from stoker.inspection.code import library_path, short_path
@@ -17,12 +18,27 @@ class SavedFrame(NamedTuple):
     owner: str = ""
     #: Whether that object only calls a list of steps, as Compose does.
     is_pipeline: bool = False
+    #: What its adapter saw in it. In the user's own frame, the library that decodes video there.
+    note: str = ""
 
 
 #: Outermost frame first.
 Stack = tuple[SavedFrame, ...]
 #: Marks the point in a stack where the collate function is called.
 COLLATE = SavedFrame("<loader>", 0, "collate", 0)
+
+
+def line_of(frame: FrameType) -> int:
+    """The jump at the end of a loop has no line of its own, and gets the last one before it."""
+    if frame.f_lineno:
+        return frame.f_lineno
+    lines = [line for start, _, line in frame.f_code.co_lines() if line and start <= frame.f_lasti]
+    return lines[-1] if lines else frame.f_code.co_firstlineno
+
+
+def running_calls() -> set[tuple[CodeType, int]]:
+    """The code and instruction of each frame on this thread's stack."""
+    return {(frame.f_code, frame.f_lasti) for frame, _ in walk_stack(sys._getframe(1))}
 
 
 def calling_line() -> tuple[str, int] | None:

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 
 from stoker import machine
+from stoker.cache import budget
 from stoker.record.health_schema import Health, HealthSample, MemorySample, ProcessMemory
 
 MAX_SAMPLES = 256
@@ -46,10 +47,12 @@ class HealthLog:
             self._memory_due = time.perf_counter() + max(pause, self._gap)
 
     def to_json(self) -> Health:
+        memory = machine.memory()
         return {
             "samples": list(self._samples),
             "memory": list(self._memory),
-            "available": machine.memory().available,
+            "available": memory.available,
+            "cache_room": max(0, budget.room(memory, by_share=True)),
             "shared_free": self._shared_free,
             "descriptor_limit": _descriptor_limit(),
             "throttled": _throttled_seconds() - self._throttled,

@@ -1,6 +1,6 @@
 """The part of a record that holds memory, descriptors, hangs and deaths."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class HealthSample(TypedDict):
@@ -35,6 +35,8 @@ class Health(TypedDict):
     descriptor_limit: int | None
     #: Seconds for which the cgroup's CPU limit stopped the job.
     throttled: float
+    #: The bytes that stoker's cache could take.
+    cache_room: NotRequired[int]
 
 
 class FailedFetch(TypedDict, total=False):
@@ -45,12 +47,21 @@ class FailedFetch(TypedDict, total=False):
     path: str | None
 
 
+class Unpicklable(TypedDict):
+    #: As `batch['names']`.
+    field: str
+    type: str
+    error: str
+
+
 class Hang(FailedFetch):
     stack: str | None
     seconds: float
     #: How many batches the loop had by then.
     batch: int
     resolved: bool
+    #: If the batch that the loop waits for was lost.
+    unpicklable: NotRequired[Unpicklable]
 
 
 class Death(FailedFetch):

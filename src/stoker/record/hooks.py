@@ -6,7 +6,7 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from multiprocessing.reduction import ForkingPickler
 from time import perf_counter
 from typing import Any
@@ -20,6 +20,7 @@ from stoker.loader.iterator import Batches
 from stoker.record.frames import calling_place
 from stoker.record.loader_timer import LoaderTimer, thread
 from stoker.record.recorder import Recorder
+from stoker.record.safety import never_raises
 
 #: Of nested profiles, the innermost records. When it ends, the next adopts its loaders.
 _recorders: list[Recorder] = []
@@ -31,12 +32,13 @@ _TIMER_ATTRIBUTE = "_stoker_timer"
 
 def push(recorder: Recorder) -> None:
     if not _recorders:
-        _replace(data.DataLoader, "__init__", _init)
+        _replace(data.DataLoader, "__setattr__", _set_attribute)
         _replace(data.DataLoader, "__iter__", _iter)
         _replace(*observing.NEXT, _next)
-        _replace(*observing.SHUTDOWN, _shutdown)
         _replace(*observing.SAMPLER, _sampler)
         _replace(Batches, "__next__", _next)
+        _replace(Batches, "__init__", _start)
+        _hook_iterators()
         _replace(multiprocessing.queues, "_ForkingPickler", lambda _: _TimedPickler)
         _replace(multiprocessing.reduction, "dump", _dump)
     _recorders.append(recorder)
@@ -66,40 +68,77 @@ def _replace(owner: Any, name: str, wrap: Callable[[Any], Any]) -> None:
     setattr(owner, name, wrap(original))
 
 
-def _init(original: Callable[..., None]) -> Callable[..., None]:
-    @wraps(original)
-    def init(self: Any, *args: Any, **kwargs: Any) -> None:
-        original(self, *args, **kwargs)
-        if isinstance(self, Hashable):
-            _built_at[self] = calling_place()
+def _hook_iterators() -> None:
+    """Libraries bring iterators of their own, or build torch's with no `DataLoader.__iter__`."""
+    hooked = {(owner, name) for owner, name, _ in _originals}
+    for kind in observing.iterator_classes():
+        for name, wrap in (*((n, _start) for n in observing.STARTS), (observing.STOP, _shutdown)):
+            if name in vars(kind) and (kind, name) not in hooked:
+                _replace(kind, name, wrap)
 
-    return init
+
+def _set_attribute(original: Callable[..., None]) -> Callable[..., None]:
+    """Every loader sets its `dataset` as it is built, but not every one calls torch's `__init__`."""
+
+    @wraps(original)
+    def set_attribute(loader: Any, name: str, value: Any) -> None:
+        original(loader, name, value)
+        if name == "dataset" and _recorders:
+            never_raises(_note_built)(loader)
+
+    return set_attribute
+
+
+def _note_built(loader: Any) -> None:
+    _hook_iterators()
+    if isinstance(loader, Hashable):
+        _built_at[loader] = calling_place()
 
 
 def _iter(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     @wraps(original)
     def iterate(loader: Any) -> Any:
-        recorder = current() if isinstance(loader, Hashable) else None
-        timer = recorder.timer_for(loader, _built_at.get(loader)) if recorder else None
-        if recorder is None or timer is None:
-            return original(loader)
-        recorder.check_limits(timer)
-        init, runs_on_torch = loader.worker_init_fn, not swap.runs_on_engine(loader)
-        start = timer.enter()
-        try:
-            if runs_on_torch and loader.num_workers:
-                loader.worker_init_fn = observing.ProbingInit(init, timer.probe)
-            with observed(timer.probe.observe):
-                iterator = original(loader)
-        finally:
-            loader.worker_init_fn = init
-            timer.started(start)
-        if isinstance(iterator, observing.ITERATOR | Batches):
-            setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
-            recorder.note_iterator(timer, loader, iterator)
-        return iterator
+        return _timed_start(loader, partial(original, loader), None)
 
     return iterate
+
+
+def _start(original: Callable[..., None]) -> Callable[..., None]:
+    """For an iterator's methods that take its loader and begin an epoch."""
+
+    @wraps(original)
+    def start(iterator: Any, *args: Any, **kwargs: Any) -> None:
+        call = partial(original, iterator, *args, **kwargs)
+        loader = next((each for each in args if isinstance(each, data.DataLoader)), None)
+        call() if loader is None else _timed_start(loader, call, iterator)
+
+    return start
+
+
+def _timed_start(loader: Any, call: Callable[[], Any], iterator: Any) -> Any:
+    """`iterator` is None if the call returns it."""
+    recorder = current() if isinstance(loader, Hashable) else None
+    timer = recorder.timer_for(loader, _built_at.get(loader)) if recorder else None
+    if recorder is None or timer is None or timer is thread.inside:
+        return call()
+    recorder.check_limits(timer)
+    if iterator is not None:
+        setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
+    init, runs_on_torch = loader.worker_init_fn, not swap.runs_on_engine(loader)
+    start = timer.enter()
+    try:
+        if runs_on_torch and loader.num_workers:
+            loader.worker_init_fn = observing.ProbingInit(init, timer.probe)
+        with observed(timer.probe.observe):
+            result = call()
+    finally:
+        loader.worker_init_fn = init
+        timer.started(start)
+    iterator = result if iterator is None else iterator
+    if isinstance(iterator, observing.ITERATOR | Batches):
+        setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
+        recorder.note_iterator(timer, loader, iterator)
+    return result
 
 
 def _next(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -115,6 +154,8 @@ def _next(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
                 return original(iterator)
             setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
             recorder.note_iterator(timer, None, iterator)
+        if timer is thread.inside:  # A resume may skip batches as its iterator starts.
+            return original(iterator)
         return timed_next(recorder, timer, original, iterator)
 
     return advance
@@ -167,7 +208,8 @@ def _shutdown(original: Callable[[Any], None]) -> Callable[[Any], None]:
 def _sampler(original: property) -> property:
     def get(loader: Any) -> Any:
         sampler, timer = original.__get__(loader), thread.inside
-        if timer is None or timer.facts.get("engine") != "torch":
+        # An iterator of a library's own may save the state of the sampler's, so it gets no proxy.
+        if timer is None or timer.facts.get("engine") != "torch" or timer.facts["own_iterator"]:
             return sampler
         return _TimedSampler(sampler, timer)
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -32,6 +33,12 @@ def command_of(words: Sequence[str]) -> list[str]:
         if not os.path.exists(words[0]):
             raise StokerError(f"{words[0]} is neither a script nor a program")
     return Script.parse(words).command()
+
+
+def shown_command(words: Sequence[str]) -> str:
+    """With ARGS in place of the arguments."""
+    count = 2 if words[0] == "-m" else 1
+    return shlex.join(words[:count]) + " ARGS" * (len(words) > count)
 
 
 def launch(command: Sequence[str], options: RecordOptions, tick: Callable[[], None]) -> int:

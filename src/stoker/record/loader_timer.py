@@ -9,12 +9,14 @@ import threading
 import weakref
 from pathlib import Path
 from time import perf_counter, process_time
+from types import CodeType
 from typing import Any
 
 from stoker import machine
 from stoker.record import contents
 from stoker.record.device import CopyTimer, CudaTimer
-from stoker.record.fetch_stats import MAX_SPANS
+from stoker.record.fetch_stats import MAX_SPANS, FetchStats
+from stoker.record.frames import running_calls
 from stoker.record.probe import Probe
 from stoker.record.safety import never_raises
 from stoker.record.schema import DeviceCopies, Facts, Overheads
@@ -70,10 +72,14 @@ class LoaderTimer:
         in_background = threading.current_thread() is not threading.main_thread()
         #: Whether the training waits for it only through another loader or a thread.
         self.is_background = thread.inside is not None or in_background
+        self.thread_ids = threading.get_ident(), threading.get_native_id()
+        #: The calls that the whole loop is inside, and the stacks that were sampled in its steps.
+        self.outer_calls: set[tuple[CodeType, int]] = set()
+        self.steps = FetchStats()
         self.began = self.latest = perf_counter(), process_time()
         self.watched: list[tuple[int, weakref.ref[Any]]] = []
         self.cuda_timer: CudaTimer | None = None
-        self._left_at = self._claimed_at = self._pending = self._event_due = 0.0
+        self.left_at = self._claimed_at = self._pending = self._event_due = 0.0
         self._is_first, self._inspect_at, self._stride = True, 1, 1
         self._outer: LoaderTimer | None = None
         self._event: Any = None
@@ -81,6 +87,11 @@ class LoaderTimer:
         self._given: Any = lambda: None
         self._replaced: Any = None
         self._copy_timer: CopyTimer | None = None
+
+    @property
+    def is_in_step(self) -> bool:
+        """The first step pays for imports and compiling, and is left out."""
+        return self.batches > 1 and not self._is_first and self.waiting_since is None
 
     def enter(self) -> float:
         """The loop calls the loader. Returns the time, for the call that ends the wait."""
@@ -101,13 +112,14 @@ class LoaderTimer:
         return now
 
     def open_step(self, now: float) -> float:
-        return max(0.0, now - self._left_at - (thread.claimed - self._claimed_at))
+        return max(0.0, now - self.left_at - (thread.claimed - self._claimed_at))
 
     def started(self, start: float) -> None:
         """`iter()` has returned."""
         self._pending += self._leave(start)
         self._is_first = True
         self.overheads["iterators"] += 1
+        self.outer_calls = running_calls()
         if len(self.epoch_starts) < MAX_EPOCH_MARKS:
             self.epoch_starts.append(self.batches)
 
@@ -125,6 +137,8 @@ class LoaderTimer:
             thread.last = self
         if self._is_first:
             self._is_first = False
+            self.outer_calls = self.outer_calls or running_calls()
+            self.overheads.setdefault("first_start", wait)
             self.overheads["first_batch"] += wait
             self.overheads["first_batches"] += 1
         elif event is not None:
@@ -145,7 +159,7 @@ class LoaderTimer:
             self._pending += wait
 
     def _leave(self, start: float) -> float:
-        self._left_at = now = perf_counter()
+        self.left_at = now = perf_counter()
         thread.inside, self.waiting_since, self._event = self._outer, None, None
         if self._outer is None:
             thread.claimed += now - start

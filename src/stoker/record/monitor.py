@@ -1,4 +1,4 @@
-"""The recorder's thread: samples health, watches for hangs, and saves the record as it grows."""
+"""The recorder's thread: samples steps and health, watches for hangs, and saves the record."""
 
 import os
 import signal
@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from stoker.record import faults, worker
 from stoker.record.health import HealthLog
+from stoker.record.health_schema import Hang
 from stoker.record.options import FLUSH
 from stoker.record.safety import never_raises, print_line
+from stoker.record.step_sampler import StepSampler
 
 if TYPE_CHECKING:
     from stoker.record.recorder import Recorder
@@ -27,7 +29,7 @@ class Monitor:
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder, self.health = recorder, HealthLog()
         self._stopping = threading.Event()
-        self._save_due = 0.0
+        self._save_due, self._steps = 0.0, StepSampler()
         self._thread = threading.Thread(target=self._run, name="stoker-monitor", daemon=True)
         self._thread.start()
 
@@ -36,8 +38,13 @@ class Monitor:
         self._thread.join(5)
 
     def _run(self) -> None:
-        while not self._stopping.wait(TICK_SECONDS):
-            self._tick()
+        due = time.perf_counter() + TICK_SECONDS
+        while not self._stopping.wait(self._steps.interval):
+            never_raises(self._steps.sample)([each.timer for each in self._recorder.loaders])
+            if time.perf_counter() >= due:
+                self._tick()
+                due = time.perf_counter() + TICK_SECONDS
+        self._steps.settle()
 
     @never_raises
     def _tick(self) -> None:
@@ -52,11 +59,7 @@ class Monitor:
             if (
                 hang := tracked.faults.note_hang(tracked.timer, tracked.dataset(), timeout)
             ) and not last:
-                sample = f"index {hang['index']}" if hang["index"] is not None else "a batch"
-                print_line(
-                    f"no batch from {tracked.timer.name} for {hang['seconds']:.0f} s. Worker "
-                    f"{hang['worker']} is at {sample}.\n{hang['stack'] or ''}"
-                )
+                print_line(_announcement(tracked.timer.name, hang))
                 self._save_due = 0.0
         recorder.stopped_early |= overdue
         if last or now >= self._save_due:
@@ -75,3 +78,16 @@ class Monitor:
             for each in worker.workers_in(tracked.timer.probe.folder):
                 if not each.exited:
                     yield f"{tracked.timer.name} worker {each.id}", each.pid
+
+
+def _announcement(name: str, hang: Hang) -> str:
+    if lost := hang.get("unpicklable"):
+        return (
+            f"worker-hang: {name} waits for a batch that will never come. Worker {hang['worker']} "
+            f"can't pickle {lost['field']}, a {lost['type']}."
+        )
+    sample = f"index {hang['index']}" if hang["index"] is not None else "a batch"
+    return (
+        f"no batch from {name} for {hang['seconds']:.0f} s. Worker {hang['worker']} is at "
+        f"{sample}.\n{hang['stack'] or ''}"
+    )

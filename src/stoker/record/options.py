@@ -24,6 +24,8 @@ class RecordOptions:
     batches: int | None = None
     seconds: float | None = None
     profile: bool = True
+    #: What followed `stoker run`, with ARGS in place of the arguments, which may hold secrets.
+    command: str | None = None
     #: When the run began, in nanoseconds. It tells runs apart that share a folder.
     launch: int = field(default_factory=time.time_ns)
 

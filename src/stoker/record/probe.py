@@ -4,15 +4,17 @@ import math
 import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from stoker import clocks
+from stoker.inspection.generators import GLOBAL_GENERATORS, same_state, state_of
 from stoker.inspection.sample_paths import sample_path
-from stoker.record import contents, stacks
+from stoker.record import contents, dataset_state, stacks
 from stoker.record.fetch_stats import MAX_SLOWEST, MAX_SPANS, FetchStats
 from stoker.record.safety import never_raises
 from stoker.record.stack_sampler import stack_sampler
@@ -38,6 +40,8 @@ class _FetchState(threading.local):
     bytes_before: int | None = None
     is_watched = False
     countdown = 0
+    #: Generators and their states, during a first batch.
+    states: Sequence[tuple[Any, Any]] = ()
 
 
 class Probe:
@@ -157,6 +161,11 @@ class Probe:
         fetch.dataset = dataset
         if self._reporter:
             self._reporter.begin_batch()
+        if self.stats.is_random is None:
+            # A worker's reporter watches the dataset's own generators.
+            held = [] if self._reporter else dataset_state.generators(dataset)
+            generators = *GLOBAL_GENERATORS, *(part.value for part in held)
+            fetch.states = [(generator, state_of(generator)) for generator in generators]
         fetch.countdown -= 1
         if fetch.countdown <= 0:
             self._begin_in_depth(fetch)
@@ -178,6 +187,8 @@ class Probe:
         fetch.dataset = None
         if fetch.start is not None:
             self._end_in_depth(fetch, fetch.start, batch, start is not None)
+        if fetch.states:
+            stats.is_random, fetch.states = not all(starmap(same_state, fetch.states)), ()
         if start is not None:
             totals = stats.totals
             if not totals.batches:

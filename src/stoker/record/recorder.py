@@ -62,6 +62,7 @@ class Recorder:
         if tracked is None:
             tracked = self._start_tracking(place, known)
             loop = calling_line()
+            tracked.files = [loop[0]] if loop else []
             tracked.timer.facts = known | {
                 "length": length,
                 "containers": dataset_state.container_lengths(dataset) if is_loader else {},
@@ -157,6 +158,7 @@ class Recorder:
                 "began": self.began if self._monitor else None,
                 "cores": machine.cores(),
                 "local_ranks": machine.local_ranks(),
+                "command": self.options.command,
                 "stall_threshold": self.options.stall_threshold,
                 "stopped_early": self.stopped_early,
                 "complete": self._closed,

@@ -27,6 +27,11 @@ class Facts(TypedDict, total=False):
     pin_memory: bool
     shuffled: bool
     start_method: str
+    #: Over how many workers its stream can spread itself, where a library tells.
+    shards: int | None
+    #: Whether it builds an iterator of its own, and why stoker's engine would not run it.
+    own_iterator: bool
+    passed_over: str | None
 
     #: The place of the loop that iterates it, and the line there that may keep batches.
     loop: str
@@ -76,6 +81,8 @@ class Overheads(TypedDict):
     #: From `iter()` to each iterator's first batch.
     first_batch: float
     first_batches: int
+    #: The same for the first iterator alone.
+    first_start: NotRequired[float]
     shutdown: float
     sampler: float
     receiving: float
@@ -112,6 +119,12 @@ class LoaderRecord(TypedDict):
     process_load: float | None
     copies: DeviceCopies
     work: FetchRecord
+    #: Of the training thread, between batches. Only its stacks are filled in.
+    steps: NotRequired[FetchRecord]
+    #: By a transform's class name, the user's one line that builds it.
+    step_lines: NotRequired[dict[str, SourceLine]]
+    #: By the `file:line` at which a function of the user's starts, its first line that looks random.
+    first_draws: NotRequired[dict[str, int]]
     #: By `file:line`, the source of each line in the sampled stacks.
     sources: dict[str, str]
     #: By file, the role of stoker's own code in the sampled stacks.
@@ -129,6 +142,8 @@ class Record(TypedDict):
     began: float | None
     cores: float
     local_ranks: int
+    #: What followed `stoker run`, with ARGS for the arguments. None in a profile from Python.
+    command: NotRequired[str | None]
     stall_threshold: float
     #: Whether `--batches` or `--seconds` ended the run.
     stopped_early: bool

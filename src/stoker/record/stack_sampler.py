@@ -70,7 +70,7 @@ class StackSampler:
     @never_raises
     def _on_timer(self, frame: FrameType, seconds: float) -> None:
         stats = self._timed
-        if stats is not None and (stack := stacks.capture(frame, stats.inputs)) is not None:
+        if stats is not None and (stack := stacks.capture(frame, stats, True)) is not None:
             stats.add_stack(stack, seconds, 0.0)
 
     def _wake_thread(self) -> None:
@@ -96,7 +96,7 @@ class StackSampler:
     def _sample(self, seconds: float) -> None:
         for ident, (stats, native_id, has_timer) in list(self._watched.items()):
             frame = sys._current_frames().get(ident)
-            stack = stacks.capture(frame, stats.inputs) if frame else None
+            stack = stacks.capture(frame, stats, False) if frame else None
             del frame
             if stack is None:
                 continue

@@ -1,17 +1,20 @@
 """Turns a live stack into a saved one, and notes what each transform on it was given."""
 
 import os
+from collections.abc import Callable
 from dis import opmap
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FrameType
 from typing import Any
 
 from stoker import adapters
+from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import steps_of
+from stoker.record import video_sites
 from stoker.record.contents import describe_image
 from stoker.record.fetch_schema import TransformInput
-from stoker.record.fetch_stats import DECODED
-from stoker.record.frames import COLLATE, SavedFrame, Stack
+from stoker.record.fetch_stats import DECODED, FetchStats
+from stoker.record.frames import COLLATE, SavedFrame, Stack, line_of
 
 MAX_DEPTH = 64
 #: Inputs are looked at this often for each transform: images differ in size.
@@ -20,12 +23,18 @@ _OWN_FOLDER = os.path.dirname(__file__) + os.sep
 _RESUME = opmap["RESUME"]
 #: Collected beforehand: `capture` runs in a signal handler, which must not import an adapter.
 _pixel_loaders: set[str] = set()
+_notes: dict[tuple[str, str], Callable[[FrameType], str]] = {}
+_frame_rates = video_sites.FrameRates()
 
 
 def load_adapters() -> list[str]:
     """Prepare `capture` for the libraries that are imported by now, and return their names."""
     loaded = adapters.loaded()
-    _pixel_loaders.update(name for adapter in loaded for name in adapter.pixel_loaders)
+    for adapter in loaded:
+        _pixel_loaders.update(adapter.pixel_loaders)
+        _notes.update({(adapter.library, name): note for name, note in adapter.notes.items()})
+        if adapter.video_reader:
+            video_sites.readers[adapter.library] = adapter.video_reader
     return [adapter.library for adapter in loaded]
 
 
@@ -39,8 +48,9 @@ def call_collate(collate_fn: Any, samples: Any) -> Any:
     return collate_fn(samples)
 
 
-def capture(leaf: FrameType, inputs: dict[str, TransformInput]) -> Stack | None:
+def capture(leaf: FrameType, stats: FetchStats, is_own_thread: bool) -> Stack | None:
     """The frames below `call_fetch`, or None if the thread is not in a fetch."""
+    inputs = stats.inputs
     live: list[FrameType] = []
     frame: FrameType | None = leaf
     while frame is not None and frame.f_code is not call_fetch.__code__:
@@ -69,6 +79,12 @@ def capture(leaf: FrameType, inputs: dict[str, TransformInput]) -> Stack | None:
                 pipeline = None
             elif saved.function in _pixel_loaders:
                 _note_input(inputs, DECODED, frame, None)
+    if stack and len(live) <= MAX_DEPTH and is_user_file(live[0].f_code.co_filename):
+        site = video_sites.site_of(live[0]) if video_sites.readers else None
+        if site:
+            stack[-1] = stack[-1]._replace(line=site.line, note=site.library)
+        if site and is_own_thread:
+            _frame_rates.add(live[0], site, stats.frame_rates)
     return tuple(stack)
 
 
@@ -77,11 +93,13 @@ def _just_entered(frame: FrameType) -> bool:
 
 
 def _saved(frame: FrameType, code: CodeType) -> SavedFrame:
-    place = code.co_filename, frame.f_lineno or 0, code.co_qualname, code.co_firstlineno
+    place = code.co_filename, line_of(frame), code.co_qualname, code.co_firstlineno
+    noting = _notes.get((str(frame.f_globals.get("__name__")).partition(".")[0], code.co_qualname))
+    note = noting(frame) if noting else ""
     if code.co_name not in ("__call__", "forward") or code.co_varnames[:1] != ("self",):
-        return SavedFrame(*place)
+        return SavedFrame(*place, note=note)
     owner = frame.f_locals.get("self")
-    return SavedFrame(*place, type(owner).__name__, steps_of(owner) is not None)
+    return SavedFrame(*place, type(owner).__name__, steps_of(owner) is not None, note)
 
 
 def _note_input(

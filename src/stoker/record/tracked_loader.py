@@ -1,22 +1,19 @@
 """All that is collected for one loader, and its entry in the record."""
 
-import linecache
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import chain
 from typing import Any
 
 from stoker.loader.execution.explanation import RunReport
-from stoker.record import dataset_state, worker
+from stoker.record import dataset_state, source_lines, worker
 from stoker.record.faults import WorkerFaults
 from stoker.record.fetch_stats import FetchStats
 from stoker.record.loader_timer import LoaderTimer
 from stoker.record.own_code import own_roles
 from stoker.record.safety import never_raises
 from stoker.record.schema import Facts, LoaderRecord
-from stoker.redaction import redact
 
 
 @dataclass
@@ -32,6 +29,8 @@ class TrackedLoader:
     #: Of the workers that have exited.
     finished: FetchStats = field(default_factory=FetchStats)
     faults: WorkerFaults = field(default_factory=WorkerFaults)
+    #: The user's files in which its transforms may be built, beside those that fetches run.
+    files: list[str] = field(default_factory=list)
     #: The source of `explain()`, under stoker's loader.
     report: RunReport | None = None
 
@@ -45,7 +44,10 @@ class TrackedLoader:
         for part in chain([self.finished, timer.probe.stats], saved):
             stats.add(part)
         self._update_facts(stats, is_closed)
-        places = {(frame.file, frame.line) for stack in stats.stacks for frame in stack}
+        steps = FetchStats(stacks=timer.steps.stacks.copy())
+        places = {
+            (frame.file, frame.line) for stack in (*stats.stacks, *steps.stacks) for frame in stack
+        }
         return {
             "name": timer.name,
             "waits": list(timer.spans),
@@ -57,7 +59,12 @@ class TrackedLoader:
             "process_load": _process_load(timer),
             "copies": timer.copies.copy(),
             "work": stats.to_json(),
-            "sources": {f"{file}:{line}": _source(file, line) for file, line in places},
+            "steps": steps.to_json(),
+            "step_lines": source_lines.step_lines(
+                stats, [*self.files, *(file for file, _ in places)]
+            ),
+            "first_draws": source_lines.first_draws(stats),
+            "sources": {f"{file}:{line}": source_lines.source(file, line) for file, line in places},
             "own_roles": own_roles({file for file, _ in places}),
             "hang": self.faults.hang,
             "deaths": list(self.faults.deaths.values()),
@@ -66,18 +73,12 @@ class TrackedLoader:
     def _update_facts(self, stats: FetchStats, is_closed: bool) -> None:
         facts = self.timer.facts
         if (dataset := self.dataset()) is not None and facts.get("engine"):
-            facts["containers_now"] = dataset_state.container_lengths(dataset)
-            stats.adding_lines |= dataset_state.adding_lines(dataset, facts["containers"])
+            facts["containers_now"] = dataset_state.note_growth(dataset, facts["containers"], stats)
         if self.report:
             facts["plan"] = self.report.lines()
         watched = list(self.timer.watched)[:-1]
         if not is_closed or "kept" not in facts:  # At exit, the loop has let go of its batches.
             facts["kept"] = sum(ref() is not None for _, ref in watched), len(watched)
-
-
-@cache
-def _source(file: str, line: int) -> str:
-    return redact(linecache.getline(file, line).strip())[:200]
 
 
 def _reference(value: Any) -> Callable[[], Any]:

@@ -2,6 +2,7 @@
 
 `PID.work` is its `FetchStats` so far, replaced whole. `PID.slot` is shared memory that names the
 sample that it is fetching, and outlives a crash. `PID.stack` receives its stack on request.
+`PID.lost` describes a batch that it could not pickle.
 """
 
 import faulthandler
@@ -14,7 +15,7 @@ import signal
 import threading
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
@@ -23,8 +24,10 @@ from typing import Any
 import psutil
 from torch.utils.data import get_worker_info
 
+from stoker.record import unpicklable
 from stoker.record.fetch_stats import FetchStats
 from stoker.record.files import write_whole
+from stoker.record.health_schema import Unpicklable
 from stoker.record.safety import never_raises
 from stoker.record.worker_state import WorkerStateTracker
 
@@ -50,7 +53,7 @@ class WorkerReporter:
             descriptor = os.open(self._stem.with_suffix(".stack"), os.O_CREAT | os.O_WRONLY, 0o600)
             faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
             self._slot[GIVES_STACK] = 1
-        multiprocessing.queues._ForkingPickler = _timed_pickler(stats)  # type: ignore[attr-defined]
+        multiprocessing.queues._ForkingPickler = _timed_pickler(stats, self._note_lost)  # type: ignore[attr-defined]
         self._state = WorkerStateTracker(info.dataset if info else None)
         multiprocessing.util.Finalize(None, self._on_exit, exitpriority=100)
 
@@ -64,6 +67,8 @@ class WorkerReporter:
         """Return whether the profile is still running."""
         slot, batches = self._slot, self._stats.totals.batches
         slot[BUSY_SINCE_US], slot[KEY], slot[BATCHES] = 0, NO_KEY, batches
+        self._stats.by_worker[str(self.id)] = batches
+        self._state.mark(batches)
         return self._save() if now >= self._due or batches in EARLY_SAVES else True
 
     def _save(self) -> bool:
@@ -81,19 +86,30 @@ class WorkerReporter:
         return True
 
     @never_raises
+    def _note_lost(self, message: Any, error: Exception) -> None:
+        """torch's queue prints the error and drops the batch, which the loop then waits for."""
+        file = self._stem.with_suffix(".lost")
+        if not file.exists() and type(message) is tuple and len(message) == 2:
+            write_whole(file, {"worker": self.id, **unpicklable.describe(message[1], error)})
+
+    @never_raises
     def _on_exit(self) -> None:
         self._save()
         self._slot[EXITED] = 1
 
 
-def _timed_pickler(stats: FetchStats) -> type:
+def _timed_pickler(stats: FetchStats, on_failure: Callable[[Any, Exception], None]) -> type:
     """The queue's pickler, timed. Pickling a batch is what moves it into shared memory."""
 
     class TimedPickler(ForkingPickler):
         @classmethod
         def dumps(cls, obj: Any, protocol: int | None = None) -> Any:
             start = time.thread_time()
-            data = ForkingPickler.dumps(obj, protocol)
+            try:
+                data = ForkingPickler.dumps(obj, protocol)
+            except Exception as error:
+                on_failure(obj, error)
+                raise
             stats.totals.sent += 1
             stats.totals.send_cpu += time.thread_time() - start
             return data
@@ -150,6 +166,14 @@ def workers_in(folder: Path) -> Iterator[WorkerSnapshot]:
                 exited=bool(slot[EXITED]),
                 _stack_file=file.with_suffix(".stack") if slot[GIVES_STACK] else None,
             )
+
+
+def lost_batch(folder: Path) -> tuple[int, Unpicklable] | None:
+    """A worker that could not pickle a batch, and why not."""
+    for file in sorted(folder.glob("*.lost")):
+        found = json.loads(file.read_bytes())
+        return found.pop("worker"), found
+    return None
 
 
 def merge_exited(folder: Path, into: FetchStats) -> None:

@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from stoker import machine, units
 from stoker.compat import loading
 from stoker.inspection import handles
 from stoker.inspection.generators import fingerprint, held_generators
@@ -13,6 +15,7 @@ from stoker.inspection.loaders import rebuild
 from stoker.integrity.pipeline.program import UserProgram
 from stoker.integrity.pipeline.state import changes_between_epochs
 from stoker.processes.isolate import isolated
+from stoker.record import dataset_state
 from stoker.tuning.trial import STUCK_SECONDS
 
 
@@ -29,16 +32,21 @@ def allowed_for(loader: DataLoader[Any], program: UserProgram) -> WorkerConstrai
     if change := changes_between_epochs(dataset, program, cautious=True):
         allowed.may_persist = False
         allowed.reasons.append(f"Workers must not persist, as they would miss {change}.")
-    splits, drawn = False, None
+    splits, is_empty, drawn = False, False, None
     with suppress(Exception):  # The first trial will report it.
-        splits, drawn = isolated(lambda: _as_a_worker(loader), STUCK_SECONDS)
+        splits, is_empty, drawn = isolated(lambda: _as_a_worker(loader), STUCK_SECONDS)
     reason = None
-    if isinstance(dataset, IterableDataset) and not splits:
+    shards = dataset_state.shards(dataset) if isinstance(dataset, IterableDataset) else None
+    if isinstance(dataset, IterableDataset) and not splits and not shards:
         reason = "the stream doesn't split itself by worker, so each would repeat it"
     if (held := handles.held_handles(dataset)) and loader.num_workers < 2:
         reason = f"workers would share the open file {held[0].name}"
     if reason:
         allowed.most_workers = 1
+    elif shards := shards or int(is_empty):
+        if shards < max(loader.num_workers, machine.own_cores()):
+            reason = f"the stream has {units.count(shards, 'shard')}, so more would be idle. Split it into more"
+        allowed.most_workers = shards
     if drawn and not loader.num_workers:
         reason = f"workers would repeat the draws of {drawn}"
         allowed.most_workers, allowed.must_persist = int(allowed.may_persist), allowed.may_persist
@@ -49,17 +57,19 @@ def allowed_for(loader: DataLoader[Any], program: UserProgram) -> WorkerConstrai
     return allowed
 
 
-def _as_a_worker(loader: DataLoader[Any]) -> tuple[bool, str | None]:
-    """Whether the dataset asks which worker it is in; a generator that it draws from as it was."""
+def _as_a_worker(loader: DataLoader[Any]) -> tuple[bool, bool, str | None]:
+    """As the second of two: whether the dataset asks which worker it is in; whether it then has no
+    samples; and a generator that it draws from as it was.
+    """
     handles.unshare(loader.dataset, handles.offsets())
     before = {part.name: fingerprint(part.value) for part in held_generators(loader.dataset)}
     if not before and not isinstance(loader.dataset, IterableDataset):
-        return True, None
+        return True, False, None
     loading.become_worker(1, 2, 0, loader.dataset)
     if loader.worker_init_fn:
         loader.worker_init_fn(1)
     held = held_generators(loader.dataset)
     unseeded = [part for part in held if before.get(part.name) == fingerprint(part.value)]
-    next(iter(rebuild(loader, DataLoader, num_workers=0, pin_memory=False)), None)
+    is_empty = not list(islice(rebuild(loader, DataLoader, num_workers=0, pin_memory=False), 1))
     drawn = (part.name for part in unseeded if before[part.name] != fingerprint(part.value))
-    return loading.WatchedWorkerInfo.asked, next(drawn, None)
+    return loading.WatchedWorkerInfo.asked, is_empty, next(drawn, None)

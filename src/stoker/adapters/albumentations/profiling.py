@@ -5,3 +5,4 @@ from stoker.adapters.base import Adapter
 
 class Profiling(Adapter):
     roles = {"transform": ""}
+    reseeding = "{}.set_random_seed(seed)"

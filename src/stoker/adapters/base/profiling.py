@@ -1,12 +1,63 @@
-"""What a library's code is to the profiler, and what to advise where it is slow."""
+"""What a library's code is to the profiler, what to advise, and what stoker's loader saves there.
+
+Note [Call patterns]. A `calls` pattern is searched for in each frame of a sampled stack. A
+library's frame reads `monai/transforms/spatial/dictionary.py:Spacingd.__call__`, with its note
+after a space if it has one. A frame of the user's reads `line:` and then its source.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
-from typing import Literal
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType, MappingProxyType
+from typing import Any, Literal, NamedTuple
 
-#: What a library's code is to the profiler.
-Role = Literal["read", "decode", "transform"]
+#: What a library's code is to the profiler. A metric is no part of the model, though a module.
+Role = Literal["read", "decode", "transform", "metric"]
+StageKind = Literal["read", "decode", "transform", "code", "collate"]
+
+
+class Step(NamedTuple):
+    """Functions that get a row of their own in a profile. The innermost one counts."""
+
+    calls: str
+    kind: StageKind
+    #: `{}` stands for the frame's note.
+    name: str
+
+
+class Hint(NamedTuple):
+    """What helps where these calls take much of a slow stage. The first that applies is given."""
+
+    calls: str
+    #: `{}` stands for the frame's note.
+    fix: str
+    #: The least share of the stage that they take.
+    share: float = 0.4
+
+
+class Saving(NamedTuple):
+    """What stoker's loader does with these calls. The one that leaves least counts."""
+
+    calls: str
+    how: Literal["caches", "fuses", "batches"]
+    #: The share of their time that is left in later epochs.
+    left: float
+    #: The same in the first epoch, or for what the cache has no room for, if it is not `left`.
+    cold: float | None = None
+    #: Bytes cached for each second saved. None if they are about as many as a sample has.
+    bytes_a_second: float | None = None
+
+
+class Video(NamedTuple):
+    """How to see that a line of the user's is decoding video, in native code."""
+
+    #: The names of the types of its readers and frames. A variable must hold one.
+    types: Sequence[str]
+    #: A pattern for the source of a line that decodes. A loop over frames needs none.
+    calls: str
+    #: The number of the frame that such an object is at, if it tells.
+    position: Callable[[Any], float | None]
+    #: Whether the loader keeps the frames.
+    is_cached: bool = False
 
 
 class Profiled:
@@ -21,10 +72,27 @@ class Profiled:
     converters: Sequence[str] = ()
     #: Its methods that decode their `self`, an image whose size the profiler then notes.
     pixel_loaders: Sequence[str] = ()
-    #: By a finding's kind, what helps where this library is the cause.
+    #: The same for functions between a pipeline and its steps, which only pass the call on.
+    plumbing: Sequence[str] = ()
+    #: The same for functions whose frames get a note, such as the column that they work on. It
+    #: is made in a signal handler, so it must be quick and import nothing.
+    notes: Mapping[str, Callable[[FrameType], str]] = MappingProxyType({})
+    video_reader: Video | None = None
+
+    #: See Note [Call patterns] for these three.
+    steps: Sequence[Step] = ()
+    hints: Sequence[Hint] = ()
+    savings: Sequence[Saving] = ()
+    #: By a finding's kind, what helps where this library is the cause and no hint applies.
     advice: Mapping[str, str] = MappingProxyType({})
+    #: The call that seeds all the generators in one of its objects, `{}`, from `seed`.
+    reseeding: str | None = None
 
     def role_of(self, path: str) -> Role | None:
         """For a file of the library's, given as `PIL/Image.py`."""
         inside = path.partition("/")[2]
         return next((role for role, start in self.roles.items() if re.match(start, inside)), None)
+
+    def shards_of(self, value: Any) -> int | None:
+        """Over how many workers one of its streams, or a part of one, can spread itself."""
+        return None

@@ -1,7 +1,17 @@
 """ultralytics, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
+from stoker.adapters.base.profiling import Hint, Step
 
 
 class Profiling(Adapter):
-    pass
+    roles = {"transform": r"data/augment\.py"}
+    openers = ("imread",)
+    steps = (
+        Step(
+            r"^ultralytics/data/base\.py:\w+\.(load_image|get_image_and_label)",
+            "code",
+            "load_image",
+        ),
+    )
+    hints = (Hint(r"^ultralytics/.*\.load_image", 'Train with cache="ram", or cache="disk".'),)

@@ -6,10 +6,11 @@ from stoker import units
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.rule import Rule
 from stoker.findings import Finding
-from stoker.record.health_schema import FailedFetch
+from stoker.record.health_schema import FailedFetch, Hang, Unpicklable
 
 #: A hang that ended by itself is reported from this long.
 LONG_HANG_SECONDS = 60.0
+_VIEWS = ("dict_keys", "dict_values", "dict_items", "odict_keys", "odict_values", "generator")
 
 
 def _deaths(loop: LoopStats) -> Iterator[Finding]:
@@ -35,6 +36,8 @@ def _hang(loop: LoopStats) -> Finding | None:
     hang = loop.loader["hang"]
     if not hang or (hang["resolved"] and hang["seconds"] < LONG_HANG_SECONDS):
         return None
+    if lost := hang.get("unpicklable"):
+        return _lost_batch(loop, hang, lost)
     at, samples = _sample(hang)
     stack = "\n".join((hang["stack"] or "").splitlines()[:7])
     return loop.finding(
@@ -48,6 +51,20 @@ def _hang(loop: LoopStats) -> Finding | None:
         "If it reads, give the read a timeout.",
         samples=samples,
         details={"stack": hang["stack"]},
+    )
+
+
+def _lost_batch(loop: LoopStats, hang: Hang, lost: Unpicklable) -> Finding:
+    is_view = lost["type"] in _VIEWS
+    return loop.finding(
+        "worker-hang",
+        "error",
+        loop.facts.get("collate") or loop.facts.get("dataset", loop.name),
+        f"Worker {hang['worker']} can't pickle {lost['field']}, a {lost['type']}: {lost['error']}. "
+        "torch drops such a batch, and the loop waits for it for ever.",
+        ("Wrap it in list()." if is_view else "Leave it out of the batch, or return plain data.")
+        + " With num_workers=0 nothing is pickled.",
+        details=dict(lost),
     )
 
 

@@ -1,46 +1,120 @@
 """Memory and file descriptors that grow as the run goes on."""
 
-from collections.abc import Mapping
-from itertools import pairwise
-from typing import Literal
+import re
+from typing import NamedTuple
 
 from stoker import units
 from stoker.diagnosis import limits
+from stoker.diagnosis.growth import (
+    GrownContainer,
+    grown_container,
+    has_levelled,
+    rise_of,
+    samples_of,
+)
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.rule import Rule
 from stoker.findings import Finding
-from stoker.record.health_schema import HealthSample
 
-LEAKED_DESCRIPTORS = 100
+LEAKED_DESCRIPTORS, HELD_FILES = 100, 32
 LEAK_BYTES = 48 * limits.MB
+#: The source of a line that adds under a key, and so adds nothing when the key comes back.
+_KEYED = re.compile(r"\]\s*=(?!=)|setdefault|@.*cache")
+_CLOSE = "Keep only the last few open, and close the others."
 
 
-def _leak(loop: LoopStats) -> Finding | None:
-    if (health := loop.record["health"]) is None:
+class _Growth(NamedTuple):
+    """Of one process, as the dataset fetched."""
+
+    is_worker: bool
+    gained: float
+    bytes_a_second: float
+    files: int
+    container: GrownContainer | None
+    has_levelled: bool
+
+    @property
+    def who(self) -> str:
+        return "A worker" if self.is_worker else "The training process"
+
+
+def _in_dataset(loop: LoopStats) -> Finding | None:
+    found = [
+        each for each in _growths(loop) if each.gained > LEAK_BYTES or each.files >= HELD_FILES
+    ]
+    if not found:
         return None
-    rise, seconds = _rise(loop, "rss")
-    kept, watched = loop.facts.get("kept", (0, 0))
+    growth = max(found, key=lambda each: (each.container is not None, each.gained))
+    container, is_large = growth.container, growth.gained > LEAK_BYTES
+    seen = f"{growth.who} grew by {units.size(growth.gained)}"
+    seen += f", and {container.name} by {container.items:,} items." if container else "."
+    seen += f" It holds {growth.files:,} more open files." * bool(growth.files)
+    is_bounded = growth.has_levelled or bool(container and container.is_capped)
+    words, left = _outlook(loop, growth) if is_large or is_bounded else ("", None)
+    fix = _CLOSE if growth.files else "Keep no samples in the dataset, or only the last few."
+    if loop.gives_fixed_samples and not growth.files:
+        fix += " `dataset = stoker.cached(dataset)` shares one bounded cache among workers."
+    return loop.finding(
+        "memory-leak" if is_large else "descriptor-leak",
+        "note" if is_bounded else "warning",
+        f"{container.place} {container.name}"
+        if container
+        else loop.facts.get("dataset", loop.name),
+        seen + words,
+        "Nothing, if that much fits in each worker." if is_bounded else fix,
+        details={
+            "seconds_left": left,
+            "source": container and container.source,
+            "open_files": growth.files,
+        },
+    )
+
+
+def _growths(loop: LoopStats) -> list[_Growth]:
+    """Those that a container explains, and a worker's that is large enough by itself."""
+    found = []
+    if container := grown_container(loop, loop.facts.get("containers_now", {})):
+        rise, files = rise_of(loop, "rss"), rise_of(loop, "descriptors").amount
+        files = 0 if loop.workers or files < HELD_FILES else round(files)
+        rate = rise.amount / rise.seconds
+        found.append(_Growth(False, rise.amount, rate, files, container, rise.has_levelled))
+    for each in loop.fetches.growth:
+        container = grown_container(loop, each.lengths)
+        if container or (each.batches >= 50 and each.gained > 10 * LEAK_BYTES):
+            rate = each.gained / (each.batches or 1) / (loop.period or 1)
+            levelled = has_levelled(each.marks) and each.gained > LEAK_BYTES
+            found.append(_Growth(True, each.gained, rate, each.files, container, levelled))
+    return found
+
+
+def _outlook(loop: LoopStats, growth: _Growth) -> tuple[str, float | None]:
+    """Words on where the growth ends, and the seconds until memory runs out, if it will."""
+    container, length, health = growth.container, loop.facts.get("length"), loop.record["health"]
+    if container and container.is_capped:
+        return " Its size is capped.", None
+    if growth.has_levelled or health is None:
+        return " That has levelled off." * growth.has_levelled, None
+    is_keyed = container and container.source and _KEYED.search(container.source)
+    is_renewed = growth.is_worker and not loop.facts.get("persistent_workers")
+    left = health["available"] / growth.bytes_a_second
+    if length and (is_renewed or (is_keyed and container and container.items <= length)):
+        copies = 1 if is_renewed else max(1, loop.workers)
+        most = copies * growth.bytes_a_second * loop.period * length / loop.rows
+        if most < health["available"]:
+            return " It will stop at one item for each sample, or fewer." * (not is_renewed), None
+    return _running_out(left), left
+
+
+def _in_loop(loop: LoopStats) -> Finding | None:
+    if (health := loop.record["health"]) is None or _in_dataset(loop):
+        return None
+    rise, (kept, watched) = rise_of(loop, "rss"), loop.facts.get("kept", (0, 0))
     held = loop.per_batch("returned_bytes") * loop.batches * kept / (watched or 1)
-    grown = _grown(loop, loop.facts.get("containers_now", {})) if rise > LEAK_BYTES else None
     # Batches that are the dataset's own tensors stay alive too, at no cost.
-    resident = [sample["rss"] for sample in _samples(loop)]
+    resident = [sample["rss"] for sample in samples_of(loop)]
     are_new = loop.workers or (resident and resident[-1] - resident[0] > held / 4)
-    who, rate = "The training process", rise / seconds
-    for batches, growth, _, lengths in loop.fetches.growth:
-        in_worker = _grown(loop, lengths)
-        if growth > LEAK_BYTES and (in_worker or (batches >= 50 and growth > 10 * LEAK_BYTES)):
-            who, rise, grown = "A worker", growth, in_worker or ("the dataset", 0)
-            rate = growth / batches * loop.batches / (loop.wait + loop.step)
-    if grown:
-        place, source = loop.fetches.adding_lines.get(grown[0]) or (loop.facts.get("dataset"), None)
-        where = f"{place or loop.name} {grown[0]}"
-        seen = f"{who} grew by {units.size(rise)}"
-        seen += f", and {grown[0]} by {grown[1]:,} items." if grown[1] else "."
-        fix = (
-            "Keep no samples in the dataset. stoker.cached shares one bounded cache among workers."
-        )
-    elif watched >= 6 and kept >= 0.6 * watched and held > LEAK_BYTES and are_new:
-        (where, source), rate = _leak_site(loop), held / (loop.wait + loop.step)
+    if watched >= 6 and kept >= 0.6 * watched and held > LEAK_BYTES and are_new:
+        rate = held / (loop.wait + loop.step)
         seen = (
             f"The loop still holds {kept} of {watched} old batches that were watched: "
             f"about {units.size(held)}."
@@ -49,27 +123,34 @@ def _leak(loop: LoopStats) -> Finding | None:
             "Keep numbers (.item()), not tensors. itertools.cycle keeps every batch: "
             "loop again instead."
         )
-    elif rise > 10 * LEAK_BYTES and seconds > 10 and loop.runs_on_torch:
-        (where, source), seen = _leak_site(loop), f"{who} grew steadily, by {units.size(rise)}."
+    elif (
+        rise.amount > 10 * LEAK_BYTES
+        and rise.seconds > 10
+        and not rise.has_levelled
+        and loop.runs_on_torch
+    ):
+        rate = rise.amount / rise.seconds
+        seen = f"The training process grew steadily, by {units.size(rise.amount)}."
         fix = "Look for a list or a sum that keeps tensors from each step."
     else:
         return None
-    left = health["available"] / rate
-    seen += f" At this rate memory runs out in {units.duration(left)}."
+    (where, source), left = _leak_site(loop), health["available"] / rate
     details = {"seconds_left": left, "source": source}
-    return loop.finding("memory-leak", "warning", where, seen, fix, details=details)
+    return loop.finding(
+        "memory-leak", "warning", where, seen + _running_out(left), fix, details=details
+    )
 
 
 def _descriptors(loop: LoopStats) -> Finding | None:
-    (rise, seconds), health = _rise(loop, "descriptors"), loop.record["health"]
+    rise, health = rise_of(loop, "descriptors"), loop.record["health"]
     # They belong to the whole process, so they are reported once, for the main loader.
-    if not loop.is_main or health is None or rise < LEAKED_DESCRIPTORS:
+    if not loop.is_main or health is None or rise.amount < LEAKED_DESCRIPTORS or rise.has_levelled:
         return None
-    now, limit = (
-        max(s["descriptors"] or 0 for s in health["samples"]),
-        health["descriptor_limit"] or 0,
-    )
-    left = units.duration(max(0, limit - now) / rise * seconds)
+    if any(not each.is_worker and each.files for each in _growths(loop)):
+        return None
+    now = max(sample["descriptors"] or 0 for sample in health["samples"])
+    limit = health["descriptor_limit"] or 0
+    left = units.duration(max(0, limit - now) / rise.amount * rise.seconds)
     fix = "Each tensor from a worker holds one while it lives. Keep a .clone() of it instead."
     return loop.finding(
         "descriptor-leak",
@@ -80,33 +161,8 @@ def _descriptors(loop: LoopStats) -> Finding | None:
     )
 
 
-def _samples(loop: LoopStats) -> list[HealthSample]:
-    return health["samples"] if (health := loop.record["health"]) else []
-
-
-def _grown(loop: LoopStats, now: Mapping[str, int]) -> tuple[str, int] | None:
-    """The container that gained most items, and how many."""
-    before = loop.facts.get("containers", {})
-    added = {name: length - before.get(name, length) for name, length in now.items()}
-    name = max(added, key=added.__getitem__, default=None)
-    return (name, added[name]) if name and added[name] >= 8 else None
-
-
-def _rise(loop: LoopStats, key: Literal["rss", "descriptors"]) -> tuple[float, float]:
-    """A figure's steady rise over the last three quarters of the run, and their seconds."""
-    samples = [s for s in _samples(loop) if s["batches"] > 1]
-    # After its last batch, a loop may have let go of all that it kept.
-    batches = sum(each["series"]["batches"] for each in loop.record["loaders"] if each["series"])
-    while len(samples) > 1 and samples[-1]["batches"] >= batches:
-        if (samples[-1][key] or 0) >= (samples[-2][key] or 0):
-            break
-        samples.pop()
-    samples = samples[len(samples) // 4 :]
-    if len(samples) < 3 or samples[0][key] is None:
-        return 0.0, 1.0
-    marks = [samples[0], samples[len(samples) // 2], samples[-1]]
-    rises = [(later[key] or 0) - (earlier[key] or 0) for earlier, later in pairwise(marks)]
-    return sum(rises) * (min(rises) > 0.15 * sum(rises)), marks[-1]["time"] - marks[0]["time"]
+def _running_out(seconds: float) -> str:
+    return f" At this rate memory runs out in {units.duration(seconds)}."
 
 
 def _leak_site(loop: LoopStats) -> tuple[str, str | None]:
@@ -115,7 +171,4 @@ def _leak_site(loop: LoopStats) -> tuple[str, str | None]:
     return place, source
 
 
-RULES = (
-    Rule(_leak, is_about_speed=False),
-    Rule(_descriptors, is_about_speed=False),
-)
+RULES = tuple(Rule(check, is_about_speed=False) for check in (_in_dataset, _in_loop, _descriptors))

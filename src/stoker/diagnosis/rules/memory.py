@@ -10,7 +10,10 @@ COPIED_BYTES = 32 * limits.MB
 
 
 def _copy_on_write(loop: LoopStats) -> Finding | None:
-    copied, held = max((g[2] for g in loop.fetches.growth), default=0), loop.facts.get("containers")
+    copied, held = (
+        max((g.copied for g in loop.fetches.growth), default=0),
+        loop.facts.get("containers"),
+    )
     if copied < COPIED_BYTES or not held or loop.facts["start_method"] != "fork":
         return None
     name = max(held, key=held.__getitem__)

@@ -27,13 +27,18 @@ def _repeated_randomness(loop: LoopStats) -> Finding | None:
     if not loop.runs_on_torch or not loop.facts["shuffled"] or not common or common[0][1] < 2:
         return None
     (name, _), count = common[0]
+    fix = (
+        "Draw from the global generators, or seed it in worker_init_fn from get_worker_info().seed."
+    )
+    if line := next(iter(loop.fetches.reseeding.values()), None):
+        line = line.replace("dataset", "info.dataset", 1).replace("(seed)", "(info.seed % 2**32)")
+        fix = f"Seed it in worker_init_fn: `info = get_worker_info(); {line}`."
     return loop.finding(
         "repeated-randomness",
         "error",
         f"{loop.facts['dataset']} {name}",
         f"{count} workers started with {name} in the same state, and made the same draws.",
-        "Draw from the global generators, "
-        "or seed it in worker_init_fn from get_worker_info().seed.",
+        fix,
     )
 
 

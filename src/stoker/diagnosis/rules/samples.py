@@ -83,5 +83,5 @@ def _per_sample(loop: LoopStats) -> Finding | None:
 
 RULES = (
     Rule(_outliers),
-    Rule(_per_sample, importance=root_cause, replaces_fetch=True),
+    Rule(_per_sample, importance=root_cause),
 )

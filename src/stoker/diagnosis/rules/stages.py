@@ -1,10 +1,13 @@
 """A stage of the fetch that takes much of its time: reading, decoding, a transform and so on."""
 
+import math
 import re
+import statistics
 from collections.abc import Iterator
 
 from stoker import units
 from stoker.diagnosis import libraries, limits
+from stoker.diagnosis.advice import hint_for, how_to_keep
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.model import (
     STACKING_SECONDS,
@@ -18,6 +21,9 @@ from stoker.record.fetch_stats import DECODED
 
 #: Bytes read for each byte returned, from which a read is mostly waste.
 READ_AMPLIFICATION = 8
+#: Pixels or frames decoded for each one kept, from which decoding is mostly waste.
+DECODE_AMPLIFICATION = 2
+_RANDOM = re.compile(r"Rand")
 _SHRINKS = re.compile(r"Resize|Crop|MaxSize")
 
 
@@ -42,56 +48,90 @@ def _finding(
     each, whole = (units.duration(s / loop.rows) for s in (stage.seconds, costs.making))
     share = stage.blocked / stage.seconds
     how = "all on the CPU" if share < 0.1 else f"{share:.0%} of it blocked"
-    name = stage.name if stage.kind in ("transform", "code") else stage.name.capitalize()
-    source = frame and loop.loader["sources"].get(f"{frame.file}:{frame.line}")
+    name = (
+        stage.name.capitalize()
+        if stage.name in ("reading", "decoding", "collation")
+        else stage.name
+    )
+    source = stage.built_at[1] if stage.built_at else frame and loop.classifier.calls.source(frame)
     after = costs.without(stage.cpu * (1 - left), stage.blocked * (1 - left))
     return loop.finding(
         kind,
         fetch_severity(loop) or "note",
         stage.where if frame else loop.facts.get("collate") or f"{loop.name} default_collate",
-        f"{name} takes {each} of {whole} a sample, {how}.{more}",
+        f"{name} takes {each} of {whole} a sample, {how}.{more}{stage.path_words}",
         fix,
         predicted_speedup=loop.gain(after),
-        details={"source": source, "share_left_after_fix": left},
+        details={"source": source, "share_left_after_fix": left, "path": stage.path},
     )
+
+
+def _remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
+    """The library's own remedy and stoker's, where they apply, and the share that is left."""
+    hint = hint_for(loop, stage)
+    if not stage.how or not loop.runs_on_torch or loop.facts.get("passed_over"):
+        return hint or otherwise, 0.0
+    verb = "makes it for whole batches" if stage.how == "batches" else f"{stage.how} it"
+    ours = f"stoker.DataLoader {verb} (try `stoker run --fast`)."
+    return (f"{hint} Or: {ours}", 0.0) if hint else (ours, stage.left / stage.seconds)
 
 
 def _read(loop: LoopStats) -> Iterator[Finding]:
     ratio = loop.fetches.totals.read_bytes / (loop.fetches.totals.returned_bytes or 1)
     for stage in _slow_stages(loop, "read"):
-        more, fix = (
+        more, overlap = (
             "",
-            (
-                'Overlap the reads, with stoker.DataLoader(threads="auto") or more workers, or '
-                "copy the data to a local disk."
-            ),
+            "more workers"
+            if loop.facts.get("stream")
+            else 'stoker.DataLoader(threads="auto") or more workers',
         )
+        fix = f"Overlap the reads, with {overlap}, or copy the data to a local disk."
         if ratio >= READ_AMPLIFICATION or stage.cpu > stage.blocked:
             more = f" It reads {ratio:,.0f} bytes for each one returned." if ratio >= 2 else ""
-            fix = (
-                "Store it in chunks about the size of a sample, with light compression or none. "
-                "`stoker formats` measures the choices."
-            )
-        yield _finding("slow-read", loop, stage, more, fix)
+            fix = "Store it in chunks about the size of a sample, with light compression or none."
+            fix += " `stoker formats` measures the choices." * (not loop.facts.get("stream"))
+        yield _finding("slow-read", loop, stage, more, *_remedy(loop, stage, fix))
 
 
 def _decode(loop: LoopStats) -> Iterator[Finding]:
     decoded, kept = loop.fetches.inputs.get(DECODED, {}).get("pixels", 0), loop.per_batch("pixels")
-    is_wasteful = 0 < 2 * kept < decoded
+    is_wasteful = 0 < DECODE_AMPLIFICATION * kept < decoded
     more = f" It decodes {decoded / kept:.0f} pixels for each one kept." if is_wasteful else ""
     for stage in _slow_stages(loop, "decode"):
         library = stage.decoder.library if stage.decoder else ""
-        if not stage.is_cached:
-            fix = libraries.advice("slow-decode", library) or (
+        if stage.how and not loop.runs_on_torch:
+            otherwise = _why_not_cached(loop)
+        else:
+            otherwise = libraries.advice("slow-decode", library) or (
                 f"stoker's loader doesn't cache this call of {library}. Decode each file once, "
                 "beforehand, and store the arrays."
             )
-        elif loop.runs_on_torch:
-            fix = "Decode each file once: stoker.DataLoader caches them (try `stoker run --fast`)."
-        else:
-            fix = "Give the cache more memory."
-        fix += " Or store the images smaller: `stoker pack --max-side`." * is_wasteful
-        yield _finding("slow-decode", loop, stage, more, fix)
+        fix, left = _remedy(loop, stage, otherwise)
+        if is_wasteful:
+            fix += (
+                " Or store the images smaller"
+                + ": `stoker pack --max-side`" * (not loop.facts.get("stream"))
+                + "."
+            )
+        yield _finding("slow-decode", loop, stage, more + _frames(loop, stage), fix, left)
+
+
+def _why_not_cached(loop: LoopStats) -> str:
+    if loop.batches * loop.rows < 2 * (loop.samples_an_epoch or math.inf):
+        return "The first epoch fills the cache, and later ones read from it."
+    return "Give the cache more memory (--cache), or a folder (--cache-dir)."
+
+
+def _frames(loop: LoopStats, stage: Stage) -> str:
+    if not loop.fetches.frame_rates:
+        return ""
+    decoded = statistics.median(loop.fetches.frame_rates) * stage.cpu / loop.rows
+    kept = loop.per_batch("clip_frames") or float(bool(loop.per_batch("pixels")))
+    return (
+        f" It decodes about {max(decoded, kept):,.0f} frames a sample"
+        + f", and keeps {kept:.0f}" * bool(kept)
+        + "."
+    )
 
 
 def _transform(loop: LoopStats) -> Iterator[Finding]:
@@ -101,43 +141,39 @@ def _transform(loop: LoopStats) -> Iterator[Finding]:
         more = f" Its input is {shape} {given['dtype']}." if shape else ""
         shrink = next(filter(_SHRINKS.search, given.get("later", ())), None)
         on_floats = given.get("dtype", "").startswith("float") and stage.name != "Normalize"
-        if shrink and not _SHRINKS.search(stage.name) and 0 < 1.5 * kept < given.get("pixels", 0):
+        is_early = shrink and not _SHRINKS.search(stage.name) and stage.how != "caches"
+        if is_early and 0 < 1.5 * kept < given.get("pixels", 0):
             fix = f"It runs at full size, before {shrink}. Put {shrink} first."
             left = kept / given["pixels"]
-        elif stage.fused_from and on_floats:
+        elif stage.how == "fuses" and on_floats and not hint_for(loop, stage):
             fix, left = "It runs on floats. Put it before the conversion.", 0.4
-        elif stage.fused_from and loop.runs_on_torch:
-            fix = (
-                f"stoker.DataLoader fuses {stage.fused_from}'s transforms "
-                "(try `stoker run --fast`)."
-            )
-            left = 0.15
         else:
-            more += " Its input is not contiguous, which may be why." * (
-                given.get("contiguous") is False
-            )
-            fix = (
-                "Make it cheaper, or run it on whole batches on the GPU. "
-                "If it isn't random, cache it."
-            )
-            left = 0.0
+            if given.get("contiguous") is False and not stage.how:
+                more += " Its input is not contiguous, which may be why."
+            cheaper = "Make it cheaper, or run it on whole batches on the GPU."
+            if loop.gives_fixed_samples or not _RANDOM.match(stage.name):
+                cheaper += f" Or {how_to_keep(loop, stage)}."
+            fix, left = _remedy(loop, stage, cheaper)
         yield _finding("slow-transform", loop, stage, more, fix, left)
 
 
 def _dataset_code(loop: LoopStats) -> Iterator[Finding]:
     for stage in _slow_stages(loop, "code"):
-        more = f" Most is spent in {stage.library}." if stage.library else ""
         fix = libraries.advice("slow-dataset-code", stage.library) or (
-            "Do this once, in __init__ or beforehand, or keep its results with stoker.cached."
+            f"Do this once, in __init__ or beforehand, or {how_to_keep(loop, stage)}."
         )
-        yield _finding("slow-dataset-code", loop, stage, more, fix)
+        yield _finding(
+            "slow-dataset-code", loop, stage, stage.inner_words, *_remedy(loop, stage, fix)
+        )
 
 
 def _collate(loop: LoopStats) -> Iterator[Finding]:
     for stage in _slow_stages(loop, "collate"):
-        if loop.facts.get("collate"):
+        if loop.facts.get("collate") or stage.frame:
             fix = "Build the batch with whole-tensor calls, such as torch.stack or pad_sequence."
-            yield _finding("slow-collate", loop, stage, "", fix)
+            yield _finding(
+                "slow-collate", loop, stage, stage.inner_words, *_remedy(loop, stage, fix)
+            )
         elif not loop.workers:  # In a worker, torch's collation is a part of the transfer.
             fix = (
                 "Return a few arrays, not lists of numbers. stoker.DataLoader reuses batch memory."

@@ -6,10 +6,12 @@ from stoker import units
 from stoker.diagnosis import limits
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.rule import Rule
-from stoker.findings import Finding
+from stoker.findings import Finding, Severity
 
 #: A single start is worth a finding from this long.
 SLOW_START_SECONDS = 2.0
+#: An epoch's first batch is slow from this many times the usual one.
+SLOW_FIRST_BATCH = 3
 LARGE_PICKLE_BYTES = 16 * limits.MB
 
 
@@ -23,6 +25,12 @@ def _startup(loop: LoopStats) -> Finding | None:
         return None
     if loop.loader["hang"] or loop.loader["deaths"]:  # Stopping then waits for the lost worker.
         return None
+    if (
+        loop.facts.get("persistent_workers")
+        and starts > loop.facts.get("loaders", 1)
+        and loop.batches >= 2 * starts
+    ):
+        return _with_persistent_workers(loop, severity)
     where, fix, gain = _startup_advice(loop, share)
     seen = (
         f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
@@ -41,6 +49,33 @@ def _startup(loop: LoopStats) -> Finding | None:
         predicted_speedup=gain,
         details={"pickled_bytes": pickled},
     )
+
+
+def _with_persistent_workers(loop: LoopStats, severity: Severity) -> Finding | None:
+    """They start once. What later epochs wait for is the dataset's own beginning."""
+    costs, overheads = loop.costs, loop.overheads
+    epochs, usual = overheads["first_batches"], loop.first_work / overheads["first_batches"]
+    first = overheads.get("first_start", overheads["first_batch"] / epochs)
+    later = (overheads["first_batch"] - first) / max(1, epochs - 1)
+    if later > SLOW_FIRST_BATCH * usual and (later - usual) * (epochs - 1) > first - usual:
+        seen = (
+            f"Though workers persist, each epoch waits {units.duration(later)} for its first batch. "
+            f"Others take {units.duration(costs.making)} to make."
+        )
+        fix = "Do less when an epoch begins: fill a smaller shuffle buffer, or make epochs longer."
+    elif first - usual >= SLOW_START_SECONDS:
+        seen, fix = (
+            f"The workers started once, in {units.duration(first - usual)}.",
+            _start_less(loop),
+        )
+    else:
+        return None
+    return loop.finding("slow-startup", severity, loop.name, seen, fix)
+
+
+def _start_less(loop: LoopStats) -> str:
+    imports = " Each worker also imports the script." * (loop.facts.get("start_method") != "fork")
+    return "Do less when a worker starts: in worker_init_fn, or on first use." + imports
 
 
 def _startup_advice(loop: LoopStats, share: float) -> tuple[str, str, float | None]:
@@ -66,10 +101,7 @@ def _startup_advice(loop: LoopStats, share: float) -> tuple[str, str, float | No
     if starts > 1 and not loop.facts.get("persistent_workers"):
         fix = "Set persistent_workers=True, unless the dataset changes by epoch."
         return loop.name, fix, gain(1)
-    fix = "Do less when a worker starts: in worker_init_fn, or on first use."
-    if loop.facts.get("start_method") != "fork":
-        fix += " Each worker also imports the script."
-    return loop.name, fix, gain(0)
+    return loop.name, _start_less(loop), gain(0)
 
 
 RULES = (Rule(_startup, bound="startup"),)

@@ -16,11 +16,36 @@ MOST_WORKERS = 64
 QUEUED_SHARE = 0.3
 
 
+def _idle_workers(loop: LoopStats) -> Finding | None:
+    if not loop.idle_workers or loop.idle_workers >= loop.workers:
+        return None
+    busy, shards = loop.costs.workers, loop.facts.get("shards")
+    gain = loop.gain(loop.costs.with_workers(loop.workers, loop.handover))
+    severity = loop.severity(loop.steady_fraction) if gain >= limits.LEAST_GAIN else None
+    why = f"has {units.count(shards, 'shard')}" if shards else "has fewer shards than workers"
+    hints = (
+        libraries.advice("idle-workers", name)
+        for name in loop.classifier.calls.libraries(loop.fetches.stacks)
+    )
+    fix = next(filter(None, hints), "Split the data into more files, or deal out its samples.")
+    return loop.finding(
+        "idle-workers",
+        severity or "note",
+        loop.name,
+        f"Only {busy} of {loop.workers} workers made any batch: the stream {why}.",
+        f"Give it {loop.workers} shards or more. {fix}",
+        predicted_speedup=gain,
+        details={"idle_workers": loop.idle_workers, "shards": shards},
+    )
+
+
 def _too_few_workers(loop: LoopStats) -> Finding | None:
     costs, severity = loop.costs, loop.severity(loop.own_fraction)
     if not severity or not costs.making or not (loop.runs_on_torch or costs.workers):
         return None
-    workers = costs.fewest_workers(MOST_WORKERS, loop.handover)
+    shards = loop.facts.get("shards")
+    most = costs.workers if loop.idle_workers else min(MOST_WORKERS, shards or MOST_WORKERS)
+    workers = costs.fewest_workers(most, loop.handover)
     after = costs.with_workers(workers, loop.handover)
     if not costs.workers:
         starting = START_SECONDS * loop.overheads["iterators"] / loop.batches
@@ -37,7 +62,8 @@ def _too_few_workers(loop: LoopStats) -> Finding | None:
         f"With num_workers={costs.workers}, a batch takes {units.duration(costs.making)} to make "
         f"and {units.duration(costs.step)} to use, and {why}.",
         f"Set num_workers={workers}."
-        + " First split the stream by worker, or samples will repeat." * loop.facts["stream"],
+        + " First split the stream by worker, or samples will repeat."
+        * (loop.facts["stream"] and not shards),
         predicted_speedup=gain,
         details={"num_workers": workers, "blocks": blocks, "keeps_up": after.keeps_up},
     )
@@ -48,6 +74,10 @@ def _importance_of_workers(finding: Finding, best_gain: float) -> float:
     gain = finding.predicted_speedup or 1
     suffice = finding.details["keeps_up"] or gain >= limits.WORKERS_SUFFICE * best_gain
     return best_gain + 1 if suffice and not finding.details["blocks"] else 0.5 * gain
+
+
+def _importance_of_idle(finding: Finding, best_gain: float) -> float:
+    return root_cause(finding, best_gain) if finding.severity == "warning" else 0.0
 
 
 def _contention(loop: LoopStats) -> Finding | None:
@@ -85,6 +115,7 @@ def _contention(loop: LoopStats) -> Finding | None:
 
 
 RULES = (
+    Rule(_idle_workers, importance=_importance_of_idle),
     Rule(_too_few_workers, importance=_importance_of_workers),
     Rule(_contention, importance=root_cause),
 )

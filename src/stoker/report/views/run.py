@@ -4,8 +4,16 @@ from collections.abc import Iterator
 from typing import Final
 
 from stoker import units
-from stoker.diagnosis.schema import PARTS, LoaderSummary, RunData, StageTimes, durations
-from stoker.report.blocks import Block, Findings, Headline, Paragraph, Table
+from stoker.diagnosis.limits import LEAST_GAIN
+from stoker.diagnosis.schema import (
+    PARTS,
+    FastForecast,
+    LoaderSummary,
+    RunData,
+    StageTimes,
+    durations,
+)
+from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 
 LOADERS_SHOWN, STAGES_SHOWN = 5, 6
 BOUNDS = {
@@ -14,6 +22,12 @@ BOUNDS = {
     "transfer": "transfer bound",
     "startup": "start-up bound",
     "model": "bound by the step",
+}
+MEANS = {
+    "caches": "cache {}",
+    "fuses": "fuse {}",
+    "batches": "do {} for whole batches",
+    None: "run {} as written",
 }
 
 
@@ -31,17 +45,42 @@ def view(data: RunData) -> Iterator[Block]:
         yield Paragraph(" ".join(loaders[0]["remarks"]))
     if not data["complete"]:
         yield Paragraph("The run did not end by itself, so its last moments may be missing.")
+    if loaders and loaders[0]["verdict"] != "none" and (fast := loaders[0].get("fast")):
+        yield from _forecast(fast)
+
+
+def _forecast(fast: FastForecast) -> Iterator[Block]:
+    if fast["reason"]:
+        yield Paragraph(f"--fast would gain nothing here: {fast['reason']}.")
+        return
+    later, first = fast["speedup"], fast["first_epoch_speedup"]
+    names = {how: ", ".join(n for n, its in fast["stages"].items() if its == how) for how in MEANS}
+    does = "; ".join(MEANS[how].format(names[how]) for how in MEANS if names[how])
+    text = f"--fast would run this about {units.figure(later)}x faster"
+    if later < LEAST_GAIN:
+        text = "--fast would gain nothing here"
+    elif later >= LEAST_GAIN * first:
+        text += f" from the second epoch on, and {units.figure(first)}x in the first"
+    text += f". It would {does}." if does else "."
+    needed, room = fast["cache_bytes"], fast["cache_room"]
+    if needed and room is not None and needed > room:
+        text += f" The cache has room for {units.size(room)} of about {units.size(needed)}."
+    yield Paragraph(text)
+    if later >= LEAST_GAIN:
+        yield Code(fast["command"])
 
 
 def _answer(data: RunData) -> str:
     fraction = data["data_wait_fraction"]
+    if fraction is None and any(f.severity == "error" for f in data["findings"]):
+        return "The loader gave no batch."
     if fraction is None:
         return "No batch came from a DataLoader. For any other source, use stoker.watch(batches)."
     loader = next(loader for loader in data["loaders"] if loader["batches"])
     who = "The GPU" if loader["on_device"] else "Training"
     text = f"{who} waits for data {fraction:.0%} of the time."
     if loader["verdict"] == "none":
-        has_trouble = any(finding.severity != "note" for finding in data["findings"])
+        has_trouble = any(f.severity != "note" and f.kind != "slow-step" for f in data["findings"])
         return text + (" The loader keeps up." if has_trouble else " The loader is fine.")
     if fraction > 0.99:
         return f"{text} The loop does little else."

@@ -1,0 +1,59 @@
+"""What a record keeps of the source, so that it can be diagnosed on another machine."""
+
+import inspect
+import linecache
+import re
+import tokenize
+from collections import defaultdict
+from functools import cache
+
+from stoker.inspection.code import is_user_file, short_path
+from stoker.record.fetch_schema import SourceLine
+from stoker.record.fetch_stats import FetchStats
+from stoker.redaction import redact
+
+_DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|\brng\b")
+
+
+@cache
+def source(file: str, line: int) -> str:
+    return redact(linecache.getline(file, line).strip())[:200]
+
+
+def step_lines(stats: FetchStats, files: list[str]) -> dict[str, SourceLine]:
+    """A name that is built in two places gets no line, as either may be the wrong one."""
+    frames = {frame for stack in stats.stacks for frame in stack}
+    found = {}
+    for name in {frame.owner for frame in frames if frame.owner and not is_user_file(frame.file)}:
+        lines = [
+            (f, n) for f in set(filter(is_user_file, files)) for n in _calls_in(f).get(name, ())
+        ]
+        if len(lines) == 1:
+            found[name] = f"{short_path(lines[0][0])}:{lines[0][1]}", source(*lines[0])
+    return found
+
+
+@cache
+def _calls_in(file: str) -> dict[str, list[int]]:
+    """By name, the lines that call a class."""
+    found = defaultdict(list)
+    for number, line in enumerate(linecache.getlines(file), 1):
+        for name in set(re.findall(r"\b([A-Z]\w+)\(", line.partition("#")[0])):
+            found[name].append(number)
+    return found
+
+
+def first_draws(stats: FetchStats) -> dict[str, int]:
+    starts = {
+        (f.file, f.first_line) for stack in stats.stacks for f in stack if is_user_file(f.file)
+    }
+    return {f"{file}:{start}": line for file, start in starts if (line := _first_draw(file, start))}
+
+
+@cache
+def _first_draw(file: str, start: int) -> int | None:
+    try:
+        lines = inspect.getblock(linecache.getlines(file)[start - 1 :])
+    except (SyntaxError, tokenize.TokenError):  # A lambda, in the middle of a statement.
+        lines = [linecache.getline(file, start)]
+    return next((n for n, line in enumerate(lines, start) if _DRAWS.search(line)), None)

@@ -1,0 +1,66 @@
+"""Samples the training thread between batches, from the monitor's thread.
+
+It runs no code on that thread and reads none of its variables, which could upset `torch.compile`
+or keep a step's tensors alive.
+"""
+
+import sys
+import time
+from collections.abc import Iterable
+from types import FrameType
+
+from stoker import clocks
+from stoker.record.fetch_stats import FetchStats
+from stoker.record.frames import SavedFrame, Stack, line_of
+from stoker.record.loader_timer import LoaderTimer
+
+#: Samples thin out from the first interval to the last, by one first interval for this many.
+FIRST_INTERVAL, LAST_INTERVAL, SAMPLES_TO_THIN = 0.008, 0.1, 40
+MAX_DEPTH = 48
+
+
+class StepSampler:
+    def __init__(self) -> None:
+        self._samples, self._last = 0, time.perf_counter()
+        #: A step counts once it is over: after a `break`, what follows is no step.
+        self._open: tuple[LoaderTimer, float, FetchStats] | None = None
+
+    @property
+    def interval(self) -> float:
+        return min(LAST_INTERVAL, FIRST_INTERVAL * (1 + self._samples / SAMPLES_TO_THIN))
+
+    def sample(self, timers: Iterable[LoaderTimer]) -> None:
+        now = time.perf_counter()
+        seconds, self._last = now - self._last, now
+        self._samples += 1
+        self.settle()
+        timers = [timer for timer in timers if not timer.is_background]
+        timer = max((t for t in timers if t.is_in_step), key=lambda t: t.left_at, default=None)
+        if timer is None or any(each.waiting_since for each in timers):
+            return
+        began, (ident, native_id) = timer.left_at, timer.thread_ids
+        stack = _stack(sys._current_frames().get(ident), timer)
+        is_asleep = clocks.is_asleep(native_id)
+        if timer.left_at != began or timer.waiting_since:
+            return
+        if self._open is None or self._open[0] is not timer:
+            self._open = timer, began, FetchStats()
+        self._open[2].add_stack(stack, 0.0 if is_asleep else seconds, seconds if is_asleep else 0.0)
+
+    def settle(self) -> None:
+        if self._open and (timer := self._open[0]).left_at != self._open[1]:
+            for stack, seconds in self._open[2].stacks.items():
+                timer.steps.add_stack(stack, *seconds)
+            self._open = None
+
+
+def _stack(frame: FrameType | None, timer: LoaderTimer) -> Stack:
+    """Without the calls that the whole loop is inside, such as `trainer.fit()`."""
+    frames = []
+    while frame is not None:
+        code = frame.f_code
+        if (code, frame.f_lasti) not in timer.outer_calls:
+            place = code.co_filename, line_of(frame), code.co_qualname, code.co_firstlineno
+            frames.append(SavedFrame(*place))
+        frame = frame.f_back
+    return tuple(reversed(frames))[:MAX_DEPTH]
