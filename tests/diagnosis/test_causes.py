@@ -8,7 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, SubsetRandomSampler
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    SubsetRandomSampler,
+)
 from torchvision.transforms import Compose
 from toy_data import Calls, Noisy, slowly
 
@@ -153,3 +159,108 @@ def test_a_generator_is_found_among_very_many_datasets():
         num_workers=2,
     )
     assert "rng" in findings_of(lambda: list(loader))["repeated-randomness"].where
+
+
+class Store:
+    def __init__(self, most=None):
+        self.items, self.recent, self.most = {}, [], most
+
+    def open(self, index):
+        self.items[index] = open(__file__), np.ones(300_000)  # noqa: SIM115
+
+    def remember(self):
+        self.recent.append(np.ones(500_000))
+        if len(self.recent) > self.most:
+            self.recent.pop(0)
+
+
+STORE, RING = Store(), Store(1000)
+
+
+def look_up(index):
+    STORE.open(index)
+    return index
+
+
+def test_a_leak_in_a_global_object_is_put_down_to_its_line_with_its_files():
+    loader = DataLoader(Calls(lambda index: look_up(index), 48), num_workers=1)
+    leak = findings_of(partial(list, loader))["memory-leak"]
+    assert leak.where.endswith("Store.open STORE.items") and leak.severity == "warning"
+    assert leak.details.source.startswith("self.items[index] =") and leak.details.open_files >= 48
+
+
+def test_a_capped_buffer_gets_no_forecast():
+    loader = DataLoader(Calls(lambda _: RING.remember() or 0, 40), num_workers=1)
+    leak = findings_of(partial(list, loader))["memory-leak"]
+    assert leak.severity == "note" and "capped" in leak.evidence
+    assert leak.details.seconds_left is None
+
+
+def test_growth_that_levels_off_gets_no_forecast():
+    dataset = Calls(lambda index: len(scene(index % 30)), 120)
+    leak = findings_of(partial(list, DataLoader(dataset, num_workers=1)))["memory-leak"]
+    assert leak.severity == "note" and "levelled off" in leak.evidence
+
+
+def test_a_batch_that_cannot_be_pickled_is_named_while_it_hangs(capsys):
+    def collate(samples):
+        return {"x": torch.ones(2), "meta": [0, {"names": {}.keys()}]}
+
+    def loop():
+        with pytest.raises(RuntimeError, match="timed out"):
+            list(DataLoader(range(4), num_workers=1, collate_fn=collate, timeout=2))
+
+    found = findings_of(loop)
+    assert list(found) == ["worker-hang"] and found["worker-hang"].where.endswith(" collate")
+    assert "can't pickle batch['meta'][1]['names'], a dict_keys" in capsys.readouterr().err
+    assert found["worker-hang"].details.field == "batch['meta'][1]['names']"
+
+
+def test_persistent_workers_are_not_said_to_start_again():
+    class Filling(IterableDataset):
+        def __iter__(self):
+            time.sleep(0.15)
+            yield from range(4)
+
+    loader = DataLoader(Filling(), num_workers=1, persistent_workers=True)
+    found = findings_of(lambda: [list(loader) for _ in range(5)])
+    assert not any("started 5 times" in finding.evidence for finding in found.values())
+
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        pass
+
+
+class Model(torch.nn.Module):
+    def forward(self):
+        burn(0.05)
+
+
+def test_python_in_the_step_is_named_unless_it_is_the_model():
+    def score():
+        burn(0.05)
+
+    def train(step):
+        for _ in DataLoader(range(12)):
+            step()
+
+    with stoker.profile(quiet=True) as result:
+        train(score)
+    (finding,) = result.findings
+    assert finding.kind == "slow-step" and finding.where.endswith(" burn")
+    assert [place.split()[1] for place in finding.details.path] == ["train", "score", "burn"]
+    assert "The loader is fine" in result.summary()
+    assert not findings_of(partial(train, Model()))
+    assert not findings_of(partial(train, partial(time.sleep, 0.04)))
+
+
+def test_what_follows_a_break_is_no_step():
+    def loop():
+        for number, _ in enumerate(DataLoader(range(12))):
+            if number == 3:
+                break
+        burn(0.4)
+
+    assert not findings_of(loop)

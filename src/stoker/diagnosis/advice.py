@@ -1,6 +1,7 @@
 """What helps in a slow stage, on this dataset: as the adapters say, or else in general."""
 
 from stoker.adapters.base.profiling import Hint
+from stoker.diagnosis import libraries
 from stoker.diagnosis.classify import plain_name
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.stages import Stage
@@ -32,6 +33,11 @@ _STANDARD_HINTS = (
     ),
     Hint(r"^copy\.py:deepcopy", "Copy only the fields that the sample changes, not all of it."),
     Hint(
+        r"^numpy/.*:NpzFile\.__getitem__",
+        "Each archive[name] reads that whole array. Take it out once, in __init__, or save it as a "
+        '.npy file and use np.load(path, mmap_mode="r").',
+    ),
+    Hint(
         r"^torch/serialization\.py:load|^line:.*\bpickle\.load\(",
         "Load a file that many samples share once, in __init__. Large arrays are quickest as .npy "
         'files, with np.load(path, mmap_mode="r").',
@@ -60,7 +66,11 @@ def hint_for(loop: LoopStats, stage: Stage) -> str | None:
         ]
         if found and sum(seconds for seconds, _ in found) >= hint.share * stage.seconds:
             return hint.fix.replace("{}", max(found)[1])
-    return None
+    if stage.kind != "code":
+        return None
+    built, _, method = (stage.inner_call or "").rpartition(".")
+    once = f"Build the {built} once, in __init__, and keep it." if method == "__init__" else None
+    return libraries.advice("slow-dataset-code", stage.library) or once
 
 
 def how_to_keep(loop: LoopStats, stage: Stage) -> str:
@@ -69,9 +79,7 @@ def how_to_keep(loop: LoopStats, stage: Stage) -> str:
         return "keep each sample, with `dataset = stoker.cached(dataset)`"
     run = " and run with --fast" * loop.runs_on_torch
     frame = stage.user_frame
-    if frame and plain_name(frame).isidentifier() and not loop.classifier.first_draw(frame):
-        if plain_name(frame) not in _FETCHERS:
-            return f"put @stoker.pure on {plain_name(frame)}, if its inputs come back,{run}".rstrip(
-                ","
-            )
+    name = plain_name(frame) if frame and not loop.classifier.first_draw(frame) else ""
+    if name.isidentifier() and name not in _FETCHERS:
+        return f"put @stoker.pure on {name}{run}, if it isn't random and its arguments come back"
     return f"move what isn't random into a function with @stoker.pure{run}"

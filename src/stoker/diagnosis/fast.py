@@ -38,11 +38,11 @@ def forecast(loop: LoopStats) -> FastForecast | None:
 
 def _gain(loop: LoopStats, held: float) -> float:
     """With this share of the set in the cache."""
-    return max(1.0, loop.costs.period / _after(loop, held).period)
+    return max(1.0, loop.own_costs.period / _after(loop, held).period)
 
 
 def _after(loop: LoopStats, held: float) -> Costs:
-    costs = loop.costs
+    costs = loop.own_costs
     cpu = blocked = 0.0
     for stage in loop.stages:
         left = (held * stage.left + (1 - held) * stage.cold) / stage.seconds

@@ -1,5 +1,6 @@
 """One loader's record, with the costs, shares and predicted gains that follow from it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -180,12 +181,20 @@ class LoopStats:
         has_room = costs.on_cpu < limits.OWN_SHARE * costs.cores * (self.period - costs.startup)
         return has_room and (self.queued_share or 0) >= limits.CROWDED_SHARE
 
+    @cached_property
+    def own_costs(self) -> Costs:
+        """Without the waits for a core that other programs cause."""
+        if not self.shares_cores:
+            return self.costs
+        calm = self.costs.with_cores(self.costs.cores, self.handover)
+        return replace(calm, startup=calm.startup * (1 - (self.queued_share or 0)))
+
     @property
     def own_fraction(self) -> float:
         """The steady wait, less what other programs cause."""
         if not self.shares_cores:
             return self.steady_fraction
-        calm = self.costs.with_cores(self.costs.cores, self.handover)
+        calm = self.own_costs
         return min(self.steady_fraction, 1 - calm.step / (calm.period - calm.startup))
 
     def share_of(self, seconds_a_batch: float) -> float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 from stoker.adapters.base.profiling import Saving
 from stoker.diagnosis import limits
@@ -20,8 +20,7 @@ from stoker.record.frames import SavedFrame, Stack
 MOST_LEFT = 0.75
 
 
-def _seconds_by() -> Any:
-    return field(default_factory=lambda: defaultdict(float))
+_Seconds = partial(defaultdict, float)
 
 
 @dataclass
@@ -34,16 +33,16 @@ class Stage:
     blocked: float = 0.0
     #: The user's line that builds it, if it is a library's transform.
     built_at: SourceLine | None = None
-    #: Its seconds by stack, by place, by the library's function that is called there, and by decoder.
-    stacks: dict[Stack, float] = _seconds_by()
-    places: dict[SavedFrame, float] = _seconds_by()
-    called: dict[tuple[str, str], float] = _seconds_by()
-    decoders: dict[Decoder, float] = _seconds_by()
+    #: Its seconds by stack, by place, by the library's function that is called, and by decoder.
+    stacks: dict[Stack, float] = field(default_factory=_Seconds)
+    places: dict[SavedFrame, float] = field(default_factory=_Seconds)
+    called: dict[tuple[str, str], float] = field(default_factory=_Seconds)
+    decoders: dict[Decoder, float] = field(default_factory=_Seconds)
     #: What would be left of it on stoker's loader, in later epochs and in the first; the seconds
     #: that would be saved, by the means; and the bytes that a batch would add to the cache.
     left: float = 0.0
     cold: float = 0.0
-    saved: dict[str, float] = _seconds_by()
+    saved: dict[str, float] = field(default_factory=_Seconds)
     cached_bytes: float = 0.0
 
     def add(self, stack: Stack, label: StackLabel, cpu: float, blocked: float) -> None:
@@ -82,13 +81,17 @@ class Stage:
         return max(seconds, key=seconds.__getitem__, default="")
 
     @property
+    def inner_call(self) -> str | None:
+        """That library's function, if one that is called here takes most of its time."""
+        called = max(self.called, key=self.called.__getitem__, default=("", ""))
+        return called[1] if called[0] and self.called[called] > self.seconds / 2 else None
+
+    @property
     def inner_words(self) -> str:
-        """A sentence on the library's function that takes most of its time, if one does."""
-        library, function = max(self.called, key=self.called.__getitem__, default=("", ""))
         if not self.library or (self.frame and library_of(self.frame) == self.library):
             return ""
-        is_most = library == self.library and self.called[library, function] > self.seconds / 2
-        return f" Most is spent in {self.library}" + f"'s {function}" * is_most + "."
+        function = f"'s {self.inner_call}" if self.inner_call else ""
+        return f" Most is spent in {self.library}{function}."
 
     @property
     def user_frame(self) -> SavedFrame | None:
@@ -138,7 +141,7 @@ class Stage:
             "reading",
             "collation",
         ) or function.startswith(f"{self.name}.")
-        return f"{self.line} {function if is_named else self.name}"
+        return f"{self.line} {function if is_named and not self.built_at else self.name}"
 
 
 def scales(fetches: FetchStats) -> tuple[float, float]:

@@ -78,7 +78,7 @@ def _hook_iterators() -> None:
 
 
 def _set_attribute(original: Callable[..., None]) -> Callable[..., None]:
-    """Every loader sets its `dataset` as it is built, but not every one calls torch's `__init__`."""
+    """Every loader sets its `dataset` as it is built, but not all call torch's `__init__`."""
 
     @wraps(original)
     def set_attribute(loader: Any, name: str, value: Any) -> None:

@@ -123,7 +123,7 @@ class LoaderRecord(TypedDict):
     steps: NotRequired[FetchRecord]
     #: By a transform's class name, the user's one line that builds it.
     step_lines: NotRequired[dict[str, SourceLine]]
-    #: By the `file:line` at which a function of the user's starts, its first line that looks random.
+    #: By the `file:line` that starts a function of the user's, its first line that looks random.
     first_draws: NotRequired[dict[str, int]]
     #: By `file:line`, the source of each line in the sampled stacks.
     sources: dict[str, str]

@@ -10,6 +10,7 @@ import re
 import time
 from bisect import bisect_right
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -81,7 +82,7 @@ def _loops(code: CodeType) -> tuple[list[int], dict[int, _Loop]]:
     """All offsets, and by offset the loop whose next item was taken with no call since."""
     instructions = {each.offset: each for each in dis.get_instructions(code)}
     offsets = list(instructions)
-    following = dict(zip(offsets, offsets[1:], strict=False))
+    following = dict(pairwise(offsets))
     found: dict[int, _Loop] = {}
     for start in (each for each in instructions.values() if each.opname == "FOR_ITER"):
         loop = _Loop((start.positions and start.positions.lineno) or 0, set())

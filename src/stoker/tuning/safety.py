@@ -45,7 +45,7 @@ def allowed_for(loader: DataLoader[Any], program: UserProgram) -> WorkerConstrai
         allowed.most_workers = 1
     elif shards := shards or int(is_empty):
         if shards < max(loader.num_workers, machine.own_cores()):
-            reason = f"the stream has {units.count(shards, 'shard')}, so more would be idle. Split it into more"
+            reason = f"the stream has {units.count(shards, 'shard')}, so more would be idle"
         allowed.most_workers = shards
     if drawn and not loader.num_workers:
         reason = f"workers would repeat the draws of {drawn}"

@@ -14,8 +14,8 @@ class Profiling(Adapter):
     hints = (
         Hint(
             r"^line:.*\.set\(.*POS_(FRAMES|MSEC)",
-            "Each seek decodes from a key frame. Seek once for a clip, skip frames with grab(), and "
-            "encode with many key frames (ffmpeg -g 16).",
+            "Each seek decodes from a key frame. Seek once for a clip, skip frames with grab(), "
+            "and encode with many key frames (ffmpeg -g 16).",
         ),
         Hint(
             r"^line:.*\.(read|grab)\(\).* cv2$",

@@ -52,8 +52,8 @@ class Profiling(Adapter):
     hints = (
         Hint(
             r"^datasets/formatting/(torch|np)_formatter.*nested lists",
-            "Store the column as arrays, with dataset.cast_column(name, datasets.Array2D(shape, dtype)) "
-            "(up to Array5D), or as raw bytes.",
+            "Store the column as arrays, with dataset.cast_column(name, "
+            "datasets.Array2D(shape, dtype)) (up to Array5D), or as raw bytes.",
         ),
         Hint(
             r"^datasets/.*PythonFormatter.*nested lists",
@@ -77,4 +77,4 @@ class Profiling(Adapter):
     }
 
     def shards_of(self, value: Any) -> int | None:
-        return int(value.n_shards) if type(value).__name__ == "IterableDataset" else None
+        return int(value.num_shards) if type(value).__name__ == "IterableDataset" else None

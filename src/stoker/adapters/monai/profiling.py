@@ -38,8 +38,8 @@ class Profiling(Adapter):
         ),
         Hint(
             r"^monai/.*:map_(binary|classes)_to_indices",
-            "Find the voxels once: put FgBgToIndicesd (or ClassesToIndicesd) before the first random "
-            "step of a CacheDataset, and give the crop its keys.",
+            "Find the voxels once: put FgBgToIndicesd (or ClassesToIndicesd) before the first "
+            "random step of a CacheDataset, and give the crop its keys.",
         ),
         Hint(
             r"^monai/.*:RandAffine\.get_identity_grid",

@@ -16,6 +16,7 @@ class Profiling(Adapter):
         ),
         Hint(
             r"^transformers/tokenization_\w+\.py:\w+\.(__call__|encode)",
-            "Tokenize all texts once, beforehand, in one call or with dataset.map(..., batched=True).",
+            "Tokenize all texts once, beforehand, in one call or with "
+            "dataset.map(..., batched=True).",
         ),
     )

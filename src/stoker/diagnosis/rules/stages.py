@@ -159,9 +159,7 @@ def _transform(loop: LoopStats) -> Iterator[Finding]:
 
 def _dataset_code(loop: LoopStats) -> Iterator[Finding]:
     for stage in _slow_stages(loop, "code"):
-        fix = libraries.advice("slow-dataset-code", stage.library) or (
-            f"Do this once, in __init__ or beforehand, or {how_to_keep(loop, stage)}."
-        )
+        fix = f"Do this once, in __init__ or beforehand, or {how_to_keep(loop, stage)}."
         yield _finding(
             "slow-dataset-code", loop, stage, stage.inner_words, *_remedy(loop, stage, fix)
         )

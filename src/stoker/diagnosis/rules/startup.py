@@ -16,7 +16,7 @@ LARGE_PICKLE_BYTES = 16 * limits.MB
 
 
 def _startup(loop: LoopStats) -> Finding | None:
-    costs, starts = loop.costs, loop.overheads["iterators"]
+    costs, starts = loop.own_costs, loop.overheads["iterators"]
     each, share = costs.startup * loop.batches / max(starts, 1), loop.share_of(costs.startup)
     severity = loop.severity(share)
     if not severity or not starts or (starts < 3 and each < SLOW_START_SECONDS):
@@ -59,11 +59,11 @@ def _with_persistent_workers(loop: LoopStats, severity: Severity) -> Finding | N
     later = (overheads["first_batch"] - first) / max(1, epochs - 1)
     if later > SLOW_FIRST_BATCH * usual and (later - usual) * (epochs - 1) > first - usual:
         seen = (
-            f"Though workers persist, each epoch waits {units.duration(later)} for its first batch. "
-            f"Others take {units.duration(costs.making)} to make."
+            f"Though workers persist, each epoch waits {units.duration(later)} for its first "
+            f"batch. Others take {units.duration(costs.making)} to make."
         )
         fix = "Do less when an epoch begins: fill a smaller shuffle buffer, or make epochs longer."
-    elif first - usual >= SLOW_START_SECONDS:
+    elif min(first - usual, loop.own_costs.startup * loop.batches) >= SLOW_START_SECONDS:
         seen, fix = (
             f"The workers started once, in {units.duration(first - usual)}.",
             _start_less(loop),

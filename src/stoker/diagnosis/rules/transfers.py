@@ -15,7 +15,7 @@ from stoker.findings import Finding
 
 
 def _transfer(loop: LoopStats) -> Finding | None:
-    costs, severity = loop.costs, loop.severity(loop.steady_fraction)
+    costs, severity = loop.own_costs, loop.severity(loop.steady_fraction)
     if not severity or not loop.workers or not loop.runs_on_torch:
         return None
     # With workers, torch collates into fresh shared memory, and pays for each page there.
