@@ -104,7 +104,7 @@ def test_a_stream_of_one_shard_leaves_a_worker_idle():
 
     def loader(shards):
         stream = datasets.Dataset.from_dict({"x": range(24)}).to_iterable_dataset(shards)
-        return DataLoader(stream.map(lambda _: time.sleep(0.02)), 2, num_workers=2)
+        return DataLoader(stream.map(lambda _: time.sleep(0.02) or {}), 2, num_workers=2)
 
     result = profile_of(loader(1))
     assert result.findings[0].kind == "idle-workers" and "1 shard" in result.findings[0].evidence
@@ -175,8 +175,8 @@ def with_opencv(path):
 def test_the_line_that_decodes_a_video_is_named(film, read, line):
     finding = first(profile_of(DataLoader(Calls(lambda _: read(film), 4)), 2, 0.5), "slow-decode")
     assert line in finding.details.source and finding.where.endswith(read.__name__)
-    decoded = re.search(r"about (\d+) frames a sample, and keeps 4", finding.evidence)
-    assert 20 < int(decoded[1]) < 180 and "Seek" in finding.fix
+    decoded = re.search(r"up to (\d+) frames for a sample, and keeps 4", finding.evidence)
+    assert 30 < int(decoded[1]) <= 60 and "Seek" in finding.fix
 
 
 def parse(text):

@@ -15,7 +15,7 @@ from stoker.report import saved
 
 (RECORD,) = (Path(__file__).parents[1] / "report/saved/records-1").iterdir()
 SITE = "/venv/lib/python3.11/site-packages/"
-PROMISES = ("stoker.DataLoader caches", "would speed up", "Give the cache more memory")
+PROMISES = ("stoker.DataLoader caches", "fills the cache", "Give the cache more memory")
 
 
 def record_of(*calls, source="x = f(path)", libraries=None, engine="torch"):
@@ -105,13 +105,13 @@ def test_opencv_is_blamed_for_threads_only_if_it_was_imported(libraries):
 
 @pytest.mark.parametrize(("library", "fused"), [("torchvision", True), ("kornia", False)])
 def test_fusing_is_promised_only_where_the_adapter_fuses(library, fused):
-    record = record_of((f"{library}/transforms/transforms.py", "Blur.forward"))
-    record.loaders[0].work.frames[-1][4] = "Blur"
+    record = record_of((f"{library}/transforms/transforms.py", "GaussianBlur.forward"))
+    record.loaders[0].work.frames[-1][4] = "GaussianBlur"
     assert ("fuses" in finding_in(record, "slow-transform")[0].fix) == fused
 
 
 def test_stokers_cached_decoders_are_known_by_their_mark_wherever_they_were():
-    assert own_roles([pure_calls.__file__, stoker.__file__]) == {pure_calls.__file__: "decode"}
+    assert own_roles([pure_calls.__file__, stoker.__file__]) == {pure_calls.__file__: "cache"}
     record = record_of(("stoker/anywhere.py", "serve"), engine="stoker")
     record.loaders[0]["own_roles"] = {SITE + "stoker/anywhere.py": "decode"}
     assert promises_cache(record)
@@ -123,3 +123,9 @@ def test_stokers_kernels_are_named_in_a_live_profile():
         for _ in range(20):
             list(loader)
     assert "stoker's kernels" in [stage.name for stage in result.loaders[0].stages]
+
+
+def test_the_transforms_that_are_promised_are_those_with_a_translator():
+    from stoker.adapters.torchvision import profiling, translators
+
+    assert {*profiling.FUSED.split(), "Compose", "RandomApply"} == set(translators.TRANSLATORS)

@@ -273,4 +273,4 @@ def test_fast_changes_no_loss_and_names_the_loaders_that_it_leaves(tmp_path, ima
     left = " ".join(
         line for each in result["loaders"] if each["engine"] != "stoker" for line in each["plan"]
     )
-    assert "its iterator is torchdata.stateful_dataloader" in left and "not be processes" in left
+    assert "StatefulDataLoader builds an iterator of its own" in left and "not be processes" in left

@@ -58,6 +58,8 @@ class StackClassifier:
         waits_for_storage = is_blocked and not any(map(libraries.is_process_pool, stack))
         if waits_for_storage or "read" in map(role_of, stack):
             return StackLabel("read", "reading", place)
+        if self.own_roles.get(stack[-1].file if stack else "") == "cache":
+            return StackLabel("code", "stoker's cache", None)
         if place is None:
             in_kernel = any(self.own_roles.get(frame.file) == "kernel" for frame in stack)
             return StackLabel(

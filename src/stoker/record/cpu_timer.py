@@ -17,7 +17,7 @@ from types import FrameType
 #: Linux's id for the calling thread's user and system time. It advances by whole scheduler ticks,
 #: as the timer does, so a long C call that delays the handler still gets its exact count of ticks.
 TICK_CLOCK = -4
-#: A sample costs about 60 µs, so they thin out once there are this many.
+#: A sample costs about 60 µs, so they thin out once a loader has this many in a process.
 FIRST_INTERVAL_NS, LATER_INTERVAL_NS, SAMPLES_TO_THIN = 3_500_000, 19_000_000, 60
 SIGEV_THREAD_ID = 4
 
@@ -43,7 +43,7 @@ class CpuTimer:
     def __init__(self, sample: Callable[[FrameType, float], None]) -> None:
         self._sample = sample
         self._last: float | None = None
-        self._id, self._samples = ctypes.c_void_p(), 0
+        self._id = ctypes.c_void_p()
         self._phase = random.Random(0)
         # PyDLL keeps the GIL: these calls take a microsecond, and winning it back can take 5 ms.
         libc = ctypes.PyDLL(None)
@@ -66,10 +66,10 @@ class CpuTimer:
         except (OSError, ValueError):
             return None
 
-    def arm(self) -> None:
+    def arm(self, samples: int) -> None:
         self._last = time.clock_gettime(TICK_CLOCK)
         interval, first = FIRST_INTERVAL_NS, 1
-        if self._samples >= SAMPLES_TO_THIN:
+        if samples >= SAMPLES_TO_THIN:
             # A random start, as if the timer had been running, so that all of a batch is seen.
             interval, first = LATER_INTERVAL_NS, self._phase.randrange(1, LATER_INTERVAL_NS)
             self._last -= (interval - first) / 1e9
@@ -83,5 +83,4 @@ class CpuTimer:
         last = self._last
         if last is not None and frame is not None:
             self._last = now = time.clock_gettime(TICK_CLOCK)
-            self._samples += 1
             self._sample(frame, now - last)

@@ -66,4 +66,4 @@ class FetchRecord(TypedDict):
     reseeding: NotRequired[dict[str, str]]
     is_random: NotRequired[bool | None]
     by_worker: NotRequired[dict[str, int]]
-    frame_rates: NotRequired[list[float]]
+    most_frames: NotRequired[int]

@@ -96,10 +96,12 @@ class FetchStats:
     is_random: bool | None = None
     #: By worker id, the batches that it made. A worker is listed once it has ended a fetch.
     by_worker: dict[str, int] = field(default_factory=dict)
-    #: Frames of video decoded for each second on the CPU, at several moments.
-    frame_rates: list[float] = field(default_factory=list)
+    #: The most frames of a video that were seen to be decoded for one sample.
+    most_frames: int = 0
     #: The imported libraries that have an adapter.
     libraries: list[str] = field(default_factory=list)
+    #: How many stacks the timer has sampled in this process. It is not saved.
+    interrupts: int = 0
 
     def add_stack(self, stack: Stack, cpu: float, blocked: float) -> None:
         if stack not in self.stacks and len(self.stacks) >= MAX_STACKS:
@@ -135,7 +137,7 @@ class FetchStats:
         )
         for worker, batches in list(other.by_worker.items()):
             self.by_worker[worker] = self.by_worker.get(worker, 0) + batches
-        self.frame_rates = (self.frame_rates + other.frame_rates)[:MAX_SPANS]
+        self.most_frames = max(self.most_frames, other.most_frames)
         self.affinity = sorted({*self.affinity, *other.affinity})
         self.libraries = sorted({*self.libraries, *other.libraries})
 
@@ -164,7 +166,7 @@ class FetchStats:
             "reseeding": self.reseeding,
             "is_random": self.is_random,
             "by_worker": self.by_worker,
-            "frame_rates": self.frame_rates,
+            "most_frames": self.most_frames,
         }
 
     @classmethod
@@ -191,7 +193,7 @@ class FetchStats:
             reseeding=data.get("reseeding", {}),
             is_random=data.get("is_random"),
             by_worker=data.get("by_worker", {}),
-            frame_rates=data.get("frame_rates", []),
+            most_frames=data.get("most_frames", 0),
         )
 
 

@@ -13,7 +13,7 @@ from stoker.record.schema import OwnRole
 
 #: A package stands for all its modules. `decoding` runs the kernels too, in the same call.
 _ROLES: dict[ModuleType, OwnRole] = {
-    pure_calls: "decode",
+    pure_calls: "cache",
     columns: "kernel",
     decoding: "kernel",
     rows: "kernel",

@@ -9,7 +9,8 @@ from stoker.record.fetch_schema import FetchRecord, SourceLine
 from stoker.record.health_schema import Death, Hang, Health
 
 #: What a part of stoker's own loader does, where a sampled stack passes through it.
-OwnRole = Literal["decode", "kernel"]
+#: Only earlier releases, whose cache held nothing but decoded files, wrote "decode".
+OwnRole = Literal["decode", "cache", "kernel"]
 
 
 class Facts(TypedDict, total=False):

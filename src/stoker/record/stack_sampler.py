@@ -45,7 +45,7 @@ class StackSampler:
         timer = self._own_timer()
         if timer is not None:
             self._timed = stats
-            timer.arm()
+            timer.arm(stats.interrupts)
         if blocks or timer is None:
             watched = _SampledThread(stats, threading.get_native_id(), timer is not None)
             self._watched[threading.get_ident()] = watched
@@ -71,6 +71,7 @@ class StackSampler:
     def _on_timer(self, frame: FrameType, seconds: float) -> None:
         stats = self._timed
         if stats is not None and (stack := stacks.capture(frame, stats, True)) is not None:
+            stats.interrupts += 1
             stats.add_stack(stack, seconds, 0.0)
 
     def _wake_thread(self) -> None:

@@ -24,7 +24,6 @@ _RESUME = opmap["RESUME"]
 #: Collected beforehand: `capture` runs in a signal handler, which must not import an adapter.
 _pixel_loaders: set[str] = set()
 _notes: dict[tuple[str, str], Callable[[FrameType], str]] = {}
-_frame_rates = video_sites.FrameRates()
 
 
 def load_adapters() -> list[str]:
@@ -84,7 +83,7 @@ def capture(leaf: FrameType, stats: FetchStats, is_own_thread: bool) -> Stack | 
         if site:
             stack[-1] = stack[-1]._replace(line=site.line, note=site.library)
         if site and is_own_thread:
-            _frame_rates.add(live[0], site, stats.frame_rates)
+            stats.most_frames = max(stats.most_frames, video_sites.frames_decoded(live, site))
     return tuple(stack)
 
 

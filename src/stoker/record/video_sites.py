@@ -1,4 +1,4 @@
-"""Finds the user's line that is decoding video, and how quickly its frames go by.
+"""Finds the user's line that is decoding video, and how many frames it goes through.
 
 Python handles a signal only at a call or a backward jump. So the time that `for frame in
 film.decode()` spends in native code shows up at the first of those in the loop's body.
@@ -7,7 +7,6 @@ film.decode()` spends in native code shows up at the first of those in the loop'
 import dis
 import linecache
 import re
-import time
 from bisect import bisect_right
 from functools import lru_cache
 from itertools import pairwise
@@ -15,9 +14,9 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from stoker.adapters.base.profiling import Video
+from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import attributes
 
-MAX_RATES = 64
 #: By library, for those that are imported.
 readers: dict[str, Video] = {}
 
@@ -51,21 +50,16 @@ def site_of(frame: FrameType) -> VideoSite | None:
     return None
 
 
-class FrameRates:
-    """Frames decoded for each second on the CPU, from one sample of a function to the next."""
+def frames_decoded(frames: list[FrameType], site: VideoSite) -> int:
+    """So far, if the user's code has opened the video and never seeks. Otherwise 0.
 
-    def __init__(self) -> None:
-        self._last: tuple[int, float, float] | None = None
-
-    def add(self, frame: FrameType, site: VideoSite, rates: list[float]) -> None:
-        """Only on the decoding thread: a reader can't be asked while it decodes."""
-        positions = map(readers[site.library].position, site.held)
-        position = next((each for each in positions if each is not None), None)
-        if position is None or len(rates) >= MAX_RATES:
-            return
-        last, self._last = self._last, (id(frame), position, now := time.thread_time())
-        if last and last[0] == id(frame) and position > last[1] and now > last[2]:
-            rates.append((position - last[1]) / (now - last[2]))
+    Call it only on the decoding thread: a reader can't be asked while it is at work.
+    """
+    video, codes = readers[site.library], (frame.f_code for frame in frames)
+    names = {name for code in codes if is_user_file(code.co_filename) for name in code.co_names}
+    if names.isdisjoint(video.opens) or not names.isdisjoint(video.seeks):
+        return 0
+    return round(next(filter(None, map(video.position, site.held)), 0))
 
 
 def _of_types(video: Video, values: Any) -> list[Any]:

@@ -18,6 +18,8 @@ class Profiling(Adapter):
         ("VideoFrame", "AudioFrame", "Packet", "InputContainer"),
         r"\.(decode|demux|seek|to_ndarray|to_image|to_rgb|reformat)\(|\b(next|list)\(",
         _position,
+        opens=("open",),
+        seeks=("seek",),
     )
     advice = {
         "slow-decode": (

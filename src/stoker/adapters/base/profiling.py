@@ -56,6 +56,9 @@ class Video(NamedTuple):
     calls: str
     #: The number of the frame that such an object is at, if it tells.
     position: Callable[[Any], float | None]
+    #: Names in the user's code which show that it opens a video, and that it seeks in one.
+    opens: Sequence[str]
+    seeks: Sequence[str]
     #: Whether the loader keeps the frames.
     is_cached: bool = False
 

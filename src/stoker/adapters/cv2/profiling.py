@@ -9,7 +9,11 @@ _POSITION = 1  # cv2.CAP_PROP_POS_FRAMES
 class Profiling(Adapter):
     native_decoders = ("imread", "imdecode", "VideoCapture")
     video_reader = Video(
-        ("VideoCapture",), r"\.(read|grab|retrieve|set)\(", lambda capture: capture.get(_POSITION)
+        ("VideoCapture",),
+        r"\.(read|grab|retrieve|set)\(",
+        lambda capture: capture.get(_POSITION),
+        opens=("VideoCapture",),
+        seeks=("set",),
     )
     hints = (
         Hint(

@@ -41,7 +41,8 @@ def _outliers(loop: LoopStats) -> Finding | None:
     start = max(median + OUTLIER_DOUBLINGS + 1, (16_000).bit_length() + 1)
     few, slow = sum(counts[start:]), sum(seconds[start:])
     share = slow / max(sum(seconds), loop.fetches.totals.wall)  # Quick samples are not all timed.
-    if few > OUTLIER_COUNT_SHARE * total or share < OUTLIER_TIME_SHARE:
+    # A single one may be a garbage collection.
+    if not 2 <= few <= OUTLIER_COUNT_SHARE * total or share < OUTLIER_TIME_SHARE:
         return None
     costs, held = loop.costs, loop.overheads["held_up"]
     named = [

@@ -2,7 +2,6 @@
 
 import math
 import re
-import statistics
 from collections.abc import Iterator
 
 from stoker import units
@@ -113,7 +112,7 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
                 + ": `stoker pack --max-side`" * (not loop.facts.get("stream"))
                 + "."
             )
-        yield _finding("slow-decode", loop, stage, more + _frames(loop, stage), fix, left)
+        yield _finding("slow-decode", loop, stage, more + _frames(loop), fix, left)
 
 
 def _why_not_cached(loop: LoopStats) -> str:
@@ -122,16 +121,13 @@ def _why_not_cached(loop: LoopStats) -> str:
     return "Give the cache more memory (--cache), or a folder (--cache-dir)."
 
 
-def _frames(loop: LoopStats, stage: Stage) -> str:
-    if not loop.fetches.frame_rates:
-        return ""
-    decoded = statistics.median(loop.fetches.frame_rates) * stage.cpu / loop.rows
+def _frames(loop: LoopStats) -> str:
+    decoded = loop.fetches.most_frames
     kept = loop.per_batch("clip_frames") or float(bool(loop.per_batch("pixels")))
-    return (
-        f" It decodes about {max(decoded, kept):,.0f} frames a sample"
-        + f", and keeps {kept:.0f}" * bool(kept)
-        + "."
-    )
+    if decoded <= kept:
+        return ""
+    keeps = f", and keeps {kept:.0f}" if kept else ""
+    return f" It decodes up to {decoded:,} frames for a sample{keeps}."
 
 
 def _transform(loop: LoopStats) -> Iterator[Finding]:
