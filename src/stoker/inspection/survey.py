@@ -16,7 +16,17 @@ MAX_FUNCTIONS = 500
 MAX_PARTS = 8
 _WRAPPERS = (staticmethod, classmethod)
 #: Their code is not searched.
-_LIBRARIES = ("torch.", "numpy", "pandas", "builtins", "typing", "abc", "collections", "pathlib")
+_LIBRARIES = (
+    "torch.",
+    "transformers.",
+    "numpy",
+    "pandas",
+    "builtins",
+    "typing",
+    "abc",
+    "collections",
+    "pathlib",
+)
 
 
 class Survey:

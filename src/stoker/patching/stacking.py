@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,22 +14,28 @@ from stoker.reading import Allocate, fresh, is_dense
 
 #: Each torch call costs a few microseconds more meanwhile, so a sample must have this many bytes.
 LARGE_BYTES = 64 * 1024
-_FIELDS, _DEPTH = 8, 3
+_FIELDS, _DEPTH = 8, 2
+_NOTHING = nullcontext()
 
 
 def into_buffers(samples: Any, allocate: Allocate) -> AbstractContextManager[object]:
     """While it is entered, this thread's large `torch.stack` and `torch.zeros` use `allocate`."""
-    return _IntoBuffers(allocate) if allocate is not fresh and _is_large(samples) else nullcontext()
+    first = samples[0] if type(samples) is list and samples else samples
+    return _IntoBuffers(allocate) if allocate is not fresh and _is_large(first) else _NOTHING
 
 
 def _is_large(value: Any, depth: int = _DEPTH) -> bool:
     kind = type(value)
-    if kind is torch.Tensor or kind is np.ndarray:
-        return math.prod(value.shape) * value.itemsize >= LARGE_BYTES
+    if kind is torch.Tensor:
+        return value.numel() * value.itemsize >= LARGE_BYTES
+    if kind is np.ndarray:
+        return value.nbytes >= LARGE_BYTES
     if not depth or kind not in (list, tuple, dict):
         return False
-    fields = zip(range(_FIELDS), value.values() if kind is dict else value, strict=False)
-    return any(_is_large(field, depth - 1) for _, field in fields)
+    for field in islice(value.values() if kind is dict else value, _FIELDS):  # noqa: SIM110
+        if _is_large(field, depth - 1):
+            return True
+    return False
 
 
 class _IntoBuffers(TorchFunctionMode):

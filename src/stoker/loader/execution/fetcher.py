@@ -98,6 +98,8 @@ class Fetcher(BaseFetcher):
         super().__init__(spec, known, wrap, cells)
         dataset = spec.dataset
         self._sample = wrap("sample", lambda key: dataset[key])
+        #: Whether nobody has to be told of each sample, or to leave one out.
+        self._is_unwatched = cells is None and spec.observer is None and not spec.skip
         self._whole = spec.batched and fetches_batches(dataset)
         self._threads = None
         if spec.most_threads > 1 and known.plan.read is None:
@@ -152,6 +154,8 @@ class Fetcher(BaseFetcher):
         collation = self._collation(len(keys))
         if self._whole and not (job.one_by_one and self.spec.skip):
             samples = self._all_at_once(job, begun, info)
+        elif self._is_unwatched and not (begun or collation):
+            samples = self._unwatched(keys)
         else:
             samples = self._one_by_one(job, begun, info, collation)
         info.samples = len(keys) - len(info.skipped)
@@ -159,6 +163,15 @@ class Fetcher(BaseFetcher):
             info.empty = True
             return None
         return self._collate(job, samples if self.spec.batched else samples[0], collation)
+
+    def _unwatched(self, keys: Sequence[Any]) -> list[Any]:
+        dataset, samples = self.spec.dataset, []
+        for key in keys:
+            try:
+                samples.append(dataset[key])
+            except Exception as error:
+                raise failures.located(error, failures.name_sample(dataset, key))  # noqa: B904
+        return samples
 
     def _one_by_one(
         self, job: BatchJob, begun: Begun | None, info: BatchInfo, collation: Collation | None
