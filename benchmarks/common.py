@@ -1,12 +1,14 @@
 """What all benchmarks share: the data, the stopwatch and the line that reports a target."""
 
+import io
+import multiprocessing
 import os
 import shutil
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
 DATA = Path(os.environ.get("STOKER_BENCH_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -74,3 +76,18 @@ def torchs_best(dataset, workers=None, epochs=1, **arguments):
 def wanted(name):
     """STOKER_BENCH_ONLY picks rows by a part of their name."""
     return os.environ.get("STOKER_BENCH_ONLY", "") in name
+
+
+def forked(function, *args):
+    """The function's result, from a quiet child that may have workers of its own."""
+    ours, theirs = multiprocessing.Pipe(duplex=False)
+
+    def main():
+        with redirect_stdout(io.StringIO()):
+            theirs.send(function(*args))
+
+    (child := multiprocessing.get_context("fork").Process(target=main)).start()
+    theirs.close()
+    result = ours.recv()
+    child.join()
+    return result

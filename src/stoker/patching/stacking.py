@@ -32,7 +32,7 @@ def _is_large(value: Any, depth: int = _DEPTH) -> bool:
         return value.nbytes >= LARGE_BYTES
     if not depth or kind not in (list, tuple, dict):
         return False
-    for field in islice(value.values() if kind is dict else value, _FIELDS):  # noqa: SIM110
+    for field in islice(value.values() if kind is dict else value, _FIELDS):
         if _is_large(field, depth - 1):
             return True
     return False
