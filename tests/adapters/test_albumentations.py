@@ -36,6 +36,7 @@ STEPS = [
     lambda: A.HueSaturationValue(p=0.8),
     lambda: A.ColorJitter(p=0.8),
     lambda: A.RandomBrightnessContrast(),
+    lambda: A.MedianBlur((5, 7), p=1),
     lambda: A.GaussNoise(),
     lambda: A.CoarseDropout(),
 ]

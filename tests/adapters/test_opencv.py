@@ -137,6 +137,15 @@ def test_tables_give_opencvs_bytes():
     assert compared(looked_up, 16)[Event.FUSED_CALL] == 16
 
 
+def test_wide_median_filters_give_opencvs_bytes():
+    def sample(index):
+        random = np.random.default_rng(index)
+        image = random_view(random, 75, 129 + index, *[(), (1,), (3,)][index % 3])
+        return [cv2.medianBlur(image, [7, 7, 9, 15][index % 4])]
+
+    assert compared(sample, 12)[Event.FUSED_CALL] == 12
+
+
 def test_other_calls_and_errors_are_opencvs():
     image = noise(120, 130, 3)
 

@@ -15,7 +15,7 @@ class Albumentations(Profiling):
     holds_generators = True
 
     def fusing(self, survey: "Survey") -> Fusing:
-        from stoker.adapters.cv2.choosing import CONVERT, RESIZE, WARP, replacing
+        from stoker.adapters.cv2.choosing import CONVERT, MEDIAN, RESIZE, WARP, replacing
 
         is_built_in_place = "Compose" in survey.names and self.library in survey.packages
         if not (is_built_in_place or survey.callables_of(self.library)):
@@ -24,6 +24,7 @@ class Albumentations(Profiling):
         signs = {
             RESIZE: {"resize", "Resize", "RandomResizedCrop", "LongestMaxSize", "SmallestMaxSize"},
             WARP: {"warp_affine", "Affine", "ShiftScaleRotate", "Rotate"},
+            MEDIAN: {"median_blur", "MedianBlur"},
             CONVERT: {"shift_hsv", "COLOR_RGB2HSV", "HueSaturationValue", "ColorJitter"},
             f"{_OWN}:NORMALIZE": {"normalize_per_image", "Normalize"},
             f"{_OWN}:APPLY_TABLES": {"add_noise", "RGBShift"},

@@ -24,11 +24,11 @@ class OpenCV(Profiling, Video):
     )
 
     def fusing(self, survey: "Survey") -> Fusing:
-        from stoker.adapters.cv2.choosing import CONVERT, LOOK_UP, RESIZE, WARP, replacing
+        from stoker.adapters.cv2.choosing import CONVERT, LOOK_UP, MEDIAN, RESIZE, WARP, replacing
 
         if "cv2" not in survey.names | survey.packages:
             return Fusing()
-        signs = {RESIZE: {"resize"}, CONVERT: _HSV, LOOK_UP: {"LUT"}}
+        signs = {RESIZE: {"resize"}, CONVERT: _HSV, LOOK_UP: {"LUT"}, MEDIAN: {"medianBlur"}}
         if "cv2" in survey.packages:  # The kernel is of no use for ultralytics' warps.
             signs[WARP] = {"warpAffine"}
         return replacing(survey, signs)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 RESIZE, WARP = (f"{__package__}.geometry:{name}" for name in ("RESIZE", "WARP"))
 CONVERT, LOOK_UP = (f"{__package__}.colours:{name}" for name in ("CONVERT", "LOOK_UP"))
+MEDIAN = f"{__package__}.filters:MEDIAN"
 
 
 def replacing(survey: "Survey", signs: Mapping[str, set[str]]) -> Fusing:
