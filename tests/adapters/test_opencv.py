@@ -59,7 +59,8 @@ def test_linear_resizing_gives_opencvs_bytes():
     assert compared(resized, 105)[Event.FUSED_CALL] == 105
 
 
-def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch):
+def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     narrow = frozenset(name for name in compiler.features() if name in ("avx", "avx2", "fma"))
     for module in (compiler, pixels):
         monkeypatch.setattr(module, "features", lambda: narrow)
@@ -177,25 +178,13 @@ def test_a_slow_resize_of_a_whole_image_is_cached():
 
 
 def test_a_version_with_other_values_keeps_its_own_code(monkeypatch, tmp_path):
-    monkeypatch.setattr(compiler, "_FOLDER", tmp_path)
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(geometry.RESIZE, "_obstacle", None)
     monkeypatch.setattr(linear, "_ONE", 2047)
     monkeypatch.setattr(geometry, "compiled", functools.cache(compiler.compiled.__wrapped__))
     loader = stoker.DataLoader(Calls(resized, 2))
     assert_same(list(loader), list(data.DataLoader(loader.dataset)))
     assert "cv2.resize runs as written: this version gives" in " ".join(loader.explain().split())
-
-
-def test_a_damaged_kernel_on_disk_is_compiled_again(monkeypatch, tmp_path):
-    monkeypatch.setattr(compiler, "_FOLDER", tmp_path)
-    monkeypatch.setattr(colours, "compiled", compiler.compiled.__wrapped__)
-    image, tables = noise(9, 80, 3), noise(3, 256)
-    wanted = colours.looked_up(image, tables)
-    (file,) = tmp_path.iterdir()
-    whole = file.read_bytes()
-    file.write_bytes(whole[:-99])
-    assert_same(colours.looked_up(image, tables), wanted)
-    assert file.read_bytes() == whole
 
 
 def test_a_difference_while_running_turns_the_kernel_off(monkeypatch):

@@ -1,5 +1,5 @@
 """Kernels that give the bytes of OpenCV's own functions.
 
-They are written for LLVM through llvmlite, which Numba uses too. Importing Numba itself takes
-longer than these kernels save in a short first epoch.
+They write LLVM's instructions themselves, through `code`. Their speed comes from vectors of bytes
+and of 16-bit numbers, in shuffles that depend on the count of channels, which Numba can't express.
 """
