@@ -78,6 +78,12 @@ def test_other_settings(root, settings):
     assert counts(lambda: yolo(root, **settings))[Event.FUSED_CALL]
 
 
+def test_each_mosaic_is_painted_in_part(root):
+    # At this size, and with no HSV, nothing else is replaced.
+    tally = counts(lambda: yolo(root, imgsz=64, hsv_h=0.0, hsv_s=0.0, hsv_v=0.0))
+    assert tally[Event.FUSED_CALL] == 2 * COUNT
+
+
 def test_validation_keeps_each_images_first_size(root):
     assert counts(lambda: yolo(root, mode="val"), batch_size=1)[Event.CACHE_HIT] == COUNT
 

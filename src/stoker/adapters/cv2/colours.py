@@ -24,7 +24,7 @@ def _can_write(source: Any, dst: Any) -> bool:
     """Whether OpenCV would write a result of the source's shape to a new array, or to `dst`."""
     if dst is None:
         return True
-    fits = channels_of(dst) and dst.shape == source.shape and dst.flags.carray
+    fits = channels_of(dst) > 0 and dst.shape == source.shape and dst.flags.carray
     return fits and (dst is source or not np.may_share_memory(source, dst))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import cv2
@@ -28,6 +29,7 @@ def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> W
     if src.ndim not in (2, 3) or not is_size(dsize):
         return None
     (width, height), shape = map(int, dsize), src.shape[:2]
+    kernel: ModuleType
     if interpolation == cv2.INTER_LINEAR and (channels := channels_of(src)) in (1, 3, 4):
         # OpenCV has a quick way to halve a size, and is as quick to shrink one channel further.
         most = linear.MOST_REDUCTION if channels > 1 else 2
@@ -42,8 +44,8 @@ def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> W
     return partial(_resized, kernel, src, height, width, size) if is_useful else None
 
 
-def _resized(kernel: Any, image: Any, height: int, width: int, size: int) -> Any:
-    """`kernel` is a module, and `size` is the bytes of a pixel."""
+def _resized(kernel: ModuleType, image: Any, height: int, width: int, size: int) -> Any:
+    """`size` is the bytes of a pixel."""
     if image.strides[1:] != (size, 1)[: image.ndim - 1]:
         image = np.ascontiguousarray(image)
     target = np.empty(
@@ -109,7 +111,8 @@ def _is_colour(value: Any) -> bool:
 
 def _warped(image: Any, matrix: Any, size: Any, colour: Any) -> Any:
     width, height = map(int, size)
-    padded = cv2.copyMakeBorder(image, *[warp.PADDING] * 4, cv2.BORDER_CONSTANT, value=colour)
+    sides = warp.PADDING, warp.PADDING, warp.PADDING, warp.PADDING
+    padded = cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=colour)
     inverse = cv2.invertAffineTransform(matrix.astype(np.float64))
     target = np.empty((height, width, 3), np.uint8)
     scratch = np.empty(warp.scratch_bytes(width), np.uint8)

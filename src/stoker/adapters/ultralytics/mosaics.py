@@ -11,8 +11,8 @@ import numpy as np
 
 from stoker import spot_checks
 from stoker.fallback import Event, Fallback
+from stoker.inspection.code import is_user_file, package_of
 from stoker.patching.patches import Patch, fetch, on_method
-from stoker.patching.pure_calls import fingerprint
 from stoker.patching.replacements import is_same
 
 _PATH = "ultralytics.Mosaic"
@@ -44,8 +44,9 @@ _thread = _Thread()
 
 
 def patches(augment: Any) -> list[Patch]:
-    """None for a version whose steps don't keep their draws apart from their pixels."""
-    if any("apply_image" not in vars(kind) for kind in (augment.Mosaic, augment.RandomPerspective)):
+    """None for an editable clone, or a version whose steps draw and paint in one method."""
+    steps = augment.Mosaic, augment.RandomPerspective
+    if is_user_file(augment.__file__) or any("apply_image" not in vars(kind) for kind in steps):
         return []
     return [
         *on_method(augment.Compose, "__call__", _compose),
@@ -69,14 +70,18 @@ def _is_mosaic_and_warp(steps: list[Any]) -> bool:
     augment, kinds = sys.modules["ultralytics.data.augment"], list(map(type, steps))
     if kinds[:1] + kinds[-1:] != [augment.Mosaic, augment.RandomPerspective]:
         return False
-    # A fingerprint is None for a class that has any of the user's code.
     return (
         all(type(step) is augment.CopyPaste and step.p == 0 for step in steps[1:-1])
         and steps[0].n == 4
         and not steps[-1].perspective
         and not any(callable(value) for step in steps for value in _settings(step))
-        and fingerprint(kinds) is not None
+        and all(map(_is_unchanged, {base for kind in kinds for base in kind.__mro__[:-1]}))
     )
+
+
+def _is_unchanged(kind: type) -> bool:
+    methods = (getattr(each, "__func__", each) for each in vars(kind).values() if callable(each))
+    return all(package_of(method) in ("ultralytics", "stoker") for method in methods)
 
 
 def _settings(step: Any) -> list[Any]:

@@ -27,7 +27,7 @@ class Value:
     def __init__(self, builder: Any, inner: Any) -> None:
         self.builder, self.inner = builder, inner
         #: None for a single number.
-        self.lanes = getattr(inner.type, "count", None)
+        self.lanes: Any = getattr(inner.type, "count", None)
         self.element = inner.type.element if self.lanes else inner.type
         self.is_float = self.element in (F32, F64)
 
