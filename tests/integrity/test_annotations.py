@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -267,3 +269,15 @@ def test_splits_below_another_folder(tmp_path):
     shutil.rmtree(tmp_path / "masks")
     shutil.copy(tmp_path / "images/train/0.jpg", tmp_path / "images/val/0.jpg")
     only(tmp_path, "leakage", "more than one split")
+
+
+def test_an_empty_list_of_training_images(tmp_path):
+    sets.listed_yolo(tmp_path)
+    save(tmp_path / "train.txt", "")
+    only(tmp_path, "missed-samples", "none of the images", ["train.txt"])
+
+
+def test_a_folder_is_checked_without_importing_torch(tmp_path):
+    sets.voc(tmp_path)
+    code = "import stoker, sys; stoker.check(sys.argv[1]); assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tmp_path], check=True)

@@ -249,3 +249,19 @@ def test_exact_copies_stay_apart_from_near_ones():
     leak, duplicate = of_groups([(group, 0.8)], "image")
     assert (leak.samples, leak.details["similarity"]) == ([["a", "a2"], ["a2", "b"]], [1, 0.8])
     assert (duplicate.samples, duplicate.details["similarity"]) == ([["a", "b"]], [0.8])
+
+
+def test_the_image_column_of_a_dataset_in_memory():
+    datasets = pytest.importorskip("datasets")
+    images = [scene.image for scene in scenes()]
+    whole = datasets.Dataset.from_dict({"image": [*images, images[2].resize((72, 48))]})
+    result = stoker.check(whole.select(range(1, 12)), whole.select(range(12, 19)))
+    assert found(result) == {"leakage": [[1, 6]]} and result.images == 18
+
+
+def test_labels_in_a_column_with_no_telling_name_and_several_in_a_cell(tmp_path):
+    rows = [{"v1": row["label"], "v2": row["text"]} for row in reviews(60, 0)]
+    result = stoker.check(write(tmp_path, "csv", a=rows) / "a.csv")
+    assert list(result.class_counts.values()) == [{"bad": 30, "good": 30}]
+    rows[0]["v1"] = "good, bad"
+    assert stoker.check(write(tmp_path, "csv", a=rows) / "a.csv").class_counts == {}

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.findings import Finding
 from stoker.integrity.files.inventory import Inventory
 from stoker.integrity.files.labels.labelled import LabelOptions
 from stoker.integrity.log import CheckLog
@@ -18,7 +19,6 @@ from stoker.report.schema import CheckData
 from stoker.splits import role_of
 from stoker.storage import split_names
 from stoker.storage.folders import PARQUET_SUFFIXES, in_number_order, stored_splits
-from stoker.storage.formats import huggingface
 
 #: If a table is there in several formats, the first is read.
 SUFFIXES = (*PARQUET_SUFFIXES, *text_files.JSON_SUFFIXES, *text_files.CSV_SUFFIXES)
@@ -69,6 +69,8 @@ def _part(path: str, split: str, columns: list[str] | None) -> Part:
         is_json = suffix in text_files.JSON_SUFFIXES
         read = text_files.json_batches if is_json else text_files.csv_batches
         return Part(path, split, partial(read, path), has_lines=True)
+    from stoker.storage.formats import huggingface  # It imports torch.
+
     part = parquet.part_of(path, split, columns)
     with parquet.opened(path) as file:
         features = huggingface.features_in(file.schema_arrow)
@@ -87,13 +89,15 @@ def read_whole(
     # Beside a column that is not read, such as images, equal values make no equal samples.
     is_whole = not any(part.unread for part in read)
     table = tables.check(read, options, None, log, compare=is_whole)
-    kinds = ["leakage", "duplicate", "label-conflict"] * table.has_compared
-    kinds += ["class-imbalance"] * table.has_labels
-    sampled["findings"] = [
-        finding
-        for finding in sampled["findings"]
-        if finding.kind not in kinds and not (is_whole and "holds NaN" in finding.evidence)
-    ]
+
+    def is_replaced(finding: Finding) -> bool:
+        if "similarity" in finding.details:
+            return table.has_compared
+        if finding.kind == "class-imbalance":
+            return table.has_labels
+        return is_whole and "holds NaN" in finding.evidence
+
+    sampled["findings"] = [finding for finding in sampled["findings"] if not is_replaced(finding)]
     if is_whole:
         sampled["skipped"] = [s for s in sampled["skipped"] if "the values of all but" not in s]
     log.unexamined.clear()  # The checks of the samples name what they left out.

@@ -62,8 +62,9 @@ def corners(boxes: ArrayLike, sizes: ArrayLike, convention: Convention) -> np.nd
 def faults(boxes: ArrayLike, sizes: ArrayLike, convention: Convention) -> BoxFaults:
     points, sides = corners(boxes, sizes, convention), np.asarray(sizes, np.float64)
     low, high = points[:, :2], points[:, 2:]
-    # Within the first pixel lie only shares of the sides that were taken for pixels.
-    empty = ~np.isfinite(points).all(1) | (high <= low).any(1) | (np.abs(points) < 2).all(1)
+    # Shares of the sides, when taken for pixels, make a speck in the corner.
+    is_speck = (np.abs(points) < 2).all(1) & (not convention.normalised)
+    empty = ~np.isfinite(points).all(1) | (high <= low).any(1) | is_speck
     slack = np.maximum(SLACK_PIXELS, SLACK_SHARE * sides)
     return BoxFaults(empty, ((low < -slack) | (high > sides + slack)).any(1) & ~empty)
 

@@ -47,7 +47,9 @@ def read(inventory: Inventory, log: CheckLog, only_listed: bool) -> Annotations 
     named = NamedImages(inventory, found.images)
     for config in configs:
         for split, file in config.lists:
-            for image in lists.images_in(found, named, file, split):
+            if not (images := lists.images_in(found, named, file, split)):
+                lists.report_empty(found, file, split)
+            for image in images:
                 found.listed[image].add(split)
                 config.images.add(image)
     coco.read(found, named)

@@ -21,8 +21,10 @@ from stoker.splits import WORDS
 LAYOUT = Layout("COCO", Convention("xywh"))
 #: Reading takes about three times as much memory.
 MAX_BYTES = 4 * 10**9
-HEAD_BYTES = 2**16
-_KEY = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
+HEAD_BYTES = 2**20
+_ENTRIES = re.compile(rb'"(images|annotations)"\s*:\s*\[\s*\{')
+_ENTRY_KEY = re.compile(rb'"(file_name|coco_url|image_id)"')
+_NAME = re.compile(r"instances_.*|.*\.coco")
 _SPLIT_WORD = re.compile("|".join(sorted((w for ws in WORDS.values() for w in ws), key=len)[::-1]))
 _READ = {"id", "image_id", "category_id", "bbox", "iscrowd"}
 
@@ -37,12 +39,15 @@ class _Object(NamedTuple):
 
 
 def is_coco(file: str) -> bool:
+    """By its name or its first bytes, so that a damaged file is recognised too."""
     try:
         with open(file, "rb") as stream:
             head = stream.read(HEAD_BYTES).replace(b"\0", b"")
     except OSError:
         return False
-    return head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1] == b"{" and bool(_KEY.search(head))
+    is_array = head.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith(b"[")
+    has_entries = _ENTRIES.search(head) and _ENTRY_KEY.search(head)
+    return not is_array and bool(has_entries or _NAME.fullmatch(stem_of(file)))
 
 
 def read(found: Annotations, images: NamedImages) -> None:
@@ -173,11 +178,11 @@ def _renumbered(categories: dict[str, dict[Hashable, str]]) -> list[Finding]:
     findings = []
     for file, own in categories.items():
         first = firsts.setdefault(re.sub(r"\d", "", _SPLIT_WORD.sub("", stem_of(file))), file)
-        theirs = categories[first]
+        theirs = {str(number): name for number, name in categories[first].items()}
         ids = {name: number for number, name in theirs.items()}
         for number, name in own.items():
-            if theirs.get(number) != name and name in ids:
-                proof = f"Class {name} is {number!r} here, and {ids[name]!r} in {first}."
+            if theirs.get(str(number)) != name and name in ids:
+                proof = f"Class {name} is {number} here, and {ids[name]} in {first}."
                 fix = "Give every split the same categories."
                 findings.append(Finding("class-mismatch", "error", file, proof, fix))
                 break

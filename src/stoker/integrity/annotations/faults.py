@@ -124,3 +124,10 @@ OTHER_ENCODING = Fault(
     "stored in another way than the rest",
     "Store all masks in one way, or a class has two values.",
 )
+EMPTY_LIST = Fault(
+    "missed-samples",
+    "warning",
+    "list",
+    "with none of the images that are here",
+    "Write the list again, or correct its paths.",
+)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from os.path import basename, dirname
 
+from stoker.integrity.annotations import faults
 from stoker.integrity.annotations.pairing import NamedImages, stem_of
 from stoker.integrity.annotations.targets import Annotations, lines_of
 from stoker.splits import WORDS, is_image_name
@@ -19,7 +20,10 @@ def read(found: Annotations, images: NamedImages) -> None:
     for file in found.inventory.files(".txt"):
         split = _SPLITS.get(stem := stem_of(file), stem)
         if split in (*WORDS, BOTH) and _task(dirname(file)) not in _OTHER_TASKS:
-            for image in images_in(found, images, file, split):
+            named = images_in(found, images, file, split)
+            if not named and _task(dirname(file)) in _PARTNERS:
+                report_empty(found, file, split)
+            for image in named:
                 tasks[dirname(file)][image].add(split)
     for folder in sorted(tasks, key=lambda folder: _task(folder) != "main"):
         for image, splits in tasks[folder].items():
@@ -41,6 +45,12 @@ def images_in(found: Annotations, images: NamedImages, file: str, split: str) ->
             found.inventory.examine([file])
             return paths
     return []
+
+
+def report_empty(found: Annotations, file: str, split: str) -> None:
+    if split in ("train", "val"):
+        found.inventory.examine([file])
+        found.log.add(faults.EMPTY_LIST, split, [file])
 
 
 def _first_name(line: str) -> str:

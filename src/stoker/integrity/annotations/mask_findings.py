@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import count as numbers_from
+from itertools import pairwise
 
 from stoker.findings import Finding
 from stoker.integrity.annotations import faults, mask_pixels
@@ -21,8 +21,9 @@ IGNORED = 255
 BLENDED_MASKS = 0.25
 #: Fewer values that are never more than an edge may be classes for borders.
 MADE_UP_VALUES = 3
-#: With no list of classes, a value is stray if it is this far above them, and this rare.
-STRAY_GAP, STRAY_MASKS = 10, 0.2
+#: With no list of classes, a value is stray if it is above this and twice the next lower one, and
+#: at most this share of the masks has it.
+LOWEST_STRAY, STRAY_MASKS = 20, 0.2
 _INSTANCES = re.compile(r"object|instance|panoptic")
 
 Series = dict[Mask, MaskSummary]
@@ -106,17 +107,15 @@ def _strays(found: Annotations, series: Series) -> Iterator[Problem]:
     series = {m: s for m, s in series.items() if not s.is_colour and max(s.values) <= IGNORED}
     if not series:
         return
-    masks_with = Counter(value for summary in series.values() for value in summary.values)
     names = found.class_list(next(iter(series)).path)
-    # A list may leave out the background. With none, the classes are numbered without a gap.
-    if names:
+    if names:  # It may leave out the background.
         highest = len(names) - any("background" in name.lower() for name in names)
     else:
-        highest = next(n for n in numbers_from(1) if n not in masks_with) - 1
-    limit = highest if names else max(2 * highest, highest + STRAY_GAP)
-    strays = {
-        m: own for m, s in series.items() if (own := {v for v in s.values if limit < v < IGNORED})
-    }
+        values = sorted({0, *(value for s in series.values() for value in s.values)} - {IGNORED})
+        gaps = (low for low, high in pairwise(values) if high > max(2 * low, LOWEST_STRAY))
+        highest = next(gaps, IGNORED)
+    strays = {m: {v for v in s.values if highest < v < IGNORED} for m, s in series.items()}
+    strays = {mask: own for mask, own in strays.items() if own}
     if len(strays) <= (0.5 if names else STRAY_MASKS) * len(series):
         for mask, own in strays.items():
             known = f"the classes go up to {highest}" if highest else "the others have 0 and 255"

@@ -20,10 +20,11 @@ _IN_FOLDER = re.compile(rf"{WORD_START}(?:{MASK_WORDS})(?![a-z])")
 _IN_NAME = re.compile(
     rf"^({MASK_WORDS})(?![a-z])|(?<![a-z])(gt(?:fine|coarse)_\w+$|(?:{MASK_WORDS})(?=(?:_\d)?$))"
 )
-_IMAGE_FOLDER = re.compile(r"(jpeg|png)?images?|imgs?|img_dir|leftimg8bit")
+_IMAGE_FOLDER = re.compile(r"image|img|photo")
 #: Classes of people with and without face masks.
 _FACE_MASKS = re.compile(r"(with|without|no|non|un)[_ -]?mask")
-FILES_TRIED = 5
+FILES_TRIED, LOOSER_GAIN = 5, 1.2
+_NAMES = (stem_of, without_affixes, digits_of)
 
 
 def find(found: Annotations) -> None:
@@ -39,9 +40,8 @@ def find(found: Annotations) -> None:
     images = [path for path in found.images if path not in taken]
     ways = [Partners(found.inventory, images, way) for way in _NAMES] if named and images else []
     for series, paths in named.items() if ways else ():
-        pairs = max(([way.image_of(p) for p in paths] for way in ways), key=_paired)
-        pairs = pairs if _paired(pairs) else _by_folder(images, paths)
-        if _paired(pairs) or "mask" in series:
+        pairs = _paired(ways, images, paths)
+        if any(pairs) or "mask" in series:
             found.masks += [Mask(*pair, series) for pair in zip(paths, pairs, strict=True)]
             _note_pairs(found, paths, pairs)
     masks = {mask.path for mask in found.masks}
@@ -49,12 +49,14 @@ def find(found: Annotations) -> None:
     found.inventory.examine(masks)
 
 
-_NAMES = (stem_of, without_affixes, digits_of)
-
-
-def _paired(images: list[str | None]) -> int:
-    """Looser ways to pair are taken only if they find more images, and not just more masks."""
-    return len(set(images) - {None}) * len(images) + sum(map(bool, images))
+def _paired(ways: list[Partners], images: list[str], masks: list[str]) -> list[str | None]:
+    """A looser way to pair must find clearly more images, or it would hide a missing one."""
+    best: list[str | None] = [None] * len(masks)
+    for way in ways:
+        pairs = list(map(way.image_of, masks))
+        if len(set(pairs) - {None}) > LOOSER_GAIN * len(set(best) - {None}):
+            best = pairs
+    return best if any(best) else _by_folder(images, masks)
 
 
 def _by_series(found: Annotations) -> dict[str, list[str]]:
@@ -67,7 +69,7 @@ def _by_series(found: Annotations) -> dict[str, list[str]]:
         match = _IN_NAME.search(stem_of(path))
         word, affix = words[dirname(path)], (match[1] or match[2]) if match else ""
         if word or affix:
-            series[affix if affix.startswith("gt") else word or affix].append(path)
+            series[f"{word} {affix}".strip()].append(path)
     return series
 
 
@@ -76,7 +78,7 @@ def _mask_word(folders: tuple[str, ...]) -> str:
     for name in map(str.lower, reversed(folders)):
         if words := _IN_FOLDER.findall(name):
             return " ".join(words)
-        if _IMAGE_FOLDER.fullmatch(name):
+        if _IMAGE_FOLDER.search(name):
             break
     return ""
 

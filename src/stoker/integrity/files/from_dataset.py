@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from stoker.inspection.datasets import attributes
+from stoker.integrity.files.hub_images import HubImages, hub_images
 from stoker.integrity.files.items import Collection, ImageItem, refuse_too_many
 from stoker.integrity.pipeline import labels, limits, stored
 from stoker.integrity.pipeline.overlap import ServedSamples
@@ -71,7 +72,9 @@ def _paths(leaf: Any) -> list[str] | None:
     return None
 
 
-def _images(leaf: Any) -> np.ndarray | None:
+def _images(leaf: Any) -> np.ndarray | HubImages | None:
+    if encoded := hub_images(leaf):
+        return encoded
     for column in stored.columns_of(leaf).values():
         if getattr(column, "ndim", 0) in (3, 4) and str(column.dtype).endswith("uint8"):
             images = fields_of(column)[""]

@@ -1,12 +1,12 @@
 """Checks all rows of a table: gaps, labels and copies."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from stoker.errors import StokerError
+from stoker.integrity.files.hub_images import MASK_COLUMN
 from stoker.integrity.files.items import Collection, ImageItem, refuse_too_many
 from stoker.integrity.files.labels.labelled import LabelOptions
 from stoker.integrity.log import CheckLog, Fault, listed
@@ -18,7 +18,6 @@ from stoker.splits import role_of
 
 #: A field that is empty in more than this share of the rows is optional.
 OPTIONAL_SHARE = 0.1
-_MASK = re.compile(r"mask|annot|label|seg|depth|target", re.IGNORECASE)
 
 EMPTY_ROW = Fault(
     "bad-values", "warning", "row", "with empty text", "Fill them in, or remove them."
@@ -115,7 +114,7 @@ def _files(rows: Rows, kind: str, log: CheckLog) -> Collection:
     collection = Collection(labels_are_listed=True, ignored=("turned",))
     collection.may_repeat = bool(rows.named(Role.TEXT, Role.ANSWER))
     names = list(dict.fromkeys(name for part in rows.parts for name in getattr(part, kind)))
-    names.sort(key=lambda name: bool(_MASK.search(name)))
+    names.sort(key=lambda name: bool(MASK_COLUMN.search(name)))
     for number, part in enumerate(rows.parts if names else ()):
         if column := getattr(part, kind).get(names[0]):
             start, stop = rows.table["part"].searchsorted([number, number + 1])

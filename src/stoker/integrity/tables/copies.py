@@ -26,7 +26,8 @@ def find(rows: Rows) -> list[Finding] | None:
     table, is_text = rows.table, bool(rows.named(Role.TEXT))
     # Beside named splits, other files often hold all rows again.
     has_role = np.array([bool(role_of(name)) for name in rows.splits])
-    counts = table["is_distinct"] & (has_role | ~has_role.any())[table["split"]]
+    is_compared = has_role | (not has_role.any() or not rows.has_several_splits)
+    counts = table["is_distinct"] & is_compared[table["split"]]
     chosen = np.flatnonzero(counts)
     repeated = _repeated(table["loose"], chosen)
     n_distinct = len(chosen) - len(repeated) + len(np.unique(table["loose"][repeated]))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -33,7 +34,9 @@ def numbers_in(column: Column) -> np.ndarray:
 
 def _number(value: Any) -> float:
     try:
-        return float(value.replace(",", ".") if isinstance(value, str) else value)
+        return float(
+            normalize("NFKC", value).replace(",", ".") if isinstance(value, str) else value
+        )
     except (TypeError, ValueError, OverflowError):
         return np.nan
 

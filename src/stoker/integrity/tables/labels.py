@@ -1,5 +1,7 @@
 """Checks a table's column of labels."""
 
+import re
+
 import numpy as np
 
 from stoker.integrity import classes
@@ -56,7 +58,9 @@ def check(rows: Rows, log: CheckLog) -> None:
             labels[own] = NO_LABEL
             continue
         seen.update(codes[codes != NO_LABEL][:MAX_CLASSES].tolist())
-        add_rows(rows, log, UNLABELLED, own[labels[own] == NO_LABEL])
+        blank = own[labels[own] == NO_LABEL]
+        has_column = np.isin(rows.table["part"][blank], list(rows.labelled_parts))
+        add_rows(rows, log, UNLABELLED, blank[has_column])
         codes, counts = codes[codes != NO_LABEL], counts[codes != NO_LABEL]
         names = [rows.classes.get(code, "") for code in codes.tolist()]
         if split in named:
@@ -66,16 +70,23 @@ def check(rows: Rows, log: CheckLog) -> None:
             _add_labelled(
                 rows, log, UNTRAINED, own[np.isin(labels[own], np.setdiff1d(codes, trained))]
             )
-        is_measured = any(
-            "." in name and name.replace(".", "").strip("-").isdecimal() for name in names
-        )
-        if split not in named and (is_measured or counts.sum() < MIN_CLASS_SIZE * len(codes)):
+        if split not in named and not _are_classes(names, int(counts.sum())):
             continue
         log.class_counts[split] = dict(sorted(zip(names, counts.tolist(), strict=True)))
         if role not in ("val", "test"):
             log.findings += filter(None, [classes.imbalance(split, log.class_counts[split])])
         if role == "train" and counts.sum() >= ROWS_A_CLASS * len(codes):
             trained = np.union1d(trained, codes)
+
+
+def _are_classes(names: list[str], n_rows: int) -> bool:
+    """Not measurements or identifiers, nor several classes in one cell."""
+    if n_rows < MIN_CLASS_SIZE * len(names):
+        return False
+    pieces = [re.findall(r"[^,;|\[\]'\" ]+(?: [^,;|\[\]'\" ]+)*", name) for name in names]
+    singles = {own[0] for own in pieces if len(own) == 1}
+    are_lists = any(len(own) > 1 and singles.issuperset(own) for own in pieces)
+    return not are_lists and not any(re.fullmatch(r"-?\d*\.\d+", name) for name in names)
 
 
 def _add_labelled(rows: Rows, log: CheckLog, fault: Fault, chosen: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from stoker.errors import StokerError, require
 from stoker.integrity.audio.decoding import SUFFIXES as AUDIO_SUFFIXES
+from stoker.integrity.files.hub_images import file_in
 from stoker.integrity.tables.parts import BATCH_BYTES, BATCH_ROWS, Batch, Column, Part
 from stoker.splits import is_image_name
 
@@ -47,15 +48,6 @@ class StoredFiles:
 
 #: Shared by all parts, so that a child's memory does not grow with their number.
 _latest: tuple[Any, Any] = (None, None)
-
-
-def file_in(value: Any, folders: Sequence[Path] = ()) -> bytes | str | None:
-    """Hugging Face stores a file's bytes, or else its path."""
-    if not isinstance(value, dict):
-        return value
-    if value.get("bytes") is not None or not (path := value.get("path")):
-        return value.get("bytes")
-    return str(next(filter(Path.is_file, (folder / path for folder in folders)), path))
 
 
 def part_of(path: str, split: str, wanted: Sequence[str] | None) -> Part:

@@ -14,9 +14,11 @@ from stoker.integrity.tables.parts import Column
 from stoker.integrity.tables.words import words_of
 from stoker.splits import role_of
 
-SAMPLED_ROWS = 1000
+SAMPLED_ROWS, TEXT_START = 1000, 200
 #: Cells with this many words on average are text, and not names.
 TEXT_WORDS = 3
+#: A column with no telling name may hold labels if it has about 2 to this power values at most.
+CLASS_BITS = 3.5
 #: Each is for a name in lower case, with `_` between its words.
 _LABEL = re.compile(rf"(gold|true)?{LABEL.pattern}|sentiment|polarity|intent|emotion|classindex")
 _SPLIT = re.compile(r"(data_?)?(split|subset|set|partition)")
@@ -27,7 +29,7 @@ _ANSWER = re.compile(
 )
 _NOTES = re.compile(
     r"(.*_)?(u?u?ids?|idx|index|url|link|source|date|time|timestamp|at|author|user(_?name)?|"
-    r"license|meta(data)?|path|file(_?name)?|fold|annotator)|unnamed_\d+|index_level_\d+|row|no|"
+    r"license|meta(data)?|path|file(_?name)?|fold|annotator|lang(uage)?|speaker|domain)|unnamed_\d+|index_level_\d+|row|no|"
     r"label_text|"
 )
 
@@ -72,7 +74,12 @@ def profile(name: str, column: Column, label: str | None) -> ColumnProfile | Non
         return ColumnProfile(Role.ARRAY, size=head[0].size)
     values = head.tolist() if isinstance(head, np.ndarray) else head
     if not (values := [v for v in values if _is_filled(v)] or [v for v in column if _is_filled(v)]):
-        return ColumnProfile(Role.LABEL) if name == label or _LABEL.fullmatch(name) else None
+        is_label = name == label or (not label and _LABEL.fullmatch(name))
+        return (
+            ColumnProfile(Role.LABEL if is_label else Role.TEXT)
+            if is_label or name == "text"
+            else None
+        )
     if all(map(_is_array, values)):
         return ColumnProfile(Role.ARRAY, size=float(np.mean([len(value) for value in values])))
     counts = np.array(list(Counter(map(str, values)).values()))
@@ -80,13 +87,29 @@ def profile(name: str, column: Column, label: str | None) -> ColumnProfile | Non
     return ColumnProfile(_role(name, values, label), bits, len(counts) == len(values))
 
 
+def only_class_column(columns: dict[str, ColumnProfile]) -> str | None:
+    """Beside text, the only other column holds the labels, if it has few values."""
+    roles = {column.role for column in columns.values()}
+    others = [n for n, c in columns.items() if c.role not in (Role.TEXT, Role.NOTES, Role.SPLIT)]
+    if Role.TEXT not in roles or len(others) != 1:
+        return None
+    role, bits, is_unique, _ = columns[others[0]]
+    return (
+        others[0]
+        if role in (Role.NUMBER, Role.DETAIL) and bits < CLASS_BITS and not is_unique
+        else None
+    )
+
+
 def _role(name: str, values: list[Any], label: str | None) -> Role:
-    words = np.mean([len(words_of(text_in(value))) for value in values])
+    words = np.mean([len(words_of(text_in(value)[:TEXT_START])) for value in values])
     is_number = 10 * sum(bool(NUMBER.fullmatch(str(v).strip())) for v in values) >= 9 * len(values)
     repeats = 2 * len(set(map(str, values))) <= len(values)
     is_class = repeats or words < TEXT_WORDS
-    if name == label or (not label and is_class and _LABEL.fullmatch(name.replace("_", ""))):
+    if name == label:
         return Role.LABEL
+    if not label and is_class and _LABEL.fullmatch(name.replace("_", "")):
+        return Role.DETAIL if isinstance(values[0], list | dict) else Role.LABEL
     if _SPLIT.fullmatch(name) and any(role_of(str(value)) for value in set(map(str, values))):
         return Role.SPLIT
     if _NOTES.fullmatch(name) and not (name == "source" and not is_class and " " in str(values[0])):

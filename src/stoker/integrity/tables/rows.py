@@ -14,7 +14,14 @@ from stoker.integrity.files.labels.table import whole_number
 from stoker.integrity.tables import digests
 from stoker.integrity.tables.near_copies import Sketches
 from stoker.integrity.tables.parts import Batch, Column, Part
-from stoker.integrity.tables.roles import ColumnProfile, Role, plain_name, profile, text_in
+from stoker.integrity.tables.roles import (
+    ColumnProfile,
+    Role,
+    only_class_column,
+    plain_name,
+    profile,
+    text_in,
+)
 from stoker.integrity.tables.words import words_of
 from stoker.progress import progress
 from stoker.splits import role_of
@@ -60,6 +67,8 @@ class Rows:
     gaps: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     #: The part, the line and the reason.
     broken: list[tuple[Part, int, str]] = field(default_factory=list)
+    #: The numbers of the parts that have the column of labels.
+    labelled_parts: set[int] = field(default_factory=set)
     sketches: Sketches | None = None
     _count: int = 0
 
@@ -93,7 +102,7 @@ class Rows:
         return name if name and self.columns[name].size >= MIN_ARRAY else None
 
     @cached_property
-    def _has_several_splits(self) -> bool:
+    def has_several_splits(self) -> bool:
         return len({part.split for part in self.parts}) > 1
 
     def _rows_of(self, number: int, batch: Batch) -> np.ndarray:
@@ -103,6 +112,7 @@ class Rows:
         named = next((columns[name] for name in self.named(Role.SPLIT) if name in columns), None)
         rows["split"] = self._split(part.split) if named is None else self._splits(part, named)
         if (label := self.label) and label in columns:
+            self.labelled_parts.add(number)
             names = {plain_name(name): own for name, own in part.class_names.items()}
             rows["label"] = self._labels(columns[label], names.get(label, []))
         found = dict(self._digests(columns))
@@ -139,6 +149,8 @@ class Rows:
         for name, column in columns.items():
             if name not in self.columns and (found := profile(name, column, asked)):
                 self.columns[name] = found
+        if not (self._count or asked or self.label) and (name := only_class_column(self.columns)):
+            self.columns[name] = ColumnProfile(Role.LABEL)
         return columns
 
     def _split(self, name: str) -> int:
@@ -149,7 +161,7 @@ class Rows:
     def _splits(self, part: Part, column: Column) -> list[int]:
         """Where the files are the splits, the column only tells where a row once came from."""
         names = list(map(text_in, column))
-        own = part.split if self._has_several_splits else None
+        own = part.split if self.has_several_splits else None
         numbers = {
             name: self._split(own or role_of(name) or meaning(name) or part.split)
             for name in dict.fromkeys(names)
@@ -208,8 +220,8 @@ class Rows:
         rows["is_distinct"] = (n_words >= MIN_WORDS) | (
             (n_characters >= MIN_CHARACTERS) & (n_words > 0)
         )
-        rows["is_empty"] = [not text or text.isspace() for text in texts]
-        if not self._count and (self._has_several_splits or self.named(Role.SPLIT)):
+        rows["is_empty"] = [not text or text.isspace() for text in texts] if columns else False
+        if not self._count and (self.has_several_splits or self.named(Role.SPLIT)):
             self.sketches = Sketches()
         if self.sketches:
             self.sketches.add(words)

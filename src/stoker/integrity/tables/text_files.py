@@ -156,6 +156,10 @@ def _header_and_body(rows: list[_Row]) -> tuple[list[str], list[str] | None, lis
     filled = (n for n, (_, cells) in enumerate(rows) if width == 1 or any(cells[1:]))
     fitting = (n for n, (_, cells) in enumerate(rows) if len(cells) >= width and any(cells[1:]))
     at = next(fitting, next(filled, 0))
+    for below in rows[
+        at + 1 : at + 2
+    ]:  # The names of groups of columns may stand above the header.
+        at += any(map(is_known_name, below[1])) and not any(map(is_known_name, rows[at][1]))
     first, rest = rows[at][1], [cells for _, cells in rows[at + 1 :] if cells != rows[at][1]]
     is_data = any(
         NUMBER.fullmatch(cell)
