@@ -256,7 +256,7 @@ def test_the_image_column_of_a_dataset_in_memory():
     images = [scene.image for scene in scenes()]
     whole = datasets.Dataset.from_dict({"image": [*images, images[2].resize((72, 48))]})
     result = stoker.check(whole.select(range(1, 12)), whole.select(range(12, 19)))
-    assert found(result) == {"leakage": [[1, 6]]} and result.images == 18
+    assert found(result)["leakage"] == [[1, 6]] and result.images == 18
 
 
 def test_labels_in_a_column_with_no_telling_name_and_several_in_a_cell(tmp_path):

@@ -15,6 +15,7 @@ from stoker.integrity.annotations import faults
 from stoker.integrity.annotations.pairing import NamedImages, split_in_name, stem_of
 from stoker.integrity.annotations.targets import ALL, Annotations, ImageBoxes, Layout
 from stoker.integrity.boxes import Convention
+from stoker.integrity.files.labels.table import whole_number
 from stoker.integrity.log import Fault, listed
 from stoker.splits import WORDS
 
@@ -178,10 +179,10 @@ def _renumbered(categories: dict[str, dict[Hashable, str]]) -> list[Finding]:
     findings = []
     for file, own in categories.items():
         first = firsts.setdefault(re.sub(r"\d", "", _SPLIT_WORD.sub("", stem_of(file))), file)
-        theirs = {str(number): name for number, name in categories[first].items()}
+        theirs = {whole_number(str(number)): name for number, name in categories[first].items()}
         ids = {name: number for number, name in theirs.items()}
         for number, name in own.items():
-            if theirs.get(str(number)) != name and name in ids:
+            if theirs.get(whole_number(str(number))) != name and name in ids:
                 proof = f"Class {name} is {number} here, and {ids[name]} in {first}."
                 fix = "Give every split the same categories."
                 findings.append(Finding("class-mismatch", "error", file, proof, fix))
