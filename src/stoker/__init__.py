@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from stoker.errors import StokerError as StokerError
     from stoker.loader.cached import cached as cached
     from stoker.loader.dataloader import DataLoader as DataLoader
+    from stoker.loader.pure import pure as pure
     from stoker.loader.swap import enable as enable
     from stoker.storage.dataset import PackedDataset as PackedDataset
 
@@ -35,6 +36,7 @@ _HOMES = {
     "load": "api.load",
     "pack": "api.pack",
     "profile": "api.profile",
+    "pure": "loader.pure",
     "tune": "api.tune",
     "verify": "api.verify",
     "watch": "api.profile",

@@ -46,6 +46,11 @@ def is_by_content(key: bytes) -> bool:
     return key.startswith(BY_CONTENT)
 
 
+def as_probe(key: bytes) -> bytes:
+    """The form of a key that is stored even while entries found by content don't come back."""
+    return BY_CONTENT + b"\0" + key if is_by_content(key) else key
+
+
 def pillow_settings() -> bytes:
     """Those under which one file gives pixels or an error."""
     return b"%d %r " % (bool(ImageFile.LOAD_TRUNCATED_IMAGES), Image.MAX_IMAGE_PIXELS)

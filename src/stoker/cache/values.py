@@ -15,8 +15,8 @@ from stoker.cache.client import Cache
 MISSING: Any = object()
 #: Of the header, with which an entry starts. Plain bytes have none.
 _LENGTH = Struct("q")
-#: A view with gaps is rebuilt with them, in up to this many times its own memory.
-MAX_SPREAD = 8
+#: A view with gaps is rebuilt with them, in up to this many times its own memory, or these bytes.
+MAX_SPREAD, MAX_SPREAD_BYTES = 8, 2**24
 _ARRAYS = (np.ndarray, torch.Tensor)
 
 
@@ -49,8 +49,9 @@ def deserialized(parts: list[Any]) -> Any:
     return _around(arrays, structure)
 
 
-def put(cache: Cache, key: bytes, parts: list[Any]) -> bool:
-    return cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts]) is not None
+def put(cache: Cache, key: bytes, parts: list[Any], seconds: float | None = None) -> bool:
+    """`seconds` is the time that a hit saves."""
+    return cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts], seconds=seconds) is not None
 
 
 def get(cache: Cache, key: bytes) -> Any:
@@ -106,7 +107,8 @@ class _ExactPickler(_Pickler):
             return number
         strides = value.strides if is_numpy else value.stride()
         span = _span(value.shape, strides, value.itemsize if is_numpy else 1)
-        if span is None or span > MAX_SPREAD * (value.nbytes if is_numpy else value.numel()):
+        most = max(MAX_SPREAD * value.nbytes, MAX_SPREAD_BYTES)
+        if span is None or span * (1 if is_numpy else value.itemsize) > most:
             raise pickle.PicklingError("an array's items overlap, run backwards or lie far apart")
         return number, None if array is value else (strides, span), is_writeable
 

@@ -21,7 +21,7 @@ class PureCall(NamedTuple):
     #: tensors, images or text. "settings": it builds a table from a few numbers, and the library
     #: may call it for each sample.
     takes: Literal["path", "data", "settings"] = "path"
-    #: Whether the first argument may also be the file's bytes: an array, a tensor or a BytesIO.
+    #: Whether the first argument may also be the content: bytes, an array, a tensor or a BytesIO.
     takes_bytes: bool = False
     #: For a function with no signature: whether no argument in `unless` is given by position.
     positional: bool = False

@@ -1,33 +1,26 @@
 """torchaudio."""
 
-from stoker.adapters.base.caching import PureCall, computations
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from stoker.adapters.torchaudio.calls import CALLS
 from stoker.adapters.torchaudio.profiling import Profiling
 
-_TRANSFORMS = """Resample Spectrogram MelScale MelSpectrogram AmplitudeToDB MFCC LFCC ComputeDeltas
-SlidingWindowCmn SpectralCentroid Loudness Vad Speed PitchShift TimeStretch MuLawEncoding
-Deemphasis"""
-_FUNCTIONAL = """resample spectrogram amplitude_to_DB compute_deltas sliding_window_cmn loudness vad
-spectral_centroid detect_pitch_frequency pitch_shift speed mu_law_encoding lfilter filtfilt
-deemphasis highpass_biquad lowpass_biquad bandpass_biquad bandreject_biquad equalizer_biquad"""
-#: The last is for programs that build a `Resample` for each file. A new name only leaves it out.
-_TABLES = (
-    "functional.melscale_fbanks",
-    "compliance.kaldi.get_mel_banks",
-    "transforms._transforms._get_sinc_resample_kernel",
-)
+if TYPE_CHECKING:
+    from stoker.inspection.survey import Survey
+    from stoker.patching.patches import Patch
 
 
 class Torchaudio(Profiling):
-    pure_calls = (
-        PureCall("torchaudio.load", takes_bytes=True, pieces=("frame_offset",)),
-        *(
-            PureCall(f"torchaudio.transforms.{name}.forward", "data")
-            for name in _TRANSFORMS.split()
-        ),
-        *computations("torchaudio.functional", _FUNCTIONAL),
-        *computations("torchaudio.compliance.kaldi", "fbank mfcc spectrogram", unless=("dither",)),
-        *(PureCall(f"torchaudio.{name}", "settings") for name in _TABLES),
-    )
+    pure_calls = CALLS
+
+    def caching(self, survey: "Survey") -> Sequence["Patch"]:
+        import torch
+
+        from stoker.adapters.torchaudio import sequences
+        from stoker.patching.patches import on_method
+
+        return on_method(torch.nn.Sequential, "forward", sequences.forward)
 
 
 ADAPTER = Torchaudio

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from stoker.cache.client import Cache
-from stoker.cache.keys import BY_CONTENT, BY_SETTINGS
+from stoker.cache.keys import BY_CONTENT, BY_SETTINGS, as_probe
 from stoker.cache.values import MISSING
 from stoker.fallback import Fallback
 from stoker.patching.patches import fetch
 from stoker.patching.pure_calls import results
-from stoker.patching.pure_calls.impurity import Draws
+from stoker.patching.pure_calls.impurity import Draws, is_alone
 from stoker.patching.pure_calls.ledger import Ledger, ledger_of
 
 #: Each process checks this many of a call's first results for draws and for edited inputs.
@@ -48,11 +48,10 @@ def begin(name: str, place: str = "") -> "Attempt | None":
 class Attempt:
     """The time from its start to `find` counts as that of making the keys."""
 
-    __slots__ = ("_cache", "_key_seconds", "_ledger", "_name", "_seconds", "_start", "version")
-
     def __init__(self, name: str, cache: Cache, ledger: Ledger) -> None:
         self._name, self._cache, self._ledger = name, cache, ledger
         self.version = results.version_of(cache, name)
+        self._is_probe = ledger.is_probing
         self._start = time.perf_counter()
 
     def give_up(self, reason: object = "stoker can't see all that it depends on") -> None:
@@ -63,25 +62,29 @@ class Attempt:
     def find(self, keys: Sequence[bytes]) -> list[Any]:
         """A fresh copy for each key, or MISSING."""
         self._key_seconds = (time.perf_counter() - self._start) / len(keys)
-        found = [results.find(self._cache, key, self.version) for key in keys]
-        if hits := len([None for each in found if each is not MISSING]):
+        found, hits = [], 0
+        for key in map(as_probe, keys) if self._is_probe else keys:
+            found.append(each := results.find(self._cache, key, self.version))
+            hits += each is not MISSING
+        if hits:
             self._ledger.hit(hits)
+        self._is_whole = hits == len(keys)
         return found
 
-    def run(
-        self, compute: Callable[[], Any], is_unedited: Callable[[], bool], count: int = 1
-    ) -> Any:
-        """Make this many results."""
+    def run(self, compute: Callable[[], Any], inputs: Callable[[], Any], count: int = 1) -> Any:
+        """Make this many results. `inputs` gives something that changes if they are edited."""
         ledger = self._ledger
-        draws = Draws() if ledger.checked < CHECKED_CALLS else None
+        # On a fetch thread, another thread's draws would look like this call's.
+        is_checked = ledger.checked < CHECKED_CALLS and is_alone()
+        before = (inputs(), Draws()) if is_checked else None
         start = time.perf_counter()
         made = inside(compute)
         self._seconds = (time.perf_counter() - start) / count
-        if draws:
+        if before:
             ledger.checked += 1
-            if draws.generator():
+            if before[1].generator():
                 ledger.refusal = "it draws random numbers"
-            elif not is_unedited():
+            elif before[0] != inputs():
                 ledger.refusal = "it changes its arguments or its own settings"
         return made
 
@@ -89,6 +92,7 @@ class Attempt:
         cache, version = self._cache, self.version
         if self._ledger.refusal:
             return
+        key = as_probe(key) if self._is_probe else key
         if not results.is_wanted(cache, key, version):
             return self._ledger.refused()
         try:
@@ -104,13 +108,14 @@ class Attempt:
         keys: Sequence[bytes],
         items: Sequence[Any],
         compute: Callable[[list[Any]], Sequence[Any]],
-        is_unedited: Callable[[], bool] = lambda: True,
+        inputs: Callable[[], Any] = lambda: None,
         is_own: Callable[[Any, Any], bool] = lambda result, item: True,
     ) -> list[Any]:
         """A result for each item. `compute` is given those that are not in the cache."""
         found = self.find(keys)
-        if missing := [number for number, each in enumerate(found) if each is MISSING]:
-            made = self.run(lambda: compute([items[n] for n in missing]), is_unedited, len(missing))
+        if not self._is_whole:
+            missing = [number for number, each in enumerate(found) if each is MISSING]
+            made = self.run(lambda: compute([items[n] for n in missing]), inputs, len(missing))
             for number, result in zip(missing, made, strict=True):
                 found[number] = result
                 if is_own(result, items[number]):

@@ -68,7 +68,7 @@ def library_class(kind: type) -> Any:
 def _read(kind: type) -> _Class:
     live = [vars(base) for base in kind.__mro__ if base.__module__ != "builtins"]
     members = [(name, value) for space in live for name, value in space.items()]
-    if any(map(_is_users_class, kind.__mro__)) or any(_is_users(value) for _, value in members):
+    if any(map(is_users_class, kind.__mro__)) or any(_is_users(value) for _, value in members):
         return _Class(live, list(map(dict, live)), None)
     settings = [(name, value) for name, value in members if not name.startswith("__")]
     constants = kind.__module__, kind.__qualname__, [s for s in settings if _is_constant(s[1])]
@@ -84,7 +84,7 @@ def _is_constant(value: Any) -> bool:
     return isinstance(value, _SCALARS)
 
 
-def _is_users_class(kind: type) -> bool:
+def is_users_class(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind.__module__ == "__main__" or (file is not None and is_user_file(file))
 

@@ -39,6 +39,7 @@ _BY_REPR = (
 #: What every `nn.Module` has. Hooks are run around `forward`, and may be the user's.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _MODULE_BASICS = frozenset(vars(torch.nn.Module())) - {"training"}
+_KNOWN_BASES = (enum.Enum, np.generic, np.dtype, Image.Image)
 _NUMPY_FUNCTIONS = (np.ufunc, type(np.sum))
 
 
@@ -76,7 +77,7 @@ class _Pickler(pickle.Pickler):
 
 
 def _state(value: Any) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if known := _BY_TYPE.get(kind):
         return known(value)
     if isinstance(value, type):
@@ -90,6 +91,11 @@ def _state(value: Any) -> Any:
     if not is_plain(kind):
         raise Unsure
     return library_class(kind), own_state(value)
+
+
+def has_rule(value: Any) -> bool:
+    """Whether it is a value that is not known by its attributes."""
+    return type(value) in _BY_TYPE or isinstance(value, _KNOWN_BASES)
 
 
 def own_state(instance: Any) -> Any:
@@ -136,7 +142,7 @@ def _builtin_state(function: Any) -> Any:
 
 
 def _numpy_function_state(function: Any) -> Any:
-    if getattr(np, function.__name__, None) is not function:
+    if vars(np).get(function.__name__, ...) is not function:
         raise Unsure
     return "numpy", function.__name__
 

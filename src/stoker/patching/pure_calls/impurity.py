@@ -1,34 +1,55 @@
 """Signs that a hit could not stand in for a call."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from stoker.inspection import generators
+from stoker.patching.pure_calls.fingerprints import Describe, fingerprint
 
 #: Arrays are looked for this deep in containers, and among this many of each one's items.
 _DEPTH, _ITEMS = 3, 16
 
 
 class Draws:
-    """Watches the global generators from now on."""
+    """Watches the global generators, and these others, from now on."""
 
-    def __init__(self) -> None:
-        self._before = _states()
+    def __init__(self, others: Iterable[Any] = ()) -> None:
+        own = {f"a {type(it).__name__} ({number})": it for number, it in enumerate(others)}
+        self._generators = generators.GLOBALS | own
+        self._before = self._states()
 
     def generator(self) -> str | None:
         """The name of one that has been drawn from."""
-        return next((name for name, now in _states().items() if now != self._before[name]), None)
+        now = self._states()
+        return next((it.partition(" (")[0] for it in now if now[it] != self._before[it]), None)
+
+    def _states(self) -> dict[str, Any]:
+        return {
+            name: generators.comparable(generators.state_of(generator))
+            for name, generator in self._generators.items()
+        }
 
 
-def _states() -> dict[str, Any]:
-    return {
-        name: generators.comparable(generators.state_of(generator))
-        for name, generator in generators.GLOBALS.items()
-    }
+def is_alone() -> bool:
+    """Whether no other fetch runs beside this one, as under `threads=`."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def edit_mark(inputs: Any, describe: Describe | None) -> bytes | None:
+    """A fingerprint that stays the same when a lazy image gets its pixels."""
+
+    def without_pixels(value: Any) -> Any:
+        if isinstance(value, Image.Image):
+            return value.mode, value.size
+        return describe(value) if describe else NotImplemented
+
+    return fingerprint(inputs, without_pixels)
 
 
 def shares_memory(result: Any, inputs: Any) -> bool:

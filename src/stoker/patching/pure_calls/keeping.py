@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from stoker.inspection.code import is_user_file
 from stoker.patching.patches import fetch, suspended
 from stoker.patching.pure_calls import attempts, results
 from stoker.patching.pure_calls.fingerprints import Describe, fingerprint
-from stoker.patching.pure_calls.impurity import shares_memory
+from stoker.patching.pure_calls.impurity import edit_mark, shares_memory
 
 #: The user's line that makes a call is looked for this many frames up.
 _MAX_FRAMES = 12
@@ -72,7 +73,7 @@ def kept(
         return compute()
     if (found := attempt.find([key])[0]) is not values.MISSING:
         return unpack(found) if unpack else found
-    result = attempt.run(compute, lambda: key == key_of(source, name, inputs, describe))
+    result = attempt.run(compute, partial(edit_mark, inputs, describe))
     if shares_memory(result, inputs):
         attempt.give_up("it returns its input")
     else:
@@ -101,7 +102,7 @@ def kept_each(
         keys,
         items,
         compute,
-        is_unedited=lambda: keys == _keys(name, settings, items, describe),
+        inputs=partial(edit_mark, (settings, items), describe),
         is_own=lambda result, item: not shares_memory(result, item),
     )
 

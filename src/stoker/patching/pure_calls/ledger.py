@@ -41,7 +41,7 @@ class Ledger:
     def admits(self, cache: Cache) -> bool:
         """Whether to look this call up."""
         counts = self._counts
-        if counts[_EPOCH] != (epoch := getattr(cache, "epochs", 0)):
+        if counts[_EPOCH] != (epoch := cache.epochs):
             self._start(epoch)
         if counts[_NEW] or counts[_CHEAP] >= CHEAP_CALLS:
             counts[_CALLS] += 1
@@ -51,7 +51,12 @@ class Ledger:
     @property
     def reason(self) -> str:
         """Why it is left alone, for `explain()`. Empty if that is no loss."""
-        return self.refusal or ("its inputs don't come back" if self._counts[_NEW] else "")
+        return self.refusal or ("its inputs don't come back" if self.is_probing else "")
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether only a few calls are looked up, to see if their inputs start to come back."""
+        return bool(self._counts[_NEW])
 
     def hit(self, count: int = 1) -> None:
         counts = self._counts
@@ -88,7 +93,7 @@ class Ledger:
     def _start(self, epoch: int) -> None:
         counts = self._counts
         counts[_EPOCH], before = epoch, counts[_STORED_BEFORE]
-        if before >= CHEAP_CALLS and counts[_HITS] < RETURNING_SHARE * before:
+        if min(before, counts[_STORED]) >= CHEAP_CALLS and counts[_HITS] < RETURNING_SHARE * before:
             counts[_NEW] = 1
         counts[_STORED_BEFORE] = counts[_STORED]
         counts[_MISSES] = counts[_HITS] = counts[_STORED] = 0

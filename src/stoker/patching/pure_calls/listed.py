@@ -158,4 +158,5 @@ def _key_of_path(source: Any) -> bytes | None:
 
 def _is_bytes(source: Any) -> bool:
     is_array = type(source) in (np.ndarray, torch.Tensor)
-    return is_array and source.ndim == 1 and source.dtype in (np.uint8, torch.uint8)
+    is_flat = is_array and source.ndim == 1 and source.dtype in (np.uint8, torch.uint8)
+    return is_flat or (type(source) is bytes and b"\0" in source)  # Other bytes may be a path.

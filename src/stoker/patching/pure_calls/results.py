@@ -23,8 +23,9 @@ def find(cache: Cache, key: bytes, version: bytes | None) -> Any:
     elif version and cache.disk and (hit := cache.disk.get(key, version, tally)):
         found = plain_values.deserialized(hit.data)
         tally[Event.DISK_HIT] += 1
-        if hit.again and cache.wants(key, len(hit.data)):
-            values.put(cache, key, values.serialized(found))
+        is_wanted = hit.again and cache.wants(key, len(hit.data), hit.seconds)
+        if is_wanted and (parts := values.serialized_exactly(found)):
+            values.put(cache, key, parts, hit.seconds)
     return found
 
 
@@ -45,7 +46,7 @@ def store(
     parts = values.serialized_exactly(result)
     if not pays(None if parts is None else size_of(parts)) or parts is None:
         return False
-    in_memory = in_memory and values.put(cache, key, parts)
+    in_memory = in_memory and values.put(cache, key, parts, seconds)
     return (on_disk and _to_disk(cache, key, version or b"", result, seconds)) or in_memory
 
 

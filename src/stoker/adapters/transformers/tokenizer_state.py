@@ -1,0 +1,117 @@
+"""A native tokenizer's whole state, which is too large to hash for each call.
+
+Its attributes, its added tokens and the settings of each native part are compared with a copy on
+each call. The vocabulary can't be edited in place, only replaced, so each call compares its size
+and two of its tokens, and it is hashed whole once in each epoch, with the class.
+"""
+
+import copy
+import weakref
+from functools import cache
+from types import GetSetDescriptorType
+from typing import Any
+
+from stoker.fallback import NotKnown, need
+from stoker.patching.pure_calls import fingerprint
+from stoker.patching.pure_calls.classes import Unsure, library_class
+from stoker.patching.pure_calls.large_values import current_epoch
+
+#: A program may switch between a few states, as between two sides of padding.
+KEPT_STATES = 4
+#: A normalizer with more state than this has a table of characters, which has no setter.
+LARGE_BYTES = 4096
+#: Attributes that no call reads: what the native tokenizer was built from, and warnings given.
+_UNREAD = ("_vocab", "_merges", "_tokenizer", "deprecation_warnings")
+_UNSEEN = "the tokenizer has parts of your own, whose state stoker can't see"
+
+
+class State:
+    """One state of one tokenizer."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        own = vars(tokenizer)
+        self.backend = backend = own["_tokenizer"]
+        self._epoch, kind = current_epoch(), library_class(type(tokenizer))
+        normalizer = _pickled(backend.normalizer)
+        self._is_large = len(normalizer) > LARGE_BYTES
+        self._native = self._native_settings()
+        settings = {name: value for name, value in own.items() if name not in _UNREAD}
+        parts = kind, settings, self._native, normalizer, _pickled(backend.model)
+        self.digest = fingerprint(parts, _describe) or b""
+        self._own = own | copy.deepcopy(settings)
+        if not (self.digest and self.is_of(tokenizer)):
+            raise Unsure
+        #: What the calls have learnt of this state, by their settings.
+        self.forms: dict[str, Any] = {}
+
+    def is_of(self, tokenizer: Any) -> bool:
+        is_same = vars(tokenizer) == self._own and self._native_settings() == self._native
+        return is_same and self._epoch == current_epoch()
+
+    def _native_settings(self) -> Any:
+        backend = self.backend
+        model, size = backend.model, backend.get_vocab_size(False)
+        kind: Any = type(model)
+        return (
+            [getattr(model, name) for name in _settings_of(kind)],
+            size,
+            model.id_to_token(size // 2),
+            model.id_to_token(max(size - 1, 0)),
+            backend.get_added_tokens_decoder(),
+            _without_tables(backend.normalizer) if self._is_large else _pickled(backend.normalizer),
+            _pickled(backend.pre_tokenizer),
+            _pickled(backend.post_processor),
+        )
+
+
+_states: weakref.WeakKeyDictionary[Any, list[State]] = weakref.WeakKeyDictionary()
+#: Reading a state is costly, so one that fails is not tried again.
+_unseen: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def state_of(tokenizer: Any) -> State:
+    """Raises NotKnown if the tokenizer is not pure, or not all of it can be seen."""
+    try:
+        for state in (known := _states.get(tokenizer, [])):
+            if state.is_of(tokenizer):
+                return state
+        need("_tokenizer" in vars(tokenizer), "the tokenizer is written in Python")
+        need(tokenizer not in _unseen, _UNSEEN)
+        _refuse_sampling(tokenizer)
+        _states[tokenizer] = [state := State(tokenizer), *known[: KEPT_STATES - 1]]
+    except NotKnown:
+        raise
+    except Exception as error:  # A part that is written in Python raises a bare Exception.
+        _states.pop(tokenizer, None)
+        _unseen.add(tokenizer)
+        raise NotKnown(_UNSEEN) from error
+    return state
+
+
+def _refuse_sampling(tokenizer: Any) -> None:
+    """These draw from the native library's own generator, which nothing else would show."""
+    model = tokenizer.backend_tokenizer.model
+    need(not getattr(model, "dropout", None), "the tokenizer uses BPE dropout")
+    need(not getattr(model, "alpha", None), "the tokenizer samples its pieces")
+
+
+@cache
+def _settings_of(kind: type) -> list[str]:
+    members = vars(kind).items()
+    return [name for name, it in members if type(it) is GetSetDescriptorType and name[0] != "_"]
+
+
+def _pickled(part: Any) -> bytes:
+    return b"" if part is None else part.__getstate__()
+
+
+def _without_tables(normalizer: Any) -> Any:
+    name = type(normalizer).__name__
+    if name == "Sequence":
+        return [_without_tables(each) for each in normalizer]
+    return name if name == "Precompiled" else _pickled(normalizer)
+
+
+def _describe(value: Any) -> Any:
+    is_token = type(value).__name__ == "AddedToken" and type(value).__module__ == "tokenizers"
+    return value.__getstate__() if is_token else NotImplemented
