@@ -67,9 +67,9 @@ def text():
     compare("Seq2Seq", labelled, transformers.DataCollatorForSeq2Seq(tokenizer), 8)
     blocks = datasets.Dataset.from_dict({"input_ids": [row[:30] for row in ids], "y": [1] * ROWS})
     compare("Torch's format and collation", _formatted(blocks))
-    compare("A collate_fn that calls pad", table, partial(tokenizer.pad, return_tensors="pt"))
+    compare("A partial of pad", table, partial(tokenizer.pad, return_tensors="pt"), 8)
     compare(
-        "A collate_fn that calls pad by name",
+        "A collate_fn that calls pad",
         table,
         lambda s: tokenizer.pad(s, return_tensors="pt"),
     )

@@ -4,6 +4,7 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Mapping
+from functools import partial
 
 import datasets
 import numpy as np
@@ -175,6 +176,18 @@ def test_filtered_rows_and_chosen_columns(monkeypatch):
         assert_read_whole(compared(dataset))
 
 
+def test_a_partial_of_pad_is_a_collator():
+    collator = partial(make_tokenizer().pad, pad_to_multiple_of=4, return_tensors="pt")
+    assert_read_whole(compared(arrow("input_ids label"), lambda: collator))
+
+
+@pytest.mark.parametrize("collator", [None, default_data_collator, list])
+def test_empty_sets_give_no_batch(collator):
+    dataset = arrow("label").with_format("torch")
+    for empty in (data.Subset(dataset, []), dataset.filter(lambda row: False)):
+        assert list(stoker.DataLoader(empty, 4, collate_fn=collator)) == []
+
+
 def test_empty_rows_are_padded():
     values = columns("input_ids")
     values["input_ids"][3] = values["input_ids"][17] = []
@@ -182,7 +195,7 @@ def test_empty_rows_are_padded():
     assert_read_whole(compared(dataset, lambda: DataCollatorWithPadding(tokenizer), 5))
 
 
-@pytest.mark.parametrize("style", FORMATS)
+@pytest.mark.parametrize("style", ["torch", "numpy"])
 @pytest.mark.parametrize("names", ["input_ids text label flag", "scores grid target"])
 def test_another_collate_fn_gets_the_librarys_samples(style, names):
     dataset = arrow(names).shuffle(seed=0).with_format(style)
@@ -226,7 +239,7 @@ def test_a_collate_fn_that_calls_pad_gets_the_same(by_key):
         return tokenizer.pad(inputs, padding="longest", pad_to_multiple_of=8, return_tensors="pt")
 
     tally = ran(compared(arrow("input_ids score token_type_ids"), lambda: collate, 5))
-    assert tally[Event.FUSED_CALL] == tally[Event.WHOLE_FETCH] == 12
+    assert tally[Event.FUSED_CALL] == 12
 
 
 class Encoded(data.Dataset):

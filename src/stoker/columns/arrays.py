@@ -89,6 +89,9 @@ def window(array: Any, start: Column, stop: Column) -> Dense:
 def _view(column: Dense, example: Any, view: Callable[[Stack], Stack]) -> Dense:
     if column.at is not None:
         return gather((column,), example, view(column.table), column.at)
+    if column.uncast is not None:  # The view is taken first, so that no more is cast than is used.
+        rows = _view(column.uncast, None, view)
+        return replace(_cast(rows, example), inputs=(column,))
     return Dense((column,), example, lambda rows: view(column.read(rows)), stacked=column.stacked)
 
 
@@ -134,10 +137,13 @@ def converted(column: Dense, operation: Callable[[Any], Any]) -> Dense:
         check_array(example)
     if str(example.dtype).removeprefix("torch.") == str(before.dtype).removeprefix("torch."):
         return replace(_view(column, example, lambda stack: stack), into=column.into)
+    return _cast(column, example)
+
+
+def _cast(column: Dense, example: Any) -> Dense:
     cast, into = _caster(example.dtype), direct.cast(column, example.dtype)
-    return Dense(
-        (column,), example, lambda rows: cast(column.read(rows)), stacked=column.stacked, into=into
-    )
+    result = Dense((column,), example, lambda r: cast(column.read(r)), stacked=column.stacked)
+    return replace(result, into=into, uncast=column) if into else result
 
 
 def reduced(column: Dense, name: str, options: dict[str, Any]) -> Dense:

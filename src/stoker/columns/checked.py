@@ -73,14 +73,14 @@ def served(
 def attempted(
     ours: Callable[[], Any], theirs: Callable[[], Any], what: str, event: Event, tally: Tally
 ) -> tuple[Any, bool]:
-    """The result, and whether `ours` failed. It may give None to leave the work to `theirs`."""
+    """The result, and whether it came from `theirs`. `ours` may give None to leave it to that."""
     try:
         result = ours()
     except Exception as error:
         missed = error.with_traceback(None)
     else:
         tally[event] += result is not None
-        return theirs() if result is None else result, False
+        return (theirs(), True) if result is None else (result, False)
     result = theirs()  # If this raises too, the data is to blame.
     if isinstance(missed, Fallback | NotKnown | IndexError):
         tally.fell_back(missed)

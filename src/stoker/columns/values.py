@@ -75,6 +75,8 @@ class Dense(Column):
     stacked: bool = False
     #: Writes some rows' values into an ndarray of their dtype, with no array in between.
     into: Callable[[Rows, Any], None] | None = None
+    #: If each value is just a cast of a table's row, the column of those rows.
+    uncast: "Dense | None" = None
 
 
 def row_index(example: Any) -> Index:

@@ -44,7 +44,8 @@ def source(dataset: Any, guards: Guards) -> Source:
         return {name: convert(column) for name, convert, column in columns}
 
     outline = repr([(name, own, schema.field(name).type) for name, own in styles.items()])
-    return Source(FEATURES, read, dataset.__getitems__, "the Arrow table", outline, samples_of)
+    samples = samples_of if style else None  # Arrow itself is as quick to make Python's lists.
+    return Source(FEATURES, read, dataset.__getitems__, "the Arrow table", outline, samples)
 
 
 def _positions(indices: Any) -> Callable[[Rows], Rows]:

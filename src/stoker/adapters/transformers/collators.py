@@ -13,7 +13,7 @@ from transformers import BatchEncoding
 from stoker.adapters.base import Collator
 from stoker.adapters.base.batching import FEATURES
 from stoker.adapters.transformers import unpadded
-from stoker.adapters.transformers.padding import TOKENIZER, Padding
+from stoker.adapters.transformers.padding import TOKENIZER, Padding, settings_of
 from stoker.columns.features import Features, features_of
 from stoker.columns.guards import Guards, origin
 from stoker.fallback import Fallback, need
@@ -27,6 +27,9 @@ Collate = Callable[[Features], Any]
 def collator(collate_fn: Any, guards: Guards, allocate: Allocate) -> Collator | None:
     if origin(collate_fn) == f"{HOME}.default_data_collator":
         return _default(collate_fn, guards, allocate)
+    method = collate_fn.func if type(collate_fn) is partial else None
+    if origin(getattr(method, "__func__", None)) == f"{TOKENIZER}.pad":
+        return _bound_pad(collate_fn, guards, allocate)
     homes = (f"{kind.__module__}.{kind.__qualname__}" for kind in type(collate_fn).__mro__)
     home = next((home for home in homes if home in _BUILDERS), None)
     if home is None:
@@ -64,6 +67,15 @@ def _padding(owner: Any, guards: Guards, allocate: Allocate, settings: str) -> P
     )
     guards.require(tokenizer, TOKENIZER, "pad")
     return Padding(tokenizer, guards, allocate, *rest, multiple=multiple)  # type: ignore[misc]
+
+
+def _bound_pad(owner: Any, guards: Guards, allocate: Allocate) -> Collator | None:
+    """`partial(tokenizer.pad, return_tensors="pt")`."""
+    if owner.args or (settings := settings_of(guards.equal(owner.keywords.copy))) is None:
+        return None
+    pad = Padding(owner.func.__self__, guards, allocate, **settings)
+    whole = _collator(owner, lambda features: BatchEncoding(pad(features)), pad.outline)
+    return whole._replace(name="the tokenizer's pad")
 
 
 def _with_padding(owner: Any, guards: Guards, allocate: Allocate) -> Collator:

@@ -6,7 +6,7 @@ from typing import Any
 
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
-from stoker.adapters.transformers.padding import Padding
+from stoker.adapters.transformers.padding import Padding, settings_of
 from stoker.columns.checked import served
 from stoker.columns.features import Features, feature_of, features_of, require_usual_tensors
 from stoker.columns.guards import Guards
@@ -16,7 +16,6 @@ from stoker.reading import fresh
 
 #: The library pads fewer samples as quickly.
 LEAST_SAMPLES = 4
-_SETTINGS = {"padding": "padding", "max_length": "max_length", "pad_to_multiple_of": "multiple"}
 
 
 def patches() -> list[Patch]:
@@ -25,9 +24,7 @@ def patches() -> list[Patch]:
 
 def _pad(pad: Callable[..., Any], tokenizer: Any, *args: Any, **kwargs: Any) -> Any:
     ordinary = partial(pad, tokenizer, *args, **kwargs)
-    settings = {own: kwargs[name] for name, own in _SETTINGS.items() if name in kwargs}
-    is_usual = len(args) == 1 and len(kwargs) == len(settings) + 1
-    if not (is_usual and kwargs.get("return_tensors") == "pt" and _is_batch(args[0])):
+    if (settings := settings_of(kwargs)) is None or len(args) != 1 or not _is_batch(args[0]):
         return ordinary()
 
     def padded(guards: Guards) -> Any:

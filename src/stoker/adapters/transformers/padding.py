@@ -14,6 +14,14 @@ from stoker.reading import Allocate, Rows
 
 TOKENIZER = "transformers.tokenization_utils_base.PreTrainedTokenizerBase"
 _SETTINGS = attrgetter("pad_token_id", "pad_token_type_id", "padding_side", "model_max_length")
+_KEYWORDS = {"padding": "padding", "max_length": "max_length", "pad_to_multiple_of": "multiple"}
+
+
+def settings_of(keywords: dict[str, Any]) -> dict[str, Any] | None:
+    """`Padding`'s arguments for a call of `pad` with these keywords. None if it has others."""
+    settings = {own: keywords[name] for name, own in _KEYWORDS.items() if name in keywords}
+    is_usual = len(keywords) == len(settings) + 1 and keywords.get("return_tensors") == "pt"
+    return settings if is_usual else None
 
 
 class Padding:

@@ -19,7 +19,8 @@ from stoker.loader.planning.rows import features
 from stoker.loader.planning.rows.known import Known, guard_fetching, subset_rows
 from stoker.resources import Resources
 
-OWN_COLLATE_FN = "the loader has a collate_fn of its own"
+#: What planning meets in a dataset that is empty or broken. The ordinary way reports it.
+SAMPLE_ERRORS = (LookupError, TypeError, ValueError, RuntimeError)
 
 
 def known(dataset: Any, collate_fn: Any, guards: Guards, resources: Resources) -> Known | None:
@@ -30,7 +31,7 @@ def known(dataset: Any, collate_fn: Any, guards: Guards, resources: Resources) -
         collator = features.default_collator(guards, resources.allocate)
     else:
         if (found := collator_of(collate_fn, guards, resources)) is None:
-            raise NotKnown(OWN_COLLATE_FN)
+            raise NotKnown("the loader has a collate_fn of its own")
         collator = found
         source = source_of(dataset, guards, resources, follows=collator.layout == FEATURES)
         if source is None:

@@ -58,7 +58,7 @@ def whole_batches(
     try:
         known = libraries.known(dataset, collate_fn, guards, resources)
         known = known or default_collated(dataset, guards, resources)
-    except (LookupError, TypeError, ValueError, RuntimeError) as error:
+    except libraries.SAMPLE_ERRORS as error:
         raise NotKnown(f"its first sample raises {type(error).__name__}") from error
     fields = known.read
     return Plan(

@@ -27,13 +27,13 @@ IDLE_COLLATIONS = 4
 
 def added(plan: Plan, dataset: Any, collate_fn: Any, resources: Resources) -> Plan:
     """The planner has already said why a dataset or a collator is not known."""
-    with suppress(NotKnown):
+    with suppress(NotKnown, *libraries.SAMPLE_ERRORS):
         plan = replace(plan, fetch=_fetch(dataset, resources))
     if collate_fn is default_collate:
         return plan
     patches = [patch for adapter in adapters.loaded() for patch in adapter.collating()]
     collate = _WithStandIns(collate_fn, patches, resources) if patches else None
-    with suppress(NotKnown):
+    with suppress(NotKnown, *libraries.SAMPLE_ERRORS):
         return replace(plan, collate=_collate(collate_fn, collate, resources) or collate)
     return replace(plan, collate=collate)
 
@@ -71,7 +71,7 @@ def _collate(collate_fn: Any, ordinary: Any, resources: Resources) -> "Shortcut 
 
 
 class Shortcut:
-    """Tries stoker's way first, until that has failed too often."""
+    """Tries stoker's way first, unless that has declined or failed too often."""
 
     def __init__(self, quick: SpotChecked, ordinary: Callable[[Any], Any], event: Event) -> None:
         self._quick, self._ordinary, self._event = quick, ordinary, event

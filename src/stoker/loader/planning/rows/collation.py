@@ -71,7 +71,8 @@ class Collation:
         read, table, allocate = column.read, column.table, self.resources.allocate
         many = math.ceil(RECYCLE_FROM_BYTES / sample.nbytes) if sample.is_cpu else math.inf
         # Few rows at a time need no fresh pages for what is computed on the way.
-        step, into = max(1, RECYCLE_FROM_BYTES // sample.nbytes), column.into
+        scratch = column.uncast.table[0].nbytes if column.uncast else sample.nbytes
+        step, into = max(1, RECYCLE_FROM_BYTES // scratch), column.into
         from_numpy, shape, dtype = torch.from_numpy, sample.shape, sample.dtype
         tidy = type(table) is np.ndarray and table.flags.c_contiguous and table.flags.aligned
 

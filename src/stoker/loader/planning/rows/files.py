@@ -20,8 +20,9 @@ def memmap(
     return np.memmap(filename, dtype, mode, **more)
 
 
-def load(guards: Guards, file: Any, mmap_mode: Any = None) -> Any:
+def load(guards: Guards, file: Any, mmap_mode: Any = None, *rest: Any, **more: Any) -> Any:
     _guard(guards, file, mmap_mode)
+    need(not (rest or more), "it gives further options to np.load")
     need(os.fspath(file).endswith(".npy"), "it opens an archive for each sample")
     return np.load(file, mmap_mode)
 
