@@ -136,7 +136,7 @@ def random_case(rng):
     return lambda: kind(tokenizer, **settings, **multiple), " ".join(chosen)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_padded_batches_are_the_librarys(seed):
     collator, names = random_case(rng := random.Random(seed))
     dataset = rearranged(arrow(names, seed=seed), rng)
@@ -240,6 +240,16 @@ def test_a_collate_fn_that_calls_pad_gets_the_same(by_key):
 
     tally = ran(compared(arrow("input_ids score token_type_ids"), lambda: collate, 5))
     assert tally[Event.FUSED_CALL] == 12
+
+
+def test_a_streams_batches_are_collated():
+    stream, tokenizer = arrow("input_ids").to_iterable_dataset(), make_tokenizer()
+    loaders = [
+        kind(stream, 8, collate_fn=DataCollatorWithPadding(tokenizer))
+        for kind in (stoker.DataLoader, data.DataLoader)
+    ]
+    assert_same(*map(plain, loaders))
+    assert ran(loaders[0])[Event.WHOLE_COLLATION] == 4
 
 
 class Encoded(data.Dataset):

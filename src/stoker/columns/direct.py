@@ -13,10 +13,13 @@ from stoker.reading import Rows
 Into = Callable[[Rows, Any], None]
 #: NumPy casts to these as torch does, but for floats to integers.
 COMMON_DTYPES = {torch.float32: np.float32, torch.float64: np.float64, torch.int64: np.int64}
-_NUMPY = {operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply}
-_NUMPY[operator.truediv] = np.true_divide
-_TORCH = {operator.add: torch.Tensor.add_, operator.sub: torch.Tensor.sub_}
-_TORCH |= {operator.mul: torch.Tensor.mul_, operator.truediv: torch.Tensor.div_}
+#: For each operator, NumPy's function and torch's method that works in place.
+_IN_PLACE: dict[Any, tuple[Any, Any]] = {
+    operator.add: (np.add, torch.Tensor.add_),
+    operator.sub: (np.subtract, torch.Tensor.sub_),
+    operator.mul: (np.multiply, torch.Tensor.mul_),
+    operator.truediv: (np.true_divide, torch.Tensor.div_),
+}
 
 
 def cast(column: Dense, dtype: Any) -> Into | None:
@@ -38,16 +41,17 @@ def arithmetic(operation: Any, sides: Any, reads: Any, result: Any) -> Into | No
     fill = column.into if column.into and not is_cast else cast(column, result.dtype)
     if fill is None or not result.ndim:
         return None
+    numpys, torchs = _IN_PLACE[operation]
 
     def in_place(rows: Rows, out: Any) -> None:
         fill(rows, out)
         if type(result) is torch.Tensor:
-            _TORCH[operation](torch.from_numpy(out), read_constant(rows))
+            torchs(torch.from_numpy(out), read_constant(rows))
         else:
-            _NUMPY[operation](out, read_constant(rows), out=out)
+            numpys(out, read_constant(rows), out=out)
 
     def at_once(rows: Rows, out: Any) -> None:
-        _NUMPY[operation](_unowned(column, rows), read_constant(rows), out=out)
+        numpys(_unowned(column, rows), read_constant(rows), out=out)
 
     return in_place if is_cast or column.at is None or type(result) is torch.Tensor else at_once
 

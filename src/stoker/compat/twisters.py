@@ -19,6 +19,7 @@ _STATE_BYTES = 625 * 4
 #: A flag and its padding, then the second of a pair of normal draws.
 _SPARE = struct.Struct("i4xd")
 _PROBE_SPARE = 0.123456789
+_global_bits = np.random.get_bit_generator  # type: ignore[attr-defined]
 
 
 class Twisters:
@@ -47,14 +48,14 @@ def _view(address: int, size: int) -> memoryview:
 def global_twisters() -> Twisters | None:
     """None if the layouts are not as expected, or NumPy has been given another bit generator."""
     found = _at_first()
-    return found if found and found.bits is np.random.get_bit_generator() else None
+    return found if found and found.bits is _global_bits() else None
 
 
 @cache
 def _at_first() -> Twisters | None:
     python, numpy = (getattr(draw, "__self__", None) for draw in (random.random, np.random.random))
     is_usual = type(python) is random.Random and type(numpy) is np.random.RandomState
-    if not is_usual or type(np.random.get_bit_generator()) is not np.random.MT19937:
+    if not is_usual or type(_global_bits()) is not np.random.MT19937:
         return None
     spare_at = _checked_layout() if sys.implementation.name == "cpython" else None
     return None if spare_at is None else Twisters(python, numpy, spare_at)

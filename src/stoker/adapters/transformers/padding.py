@@ -107,7 +107,7 @@ class Padding:
             return to_tensor(stacked(name, feature), _dtype(name, feature, main), self._allocate)
         # An array can't be padded unless the ids are one too, which makes lists of them all.
         is_listed = feature.holder is list or main.holder is not list
-        if not (feature.is_flat and is_listed and (feature.lengths == main.lengths).all()):
+        if not (feature.is_flat and is_listed and np.all(feature.lengths == main.lengths)):
             raise Fallback(f"{name!r} is not a list of integers that is as long as the ids")
         return self._filled(feature.values, places, self._fills[name])
 

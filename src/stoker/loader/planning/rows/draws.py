@@ -30,7 +30,8 @@ class Draws:
     def __init__(self) -> None:
         self.calls: list[Callable[[], Any]] = []
         #: For the batch that is being read: its rows, and each sample's draws.
-        self._rows = self._drawn = np.empty(0, np.int64)
+        self._rows: Rows = np.empty(0, np.int64)
+        self._drawn: Rows = self._rows
 
     def key(self, example: Any) -> Index:
         return Index((), example, lambda positions: self._rows[positions])
