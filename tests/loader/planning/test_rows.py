@@ -155,7 +155,7 @@ return np.clip(self.a[i], self.a[0], 9)
 return self.table.iloc[i].astype(int).values
 return self.table.iloc[i : i + 2].values
 return self.x[i] + torch.randn(6)
-return self.x[random.randrange(5)]
+return self.x[random.randrange(i + 1)]
 self.seen.append(i); return self.x[i]
 self.last = i; return self.x[i]
 self.labels[0] = 5; return self.x[i]
