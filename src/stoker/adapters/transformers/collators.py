@@ -169,7 +169,9 @@ def _has_generator(owner: Any) -> bool:
 def _masked(owner: Any, ids: torch.Tensor, special: Any, offsets: Any) -> Any:
     """The draws are the library's own. It would look for special tokens one at a time."""
     if special is None:
-        special = torch.from_numpy(np.isin(ids.numpy(), owner.tokenizer.all_special_ids))
+        special = torch.from_numpy(
+            np.isin(ids.numpy(), owner.tokenizer.all_special_ids, kind="sort")
+        )
     more = {} if offsets is None else {"offset_mapping": offsets}
     return owner.torch_mask_tokens(ids, special_tokens_mask=special, **more)
 
