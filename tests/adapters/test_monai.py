@@ -2,6 +2,7 @@
 
 import random
 import time
+import weakref
 from pathlib import Path
 
 import monai
@@ -17,7 +18,7 @@ from same_batches import ran
 from torch.utils import data
 
 import stoker
-from stoker.adapters.monai import crops, masks, voxels
+from stoker.adapters.monai import crops, masks, settings, voxels
 from stoker.adapters.monai.samples import Sample
 from stoker.adapters.monai.steps import members_of
 from stoker.cache.keys import SETTLE_SECONDS
@@ -456,3 +457,47 @@ def test_whether_metadata_is_tracked_is_part_of_the_key(folder, monkeypatch):
 
     dataset = Dataset(cases(folder), [M.LoadImaged(KEYS), M.ScaleIntensityd("image")])
     assert hits(compared(dataset, 3, stop_tracking)) == COUNT
+
+
+def test_a_persistent_datasets_files_are_not_kept_twice(folder, tmp_path):
+    steps = [*prepared(), balanced_crops()]
+    dataset = monai.data.PersistentDataset(cases(folder), steps, tmp_path)
+    list(stoker.DataLoader(dataset, collate_fn=len))
+    assert not hits(compared(Dataset(cases(folder), M.LoadImaged(KEYS).__call__), epochs=1))
+
+
+def test_a_mapped_array_is_not_read_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("stoker.cache.keys.SETTLE_SECONDS", 0)
+    np.save(path := tmp_path / "a.npy", np.ones((1, 9, 9, 9), np.float32))
+    for mode in ("c", None):
+        dataset = Dataset([path], [M.LoadImage(mmap_mode=mode), M.RandSpatialCrop(4)])
+        assert hits(compared(dataset)) == (mode is None)
+
+
+def test_settings_are_read_again_only_after_an_edit(folder, monkeypatch):
+    step = M.Compose([M.LoadImaged(KEYS), M.Flipd(KEYS, [0]), M.Spacingd(KEYS, (1, 1, 2))])
+    _, flip, spacing = step.transforms
+    edits = [
+        lambda: setattr(flip.flipper, "spatial_axis", [0]),
+        lambda: flip.flipper.spatial_axis.append(1),
+        lambda: spacing.spacing_transform.pixdim.fill(3),
+        lambda: setattr(flip, "note", 1),
+        lambda: monkeypatch.setattr(M.Flip, "backend", []),
+    ]
+    step(cases(folder)[0])
+    for edit in edits:
+        before = settings.of(step)
+        step(cases(folder)[1])
+        assert settings.of(step) is before
+        edit()
+        assert settings.of(step) is not before
+    gone = weakref.ref(step)
+    del step
+    assert gone() is None
+
+
+def test_an_edit_of_a_large_mask_is_seen():
+    mask = np.ones((1, 20, 20), np.float32)
+    dataset = Dataset([torch.ones(1, 20, 20)], [M.MaskIntensity(mask)])
+    edits = [lambda: None, lambda: mask[0, 3].fill(0), lambda: None]
+    assert hits(compared(dataset, len(edits), lambda: edits.pop(0)())) == 1

@@ -33,6 +33,10 @@ def write(folder, seed):
     scan.save_as(folder / "plain.dcm", enforce_file_format=True)
     scan.compress(pydicom.uid.RLELossless)
     scan.save_as(folder / "a.dcm", enforce_file_format=True)
+    scan.file_meta.TransferSyntaxUID = pydicom.uid.ExplicitVRLittleEndian
+    scan.set_pixel_data(voxels, "MONOCHROME2", 16)
+    scan.compress(pydicom.uid.RLELossless)
+    scan.save_as(folder / "frames.dcm", enforce_file_format=True)
 
 
 def with_tag_corrected(folder, index):
@@ -52,6 +56,7 @@ CACHED = {
     "big-endian": lambda f, i: np.asanyarray(nib.load(f / "a.mgz").dataobj),
     "slices": lambda f, i: nib.load(f / "scaled.nii.gz").dataobj[2:, ..., i],
     "pixel_array": lambda f, i: pydicom.dcmread(f / "a.dcm").pixel_array,
+    "several frames": lambda f, i: pydicom.dcmread(f / "frames.dcm").pixel_array,
     "corrected tag": with_tag_corrected,
     "pixel_array of a path": lambda f, i: pydicom.pixels.pixel_array(f / "plain.dcm"),
     "tifffile": lambda f, i: tifffile.imread(f / "a.tif", key=i % 2),
@@ -126,3 +131,18 @@ def test_libdeflate_reads_only_intact_files(name, tmp_path, monkeypatch):
 
     assert_same(list(stoker.DataLoader(Calls(sample, 1), collate_fn=list)), [[sample(0)]])
     assert [each is not None for each in results] == [name == "none"]
+
+
+def test_the_spot_check_reads_one_slice(tmp_path, monkeypatch):
+    write(tmp_path, 0)
+    monkeypatch.setattr("stoker.spot_checks.is_due", lambda path: True)
+    shapes, layout = [], ((20, 16, 6), np.dtype(np.int16))
+
+    def from_file(shape, *others):
+        shapes.append(shape)
+        return nib.volumeutils.array_from_file(shape, *others)
+
+    with nib.openers.ImageOpener(tmp_path / "scaled.nii.gz") as file:
+        got = inflating.read(from_file, file, *layout, 352, "F")
+    assert shapes == [(20, 16, 1)]
+    assert np.array_equal(got, nib.load(tmp_path / "scaled.nii.gz").dataobj.get_unscaled())

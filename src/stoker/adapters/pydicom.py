@@ -37,7 +37,9 @@ def _pixel_module(dataset: Any) -> Any:
     if not _is_dataset(dataset):
         return NotImplemented
     syntax = str(dataset.file_meta.TransferSyntaxUID)
-    return syntax, as_pixel_options(dataset), dataset.PixelData
+    options = as_pixel_options(dataset)
+    options["number_of_frames"] = str(options["number_of_frames"])  # It is of pydicom's own class.
+    return syntax, options, dataset.PixelData
 
 
 _OF_FILE = PureCall(_FUNCTION, unless=("ds_out",))

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from monai.data import MetaTensor
+from torch.utils.data import get_worker_info
 
 from stoker.compat.loading import stock_tensor_rule
 from stoker.patching.patches import Patch, fetch
+from stoker.patching.stacking import LARGE_BYTES
 from stoker.reading import is_dense
 
 
@@ -23,6 +25,8 @@ def patches() -> list[Patch]:
 def _stack(rule: Callable[..., Any], batch: Any, **options: Any) -> Any:
     if not all(type(each) is MetaTensor for each in batch):
         return rule(batch, **options)
+    if get_worker_info() is None and batch[0].as_tensor().nbytes < LARGE_BYTES:
+        return rule(batch, **options)  # The checks would cost more than a buffer saves.
     first, *others = (each.as_tensor() for each in batch)
     is_even = all(each.shape == first.shape and each.dtype is first.dtype for each in others)
     if not (is_even and all(map(is_dense, (first, *others))) and _has_channels_first(first)):

@@ -11,9 +11,10 @@ from monai.transforms.lazy.functional import (
     apply_pending_transforms_in_order,
 )
 
-from stoker.adapters.monai import steps
+from stoker.adapters.monai import settings, steps
 from stoker.adapters.monai.runs import Run
 from stoker.patching.patches import Patch, by_name, fetch, on_method
+from stoker.patching.pure_calls import attempts
 
 
 class _Thread(threading.local):
@@ -43,12 +44,10 @@ def patches() -> list[Patch]:
 
 def _load(load: Callable[..., Any], loader: Any, *args: Any, **kwargs: Any) -> Any:
     """For a loader outside any run, as ImageDataset's is."""
-    run, compute = Run(), partial(load, loader, *args, **kwargs)
-    is_usual = len(args) == 1 or (len(args) == 2 and args[1] is None)
-    if kwargs or not is_usual or not (members := steps.members_of(loader)):
-        return compute()
-    run.take(loader, members)
-    return run.call(args[0], None, compute, is_first=True)
+    is_usual = not kwargs and (len(args) == 1 or (len(args) == 2 and args[1] is None))
+    if attempts.thread.is_inside or not (is_usual and (run := _run_from([loader])).steps):
+        return load(loader, *args, **kwargs)
+    return run.call(args[0], None, partial(load, loader, *args), is_first=True)
 
 
 def _execute(
@@ -66,12 +65,14 @@ def _execute(
 ) -> Any:
     """MONAI's caching datasets give `start` or `threading`, and do this work themselves."""
     is_whole = start == 0 and end is None and not threading and log_stats is False
-    if is_whole and not _thread.has_drawn:
+    if is_whole and not _thread.has_drawn and steps.has_costly_start(transforms):
         options = _Options(map_items, unpack_items, log_stats, lazy, overrides)
         data, start = _until_random(data, transforms, options)
     before, _thread.has_drawn = _thread.has_drawn, True
     try:
         how = map_items, unpack_items, start, end, lazy, overrides, threading, log_stats
+        if threading and end is not None:  # They keep the result, and don't load the file again.
+            return attempts.inside(execute, data, transforms, *how)
         return execute(data, transforms, *how)
     finally:
         _thread.has_drawn = before
@@ -99,7 +100,7 @@ def _until_random(data: Any, transforms: Sequence[Any], options: _Options) -> tu
 def _run_from(transforms: Sequence[Any]) -> Run:
     run = Run()
     for step in transforms:
-        if not ((members := steps.members_of(step)) and run.take(step, members)):
+        if not ((own := settings.of(step)) and run.take(step, own)):
             break
     return run
 

@@ -2,12 +2,12 @@
 
 import enum
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import monai
 from monai.data import ImageReader
-from monai.transforms import Compose, RandomizableTrait, TraceableTransform
+from monai.transforms import Compose, RandomizableTrait
 from monai.transforms.utils import is_positive
 
 from stoker.patching.pure_calls import state_of
@@ -45,7 +45,7 @@ TRIVIAL = _classes(
     "SqueezeDim ToNumpy ToTensor Transpose"
 )
 #: What a reader last read, the generator that Compose seeds others from, and a thread's flag.
-_NOT_SETTINGS = ("filenames", "has_series", "R", "_tracing")
+NOT_SETTINGS = ("filenames", "has_series", "R", "_tracing")
 _NUMBERS_AND_TEXT = frozenset({type(None), bool, int, float, str})
 
 
@@ -62,6 +62,8 @@ def _is_known(value: Any, found: list[Any]) -> bool:
         own = vars(value)
         if own.get("log_stats", False) is not False or own.get("to_gpu") or _leaves_cpu(own):
             return False
+        if type(own.get("kwargs")) is dict and own["kwargs"].get("mmap_mode"):
+            return False  # Only the part that is cropped would be read, and an entry takes it all.
         value = own.values()
     elif kind is dict:
         value = value.values()
@@ -94,11 +96,17 @@ def is_random(step: Any) -> bool:
     return any(isinstance(each, RandomizableTrait) for each in flattened(step))
 
 
+def has_costly_start(transforms: Sequence[Any]) -> bool:
+    """Whether any step before the first random one may be worth a look-up."""
+    for step in transforms:
+        if (kind := type(step)) not in TRIVIAL:
+            return kind is Compose or not isinstance(step, RandomizableTrait)
+    return False
+
+
 def settings_of(value: Any) -> Any:
     """For `fingerprint`."""
-    if type(value) not in KNOWN:
-        return NotImplemented
-    return state_of(value, _NOT_SETTINGS), isinstance(value, TraceableTransform) and value.tracing
+    return state_of(value, NOT_SETTINGS) if type(value) in KNOWN else NotImplemented
 
 
 def global_settings() -> Any:

@@ -18,18 +18,23 @@ MAX_FOOTER_BYTES = 2**20
 _WHAT = "reading a gzipped volume"
 
 
-def read(as_written: Callable[[], Any], file: Any, *layout: Any) -> Any:
-    """A file that is damaged, or has several gzip members, is left to nibabel."""
-    tally = fetch.resources.tally
+def read(
+    from_file: Callable[..., Any], file: Any, shape: Any, dtype: Any, offset: int, order: str
+) -> Any:
+    """A file that is damaged, or has several gzip members, is left to nibabel's `from_file`."""
+    tally, is_gzip = fetch.resources.tally, isinstance(file.fobj, gzip.GzipFile)
     try:
-        if not isinstance(file.fobj, gzip.GzipFile) or (array := _inflated(file, *layout)) is None:
-            return as_written()
-        if spot_checks.is_due(_WHAT) and array.tobytes("A") != as_written().tobytes("A"):
-            raise spot_checks.turn_off(_WHAT, _WHAT, "nibabel", "it gives other voxels", tally)
+        if is_gzip and (array := _inflated(file, shape, dtype, offset, order)) is not None:
+            if spot_checks.is_due(_WHAT):
+                # The file's checksum covers the rest, and to read it twice would double the cost.
+                first = array[..., :1] if order == "F" else array[:1]
+                if first.tobytes() != from_file(first.shape, dtype, file, offset, order).tobytes():
+                    difference = "it gives other voxels"
+                    raise spot_checks.turn_off(_WHAT, _WHAT, "nibabel", difference, tally)
+            return array
     except Fallback as reason:
         tally.fell_back(reason)
-        return as_written()
-    return array
+    return from_file(shape, dtype, file, offset, order)
 
 
 def _inflated(file: Any, shape: Any, dtype: Any, offset: int, order: Any) -> np.ndarray | None:

@@ -35,13 +35,11 @@ def _whole(
     order: str = "F",
     **options: Any,
 ) -> Any:
-    as_written = partial(read, shape, dtype, file, offset, order, **options)
     if (key := _key_of(file)) is None:
-        return as_written()
+        return read(shape, dtype, file, offset, order, **options)
     layout = shape, dtype, offset, order
-    return kept(
-        "nibabel.load", layout, partial(inflating.read, as_written, file, *layout), None, key
-    )
+    compute = partial(inflating.read, partial(read, **options), file, *layout)
+    return kept("nibabel.load", layout, compute, None, key)
 
 
 def _part(read: Callable[..., Any], file: Any, *where: Any, lock: Any = None, **order: Any) -> Any:
@@ -49,7 +47,9 @@ def _part(read: Callable[..., Any], file: Any, *where: Any, lock: Any = None, **
     compute = partial(read, file, *where, lock=lock, **order)
     if _is_one_voxel(*where[:2]) or (key := _key_of(file)) is None:
         return compute()
-    return kept("nibabel.dataobj[...]", (key, where, order), compute, source=BY_CONTENT)
+    # A key on disk outlasts the mount, and FUSE or SMB may then give that inode to another file.
+    inputs = key, os.path.abspath(str(file.name)), where, order
+    return kept("nibabel.dataobj[...]", inputs, compute, source=BY_CONTENT)
 
 
 def _is_one_voxel(index: Any, shape: Any) -> bool:
