@@ -107,9 +107,9 @@ def _run_from(transforms: Sequence[Any]) -> Run:
 
 def _note_unknown(step: Any) -> None:
     name = getattr(step, "__name__", type(step).__name__)
-    fetch.resources.tally.fell_back(
-        f"the step {name} is not cached, as it is not known to be deterministic"
-    )
+    is_known = type(step) in steps.KNOWN
+    why = "a setting rules that out" if is_known else "it is not known to be deterministic"
+    fetch.resources.tally.fell_back(f"the step {name} is not cached, as {why}")
 
 
 def _served(
