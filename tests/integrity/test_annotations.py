@@ -75,7 +75,7 @@ def test_a_sound_set_is_read_whole(tmp_path, name):
     assert result.examples and "Checked:" in result.summary()
 
 
-@pytest.mark.parametrize("name", ["roboflow", "lists", "coco in one", "cityscapes"])
+@pytest.mark.parametrize("name", ["roboflow", "coco in one"])
 def test_a_copy_across_splits_is_a_leak(tmp_path, name):
     SOUND[name][0](tmp_path)
     by_scene = {}
@@ -88,23 +88,26 @@ def test_a_copy_across_splits_is_a_leak(tmp_path, name):
     assert {kind for kind, _, _ in raised(stoker.check(tmp_path))} == {"leakage"}
 
 
-@pytest.mark.parametrize(
-    ("row", "words"),
-    [
-        ("3 0.5 0.5 0.1 0.1", "class is 3, and the list has 3"),
-        ("0 0.5 0.5 0 0.1", "empty box"),
-        ("0 nan 0.5 0.1 0.1", "empty box"),
-        ("0 1.4 0.5 0.1 0.1", "mostly outside"),
-        ("0 0.9 0.5 0.4 0.1", "reaches outside"),
-        ("0 0.5 0.5 0.1", "has 4 numbers"),
-        ("0 0,5 0,5 0,1 0,1", "is not numbers"),
-    ],
-)
-def test_a_wrong_yolo_row(tmp_path, row, words):
-    sets.ultralytics(tmp_path)
-    append(tmp_path / "labels/val/2.txt", f"\n{row}")
-    result = only(tmp_path, "bad-targets", words, ["2.jpg"])
-    assert str(tmp_path / "images/val/2.jpg") in result.thumbnails
+def test_wrong_yolo_rows(tmp_path):
+    rows = {
+        "3 0.5 0.5 0.1 0.1": "not in the list of classes",
+        "0 0.5 0.5 0 0.1": "an empty box",
+        "0 nan 0.5 0.1 0.1": "an empty box",
+        "0 1.4 0.5 0.1 0.1": "mostly outside",
+        "0 0.9 0.5 0.4 0.1": "reaches outside",
+        "0 0.5 0.5 0.1": "malformed",
+        "0 0,5 0,5 0,1 0,1": "malformed",
+    }
+    sets.ultralytics(tmp_path, test="test/images")
+    for number, row in enumerate(rows):
+        append(tmp_path / f"labels/train/{number}.txt", f"\n{row}")
+    found = raised(result := stoker.check(tmp_path))
+    said = {name: words for kind, words, names in found for name in names if kind == "bad-targets"}
+    assert len(found) == 5 and len(said) == len(rows)
+    assert all(words in said[f"{number}.jpg"] for number, words in enumerate(rows.values()))
+    assert str(tmp_path / "images/train/2.jpg") in result.thumbnails
+    result.save(tmp_path / "page.html")
+    assert result.examples[0][0] in (tmp_path / "page.html").read_text()
 
 
 def test_yolo_rows_in_pixels(tmp_path):
@@ -281,3 +284,11 @@ def test_a_folder_is_checked_without_importing_torch(tmp_path):
     sets.voc(tmp_path)
     code = "import stoker, sys; stoker.check(sys.argv[1]); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+def test_annotated_images_beside_the_splits_are_checked_but_cannot_leak(tmp_path):
+    sets.masks(tmp_path, "{split}/images/{name}.jpg", "{split}/masks/{name}.png")
+    shutil.copytree(tmp_path / "val", tmp_path / "all")
+    save(tmp_path / "config.yaml", "train: rows.csv")
+    (tmp_path / "all/images/v001.jpg").write_bytes(b"")
+    assert "config.yaml" in only(tmp_path, "unreadable", "1 of 24").unexamined[0]

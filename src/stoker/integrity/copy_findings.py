@@ -25,6 +25,8 @@ class CopyMember(NamedTuple):
 CopyGroup = tuple[Sequence[CopyMember], float]
 _Key = Callable[[CopyMember], Hashable]
 
+#: Of the files beside named splits. They are often all the data again, so they can't leak.
+NO_SPLIT = "no split"
 #: Fewer images than this can't show how alike unrelated ones are, and those match up to this well.
 FEW_IMAGES, LOOK_ALIKE = 100, 0.9
 
@@ -42,7 +44,7 @@ def softened_if_loose(finding: Finding, doubt: str = "They may only be alike.") 
 
 
 def of_groups(groups: Sequence[CopyGroup], noun: str) -> list[Finding]:
-    leaks = _differing(groups, lambda member: member.split)
+    leaks = _differing(groups, lambda member: None if member.split == NO_SPLIT else member.split)
     conflicts = _differing(groups, lambda member: member.label)
     by_split = (
         (same, similarity)

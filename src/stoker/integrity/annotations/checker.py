@@ -20,7 +20,7 @@ from stoker.integrity.annotations import (
 from stoker.integrity.annotations.pairing import NamedImages, Partners
 from stoker.integrity.annotations.targets import ALL, Annotations, Size
 from stoker.integrity.files.inventory import Inventory
-from stoker.integrity.files.items import Collection, ImageItem
+from stoker.integrity.files.items import Collection, ImageItem, apart_from_splits
 from stoker.integrity.log import CheckLog, listed
 from stoker.units import count
 
@@ -47,6 +47,7 @@ def read(inventory: Inventory, log: CheckLog, only_listed: bool) -> Annotations 
     named = NamedImages(inventory, found.images)
     for config in configs:
         for split, file in config.lists:
+            inventory.examine([file])
             if not (images := lists.images_in(found, named, file, split)):
                 lists.report_empty(found, file, split)
             for image in images:
@@ -78,12 +79,13 @@ def images_of(found: Annotations) -> Collection:
     paths = sorted({*found.listed, *found.images})
     items = [ImageItem(path, split) for path in paths for split in found.splits_of(path)]
     found.inventory.examine(paths)
-    outside = [item.name for item in items if item.split == ALL]
-    if 0 < len(outside) < len(items):
-        found.log.skipped.append(
-            f"{count(len(outside), 'image')} in no split: {listed(outside, 3)}."
-        )
-        items = [item for item in items if item.split != ALL]
+    if any(item.split != ALL for item in items):
+        annotated = set().union(*found.partnered.values())
+        outside = {i.name: None for i in items if i.split == ALL and i.name not in annotated}
+        items = apart_from_splits([item for item in items if item.name not in outside])
+        if outside:
+            nouns = count(len(outside), "image")
+            found.log.skipped.append(f"{nouns} with no split or annotation: {listed(outside, 3)}.")
     # Ultralytics turns images upright, and reads them with OpenCV.
     return Collection(items, ignored=("turned",) * (yolo.LAYOUT.name in found.partnered))
 

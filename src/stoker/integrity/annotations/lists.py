@@ -17,12 +17,16 @@ _OTHER_TASKS = ("action", "layout")
 
 def read(found: Annotations, images: NamedImages) -> None:
     tasks: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    present = set(found.images)
     for file in found.inventory.files(".txt"):
         split = _SPLITS.get(stem := stem_of(file), stem)
         if split in (*WORDS, BOTH) and _task(dirname(file)) not in _OTHER_TASKS:
             named = images_in(found, images, file, split)
-            if not named and _task(dirname(file)) in _PARTNERS:
+            if _task(dirname(file)) in _PARTNERS and not named:
                 report_empty(found, file, split)
+            if 2 * len(present.intersection(named)) < len(set(named)):
+                continue  # It lists something else, of which a few are named like images.
+            found.inventory.examine([file] if named else [])
             for image in named:
                 tasks[dirname(file)][image].add(split)
     for folder in sorted(tasks, key=lambda folder: _task(folder) != "main"):
@@ -42,7 +46,6 @@ def images_in(found: Annotations, images: NamedImages, file: str, split: str) ->
     # A line may go on with a mask or a label, and a name may have spaces.
     for names in (lines, [_first_name(line) for line in lines]):
         if paths := images.find(names, file, split if split in WORDS else None):
-            found.inventory.examine([file])
             return paths
     return []
 

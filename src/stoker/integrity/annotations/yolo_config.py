@@ -12,7 +12,7 @@ from stoker.errors import StokerError
 from stoker.findings import Finding
 from stoker.integrity.annotations import faults
 from stoker.integrity.annotations.targets import ALL, Annotations, lines_of
-from stoker.splits import WORDS, is_image_name
+from stoker.splits import WORDS, is_image_name, role_of
 
 SUFFIXES = (".yaml", ".yml")
 MAX_BYTES, MAX_CLASSES = 2**22, 10**6
@@ -22,7 +22,7 @@ _USUAL_NAMES = ("data", "dataset")
 @dataclass
 class YoloConfig:
     file: str
-    #: By number. None if it gives neither `names` nor `nc`.
+    #: By number. None if they are not known.
     names: dict[int, str] | None
     #: How many numbers follow each box, for keypoints.
     keypoint_numbers: int = 0
@@ -62,8 +62,8 @@ def load(file: str) -> dict[str, Any]:
         raise StokerError(f"{file} can't be read, as {cause}") from cause
     pairs = loaded.items() if isinstance(loaded, dict) else ()
     settings = {str(key).strip().lower(): value for key, value in pairs}
-    if not any(isinstance(settings.get(w), str | list) for words in WORDS.values() for w in words):
-        raise NotYolo(f"{file} names no train, val or test images, so it is not a YOLO data.yaml")
+    if not {"names", "nc"} & set(settings) or not any(_entries(settings)):
+        raise NotYolo(f"{file} is not a YOLO data.yaml, which has names, and train or val")
     return settings
 
 
@@ -119,6 +119,8 @@ def _place(found: Annotations, file: str, base: str, entry: str) -> str | None:
     home, (base, entry) = os.path.dirname(file), (p.replace("\\", "/") for p in (base, entry))
     parts = PurePosixPath(base, entry).parts
     endings = [parts[start:] for start in range(len(parts))] or [()]
+    if parts[1:] and any(map(role_of, PurePosixPath(entry).parts[-2:])) and not role_of(parts[-1]):
+        endings.pop()  # A missing `test/images` is not `images`.
     # What lies beside the file comes first, as a copied set may still name its original.
     inside = [os.path.join(home, *end) for end in endings if not {"/", ".."} & set(end)]
     named = [os.path.join(home, base, entry), os.path.join(base, entry)]
@@ -136,11 +138,13 @@ def _add_with_labels(found: Annotations, folder: str) -> list[str]:
 
 def _add_listed(found: Annotations, file: str) -> None:
     """Takes in the folders of its images, which need not lie in the checked one."""
-    home = os.path.dirname(file)
-    for folder in {os.path.dirname(line.replace("\\", "/")) for line in lines_of(file)}:
-        places = (os.path.join(home, folder), os.path.join(home, folder.partition("/")[2]))
-        if place := next((place for place in places if os.path.isdir(place or ".")), None):
-            _add_with_labels(found, place)
+    home, places = os.path.dirname(file), set()
+    lines = (line.replace("\\", "/") for line in lines_of(file))
+    for line in {os.path.dirname(line): line for line in lines}.values():
+        paths = (os.path.join(home, line), os.path.join(home, line.partition("/")[2]))
+        places.update(os.path.dirname(path) or "." for path in paths if os.path.isfile(path))
+    for place in sorted(places):
+        _add_with_labels(found, place)
 
 
 def _report_missing(found: Annotations, file: str, split: str, entry: str) -> None:

@@ -13,7 +13,7 @@ from stoker.integrity.audio.decoding import AudioSummary
 from stoker.integrity.copy_findings import CopyMember
 from stoker.integrity.files.file_findings import unreadable
 from stoker.integrity.files.inventory import Inventory, shared_start
-from stoker.integrity.files.items import Collection, ImageItem
+from stoker.integrity.files.items import Collection, ImageItem, apart_from_splits
 from stoker.integrity.files.scan import in_children
 from stoker.integrity.log import CheckLog, Fault, listed
 from stoker.processes.pool import LostTask
@@ -56,27 +56,17 @@ OTHER_CHANNELS = Fault(
 def in_folders(inventory: Inventory, paths: Sequence[str]) -> Collection:
     """Folders are classes where each recording lies just one folder below its split."""
     inventory.examine(paths)
-    places = {os.path.dirname(path): inventory.folders_of(path) for path in paths}
-    shared = shared_start(*places.values())
-    below = {
-        folder: [
-            name for n, name in enumerate(names[shared:]) if n or not _is_split(inventory, folder)
-        ]
-        for folder, names in places.items()
-    }
+    firsts = {os.path.dirname(path): path for path in paths}
+    shared, below = shared_start(*map(inventory.folders_of, firsts.values())), {}
+    for folder, path in firsts.items():
+        names, split = inventory.folders_of(path)[shared:], inventory.split_of(path)
+        below[folder] = names[1:] if split and names and role_of(names[0]) == split else names
     are_classes = all(len(names) == 1 and not _FOLD.fullmatch(names[0]) for names in below.values())
     labels = {folder: names[0] for folder, names in below.items() if are_classes}
-    return Collection(
-        [
-            ImageItem(p, inventory.split_of(p) or "all", labels.get(os.path.dirname(p)))
-            for p in paths
-        ]
-    )
-
-
-def _is_split(inventory: Inventory, folder: str) -> bool:
-    file = os.path.join(folder, "file")
-    return inventory.split_of(file) in set(map(role_of, inventory.folders_of(file))) - {None}
+    items = [
+        ImageItem(p, inventory.split_of(p) or "all", labels.get(os.path.dirname(p))) for p in paths
+    ]
+    return Collection(apart_from_splits(items))
 
 
 def check(recordings: Collection, log: CheckLog, cluster: str | None) -> None:
@@ -126,11 +116,9 @@ def _check_values(good: dict[ImageItem, AudioSummary], log: CheckLog) -> None:
 
 
 def _check_copies(good: dict[ImageItem, AudioSummary], log: CheckLog) -> None:
-    """Beside named splits, the recordings that are in none can't leak."""
-    has_splits = any(role_of(item.split) for item in good)
     by_digest = defaultdict(list)
     for item, summary in good.items():
-        if summary.span > SILENT_SPAN and not (has_splits and item.split == "all"):
+        if summary.span > SILENT_SPAN:
             by_digest[summary.digest].append(CopyMember(*item[:3]))
     groups = [(members, 1.0) for members in by_digest.values() if len(members) > 1]
     log.findings += copy_findings.of_groups(groups, "recording")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from stoker.errors import StokerError
 from stoker.findings import Finding
+from stoker.integrity.copy_findings import NO_SPLIT
 from stoker.splits import class_folders, is_image_name, role_of, split_folders
 
 MAX_IMAGES = 5_000_000
@@ -106,6 +107,13 @@ def in_folders(splits: dict[str, Path]) -> Collection:
     if not collection.items:
         raise StokerError(f"{' and '.join(map(str, splits.values()))} holds no images")
     return collection
+
+
+def apart_from_splits(items: list[ImageItem]) -> list[ImageItem]:
+    """Renames the split "all" if there are others."""
+    if all(item.split == "all" for item in items):
+        return items
+    return [item._replace(split=NO_SPLIT) if item.split == "all" else item for item in items]
 
 
 def keep_sample(collection: Collection, size: int | None, nouns: str, skipped: list[str]) -> None:
