@@ -240,8 +240,17 @@ def test_a_wrong_mask(tmp_path, paint, change, kind, words):
 
 
 def test_class_numbers_that_were_all_interpolated(tmp_path):
-    sets.masks(tmp_path, paint=lambda mask: smoothed(Image.fromarray(mask * (mask != 1) * 2)))
+    sets.masks(
+        tmp_path,
+        paint=lambda mask: smoothed(Image.fromarray(np.array([0, 4, 2, 6], np.uint8)[mask])),
+    )
     only(tmp_path, "bad-targets", "interpolation")
+
+
+def test_jpeg_masks_are_a_note_only_in_black_and_white(tmp_path):
+    for name, paint in (("note", sets.binary), ("warning", sets.coloured)):
+        sets.masks(tmp_path / name, mask="GroundTruthMasks/{split}/{number}.jpg", paint=paint)
+        assert [finding.severity for finding in stoker.check(tmp_path / name).findings] == [name]
 
 
 def test_masks_and_images_that_lack_their_partner(tmp_path):

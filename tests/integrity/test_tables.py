@@ -265,3 +265,9 @@ def test_labels_in_a_column_with_no_telling_name_and_several_in_a_cell(tmp_path)
     assert list(result.class_counts.values()) == [{"bad": 30, "good": 30}]
     rows[0]["v1"] = "good, bad"
     assert stoker.check(write(tmp_path, "csv", a=rows) / "a.csv").class_counts == {}
+
+
+def test_texts_that_are_all_short_are_compared(tmp_path):
+    rows = [{"text": f"name{number}"} for number in range(30)]
+    result = stoker.check(write(tmp_path, "jsonl", train=rows[:20], test=rows[19:]))
+    assert found(result) == {"leakage": [[19, 0]]}

@@ -131,3 +131,10 @@ EMPTY_LIST = Fault(
     "with none of the images that are here",
     "Write the list again, or correct its paths.",
 )
+JPEG_MASK = Fault(
+    "bad-targets",
+    "note",
+    "mask",
+    "in JPEG, which adds grey to black and white",
+    "Threshold them at 127 when they are loaded.",
+)

@@ -70,24 +70,29 @@ def _other_sizes(series: Series, sizes: Mapping[str, Size]) -> Iterator[Problem]
 
 def _blends(found: Annotations, series: Series) -> Iterator[Problem]:
     real = {value for s in series.values() if not s.blended for value in s.solid}
-    solid = {value for summary in series.values() for value in summary.solid}
     blends = {value for summary in series.values() for value in summary.blended}
     splits = {mask: found.where(mask.image or mask.path) for mask in series}
     totals, blended = (
         Counter(splits.values()),
         Counter(splits[m] for m in series if series[m].blended),
     )
-    # One value that never fills an area is a class for the borders between two others.
-    is_border = len(blends) == 1 and not blends & solid
+    # One value that seldom fills an area is a class for the borders between two others.
+    filled = sum(bool(blends & summary.solid) for summary in series.values())
+    is_border = len(blends) == 1 and 2 * filled < len(series)
+    # Many public sets come as JPEGs in black and white, for the dataset to threshold.
+    is_public = all(s.is_jpeg and s.is_black_and_white for s in series.values()) and any(
+        max(summary.values) > IGNORED // 2 for summary in series.values()
+    )
+    of_jpeg = faults.JPEG_MASK if is_public else faults.BLENDED_MASK
     for mask, summary in series.items():
         is_usual = blended[splits[mask]] >= max(3, BLENDED_MASKS * totals[splits[mask]])
-        is_made_up = len(summary.blended - real) >= MADE_UP_VALUES
+        is_made_up = len(summary.blended - real - summary.solid) >= MADE_UP_VALUES
         if summary.is_jpeg and len(summary.values - summary.solid) >= MADE_UP_VALUES:
-            yield faults.BLENDED_MASK, mask, f"JPEG has left {len(summary.values):,} values"
-        elif summary.blended and (is_made_up or (is_usual and not is_border)):
+            yield of_jpeg, mask, f"JPEG has left {len(summary.values):,} values"
+        elif summary.blended and not is_public and (is_made_up or (is_usual and not is_border)):
             which = count(len(summary.blended), "colour")
             which = which if summary.is_colour else listed(sorted(summary.blended))
-            yield faults.BLENDED_MASK, mask, f"only the edges have {which}"
+            yield faults.BLENDED_MASK, mask, f"thin lines between other values have {which}"
 
 
 def _encodings(series: Series) -> Iterator[Problem]:

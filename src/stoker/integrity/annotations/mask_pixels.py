@@ -12,11 +12,10 @@ from stoker.integrity.files.items import ImageItem
 
 #: A mask has at most this many values, or this share of pixels equals the next, or nearly so.
 FEW_VALUES, FLAT_SHARE, NOISE_LEVELS = 40, 0.6, 1
-#: A value is blended if it fills no 3x3 square, and this share of it is between lower and higher.
-BETWEEN_SHARE = 0.7
-#: Blends count if they are this share of the pixels on edges, and edges at most this of the mask.
+#: A pixel is a blend if it is in no 3x3 square of its value, and lies between a lower and a higher
+#: one. Blends count if they are this share of the pixels on edges, and edges at most this of all.
 BLENDED_SHARE, EDGE_SHARE = 0.08, 0.6
-MAX_VALUES = 300
+MAX_VALUES, JPEG_LEVELS = 300, 24
 #: A blend of two colours then lies between them. Few colours share a sum.
 _COLOUR_WEIGHTS = np.array([2989, 5871, 1141], np.int32)
 
@@ -29,9 +28,17 @@ class MaskSummary(NamedTuple):
     values: frozenset[int] = frozenset()
     #: Those that fill a square of 3x3 pixels somewhere.
     solid: frozenset[int] = frozenset()
-    #: Those that lie only along edges, between a lower and a higher value.
+    #: Those of the blends.
     blended: frozenset[int] = frozenset()
     is_jpeg: bool = False
+
+    @property
+    def is_black_and_white(self) -> bool:
+        """Apart from its edges."""
+        levels = np.array([*self.solid, max(self.values)]) / (
+            _COLOUR_WEIGHTS.sum() if self.is_colour else 1
+        )
+        return bool((np.minimum(levels, 255 - levels) < JPEG_LEVELS).all())
 
 
 def load(path: str) -> tuple[np.ndarray, Image.Image]:
@@ -69,15 +76,14 @@ def summarise(_: Any, path: str) -> MaskSummary:
     # One pixel of each run is enough to find the values, and far quicker to sort.
     starts = ~edges
     starts[:, 1:] &= edges[:, :-1]
-    solid, on_edges = np.unique(pixels[starts]), pixels[edges]
-    values, places, counts = np.unique(on_edges, return_inverse=True, return_counts=True)
-    between = np.bincount(places, (low[edges] < on_edges) & (on_edges < high[edges]), len(values))
-    blended = ~np.isin(values, solid) & (between >= BETWEEN_SHARE * counts)
-    blended &= counts[blended].sum() >= BLENDED_SHARE * len(on_edges)
-    blended &= len(on_edges) <= EDGE_SHARE * pixels.size
+    solid, n_edges = np.unique(pixels[starts]), np.count_nonzero(edges)
+    blends = pixels[(low < pixels) & (pixels < high) & _nearby(edges, np.minimum)]
+    is_blended = len(blends) >= BLENDED_SHARE * n_edges and n_edges <= EDGE_SHARE * pixels.size
     is_colour, is_jpeg = len(image.getbands()) > 1, image.format == "JPEG"
-    every, blends = _some(np.union1d(values, solid)), _some(values[blended])
-    return MaskSummary(None, image.size, is_colour, every, _some(solid), blends, is_jpeg)
+    every, blended = np.union1d(pixels[edges], solid), np.unique(blends if is_blended else [])
+    return MaskSummary(
+        None, image.size, is_colour, _some(every), _some(solid), _some(blended), is_jpeg
+    )
 
 
 def _nearby(pixels: np.ndarray, pick: np.ufunc) -> np.ndarray:

@@ -75,10 +75,11 @@ def _by_series(found: Annotations) -> dict[str, list[str]]:
 
 def _mask_word(folders: tuple[str, ...]) -> str:
     """The innermost folder that says what it holds decides."""
-    for name in map(str.lower, reversed(folders)):
-        if words := _IN_FOLDER.findall(name):
+    for name in reversed(folders):
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        if words := _IN_FOLDER.findall(name.lower()) or _IN_FOLDER.findall(spaced.lower()):
             return " ".join(words)
-        if _IMAGE_FOLDER.search(name):
+        if _IMAGE_FOLDER.search(name.lower()):
             break
     return ""
 

@@ -17,6 +17,7 @@ from stoker.splits import role_of
 SAME_WORDS = 0.99
 #: Data with few possible values repeats by nature: at most this share of its rows differ.
 FEW_DISTINCT = 0.3
+MOSTLY_SHORT = 0.2
 #: Rows of plain numbers are compared if they differ in this many bits more than chance needs.
 SPARE_BITS = 10
 
@@ -27,11 +28,16 @@ def find(rows: Rows) -> list[Finding] | None:
     # Beside named splits, other files often hold all rows again.
     has_role = np.array([bool(role_of(name)) for name in rows.splits])
     is_compared = has_role | (not has_role.any() or not rows.has_several_splits)
-    counts = table["is_distinct"] & is_compared[table["split"]]
+    # Where nearly all texts are short, as names are, being short makes none of them a stock phrase.
+    is_terse = is_text and table["is_distinct"].mean() < MOSTLY_SHORT
+    counts = (table["loose"] != hash(b"") if is_terse else table["is_distinct"]) & is_compared[
+        table["split"]
+    ]
     chosen = np.flatnonzero(counts)
     repeated = _repeated(table["loose"], chosen)
     n_distinct = len(chosen) - len(repeated) + len(np.unique(table["loose"][repeated]))
-    if not is_text and (n_distinct <= FEW_DISTINCT * len(chosen) or not _has_enough_bits(rows)):
+    repeats = n_distinct <= FEW_DISTINCT * len(chosen)
+    if (repeats and is_terse) or (not is_text and (repeats or not _has_enough_bits(rows))):
         return None
     near = []
     if rows.sketches:
