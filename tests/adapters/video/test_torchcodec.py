@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from same_batches import ran
+from same_batches import assert_same, ran
 from torchcodec import decoders, samplers, transforms
 from torchcodec.decoders import AudioDecoder, VideoDecoder
 from toy_data import Calls
@@ -55,6 +55,8 @@ def test_any_calls_give_what_torchcodec_gives(videos, name, mode):
 
     tally = same_as_in_torch(script)
     assert tally[Event.CACHE_HIT] > 20 or (name in UNSOUND and tally.reasons), tally
+    if name == "concealed.mp4":
+        assert "a video that is damaged, or seeks badly, is not cached" in tally.reasons
 
 
 @pytest.mark.parametrize(
@@ -96,6 +98,14 @@ def test_clips_from_new_starts_are_not_decoded(videos, monkeypatch):
 
     same_as_in_torch(script, 10)
     assert len(calls) <= 3
+
+
+def test_workers_share_frames(videos):
+    dataset = Calls(lambda i: VideoDecoder(videos / "vp9.webm")[i] / 255, 8)
+    loader = stoker.DataLoader(dataset, 2, num_workers=2)
+    wanted = list(torch.utils.data.DataLoader(dataset, 2))
+    assert_same([list(loader), list(loader)], [wanted, wanted])
+    assert ran(loader)[Event.CACHE_HIT] == 8
 
 
 def test_a_decoder_that_is_kept_notices_a_rewritten_file(videos):

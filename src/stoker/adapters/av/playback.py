@@ -14,7 +14,7 @@ from xxhash import xxh3_128_digest
 
 from stoker.adapters.av.rebuilding import Rebuilder, facts_of, packed
 from stoker.patching.patches import fetch, suspended
-from stoker.patching.video import Frames, VideoFile, name_after
+from stoker.patching.video import Frames, VideoFile
 
 #: The arguments of the latest seek, and its stream's index.
 Seek = tuple[tuple[Any, ...], dict[str, Any], int | None] | None
@@ -69,11 +69,12 @@ class Playback:
         self._given = self._decoded = 1
         frame: Any = next(self._real, None)
         pixels = None if frame is None else packed(frame)
-        self._is_cached = pixels is not None and self._rebuilder.learn(frame, pixels)
-        if pixels is not None and self._is_cached:
+        is_rebuilt = None if pixels is None else self._rebuilder.learn(frame, pixels)
+        self._is_cached = bool(is_rebuilt)
+        if pixels is not None and is_rebuilt:
             self._next = xxh3_128_digest(pixels.data) + repr(facts_of(frame)).encode()
             self._first = round((frame.time or 0) * self._rate)
-        elif frame is not None:
+        elif frame is not None and (pixels is None or is_rebuilt is False):
             self._give_up("PyAV's frames of this pixel format are not cached")
         return frame
 
@@ -131,7 +132,8 @@ class Playback:
 
     def _store(self, name: bytes, frame: Any) -> bytes:
         if not (self._frames.has_room(False) and self._frames.is_current()):
-            return name_after(name)
+            self._is_cached = False
+            return name
         if frame is None:
             return self._frames.chain(name, _END, None)
         if not self._rebuilder.covers(frame):

@@ -43,14 +43,16 @@ class Rebuilder:
     def __init__(self, frames: Frames) -> None:
         self._frames = frames
 
-    def learn(self, frame: Any, pixels: NDArray[np.uint8]) -> bool:
-        """From a stream's first frame. False if frames like it can't be made."""
+    def learn(self, frame: Any, pixels: NDArray[np.uint8]) -> bool | None:
+        """From a stream's first frame: whether frames like it can be made. None in a full cache."""
         self._layout, self.frame_bytes = _layout_of(frame), pixels.nbytes
         self._time_base: Fraction = frame.time_base
         self._colours = {name: getattr(frame, name) for name in _COLOURS}
         name = repr(self._layout).encode()
         if stored := self._frames.find(name):
             return self._open(stored.facts)
+        if not self._frames.has_room(True):
+            return None
         location = self._chroma_location(frame, pixels)
         self._frames.note(name, location)
         return self._open(location)

@@ -61,6 +61,9 @@ class Playback:
         if not (real.isOpened() and real.getBackendName() == "FFMPEG" and frames.is_current()):
             return real
         header = {each: real.get(each) for each in (_COUNT, _RATE, _CODEC, *_SIDES)}
+        frames.codec = header[_CODEC]
+        if not frames.has_room(True):
+            return real
         frames.note(b"header", header)
         playback = cls(kind, frames, api, header)
         playback._real = real
@@ -136,6 +139,8 @@ class Playback:
         self._seek, self._first, self._name, self._next = seek, number, name, name
         self._place: _Place | None = None
         self._grabs = 0
+        #: False from a miss that could not be stored, until the next seek.
+        self._is_followed = True
         self._real_grabs = None
 
     def _advance(self) -> None:
@@ -144,8 +149,8 @@ class Playback:
 
     def _resolve(self, needs_pixels: bool) -> tuple[Stored | None, Any]:
         """The latest frame's entry, or else its pixels from the real capture."""
-        stored = self._find(needs_pixels)
-        if stored is None and self._fill():
+        stored = self._find(needs_pixels) if self._is_followed else None
+        if stored is None and self._is_followed and self._fill():
             stored = self._find(needs_pixels)
         if stored is None:
             return None, self._decode(needs_pixels)
@@ -160,11 +165,17 @@ class Playback:
         began, real = time.perf_counter(), self.caught_up()
         self._place = _Place(self._is_really_grabbed, real.get(_NUMBER), real.get(_TIME))
         image = real.retrieve()[1] if needs_pixels and self.has_frame else None
-        pixels = image if image is not None and image.shape == self._shape else None
-        self._frames.count_cost(time.perf_counter() - began, 0 if image is None else image.nbytes)
-        self._frames.is_current()
-        self._next = self._frames.chain(self._name, tuple(self._place), pixels)
+        if self._is_followed:
+            self._store(image, time.perf_counter() - began)
         return image
+
+    def _store(self, image: Any, seconds: float) -> None:
+        frames = self._frames
+        frames.count_cost(seconds, 0 if image is None else image.nbytes)
+        if frames.is_current():
+            pixels = image if image is not None and image.shape == self._shape else None
+            self._next = frames.chain(self._name, tuple(self._place or ()), pixels)
+        self._is_followed = frames.has_room(False) or frames.find(self._next) is not None
 
     def _fill(self) -> bool:
         """Count a miss, and store the frames around it if that is due."""
@@ -183,6 +194,8 @@ class Playback:
 
     def _store_next(self) -> Stored | None:
         """None at the end, and when the cache is full."""
+        if not self._is_followed:
+            return None
         self._advance()
         stored = self._resolve(needs_pixels=True)[0] or self._find(needs_pixels=True)
         return stored if self.has_frame else None

@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -17,6 +17,7 @@ from stoker.patching.patches import Patch, fetch, on_method
 
 _readers: "weakref.WeakKeyDictionary[Any, Reader | str]" = weakref.WeakKeyDictionary()
 _UNSEEN = "a VideoDecoder that was opened outside __getitem__ is not cached"
+_SUBCLASS = "a subclass of VideoDecoder is not cached"
 
 
 def patches() -> list[Patch]:
@@ -28,11 +29,10 @@ def _init(init: Callable[..., None], decoder: Any, /, *args: Any, **options: Any
     init(decoder, *args, **options)
     source = args[0] if args else options.pop("source")
     try:
-        _readers[decoder] = Reader(decoder, source, options)
+        if type(decoder) is VideoDecoder:
+            _readers[decoder] = Reader(decoder, source, options)
     except Fallback as reason:
         _readers[decoder] = str(reason)
-    except TypeError:  # A subclass that can't be hashed.
-        pass
 
 
 def _get(
@@ -45,7 +45,7 @@ def _get(
 ) -> Any:
     """`indices_of` gives an index for a `Frame`, and a list of them for a `FrameBatch`."""
     decode = partial(getter, decoder, *args, **kwargs)
-    reader = _readers.get(decoder, _UNSEEN) if isinstance(decoder, Hashable) else _UNSEEN
+    reader = _readers.get(decoder, _UNSEEN) if type(decoder) is VideoDecoder else _SUBCLASS
     if isinstance(reader, str):
         fetch.resources.tally.fell_back(reader)
         return decode()
@@ -70,6 +70,8 @@ def _get(
 
 def _getitem(getitem: Callable[..., Any], decoder: Any, key: Any) -> Any:
     """These make the same calls, and keep the frames' times."""
+    if type(decoder) is not VideoDecoder:
+        return getitem(decoder, key)
     if isinstance(key, Integral):
         return VideoDecoder.get_frame_at(decoder, int(key)).data
     if type(key) is slice and (bounds := key.indices(len(decoder)))[2] > 0:

@@ -11,7 +11,7 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import torch
@@ -22,12 +22,10 @@ from stoker.cache.values import bytes_of
 from stoker.fallback import Fallback
 from stoker.patching.patches import fetch, suspended
 from stoker.patching.video import Frames, VideoFile
-from stoker.patching.video.limits import SEEK_FRAMES
+from stoker.patching.video.limits import FILL_FRAMES, SEEK_FRAMES
 
 #: A key frame is near within the frames that a codec may hold back, and one for each thread.
 HELD_FRAMES = 8
-#: A block is decoded this many frames at a time.
-FILL_FRAMES = 16
 #: Their key frames take nothing from earlier ones, even if they are damaged.
 _INDEPENDENT = {"av1", "vp9", "mjpeg", "prores", "ffv1", "png"}
 _FIXED_TRANSFORMS = {"Resize", "CenterCrop"}
@@ -97,9 +95,9 @@ class Reader:
         return [self._last, *stops] if self._last else stops
 
     def _find(self, decoder: Any, indices: list[int]) -> Found | None:
-        found = [self._frames.find(b"%d" % (index % self.length)) for index in indices]
-        stored = list(filter(None, found))
-        if len(stored) < len(found) or len({each.facts[2:] for each in stored}) > 1:
+        names = (b"%d" % (index % self.length) for index in indices)
+        stored: list[Any] = list(takewhile(bool, map(self._frames.find, names)))
+        if len(stored) < len(indices) or len({each.facts[2:] for each in stored}) > 1:
             return None
         times, durations, (shape, *_), (dtype, *_) = zip(*(x.facts for x in stored), strict=True)
         with suppress(Fallback):
@@ -188,15 +186,14 @@ class Reader:
 
     def _fill(self, order: list[int]) -> bool:
         """Count a miss, and store the frames around it if that is due."""
-        blocks = set()
-        for earlier, index in pairwise([order[0] - 1, *order]):
-            if not self._frames.find(b"%d" % index):
-                cost = min(abs(index - earlier), SEEK_FRAMES)
-                blocks.add(self._frames.block_to_fill(index, self.length, cost))
-        for block in filter(None, blocks):
+        if not self._frames.has_room(True):
+            return False
+        missing = [index for index in order if not self._frames.find(b"%d" % index)]
+        blocks = self._frames.blocks_to_fill(missing, self.length)
+        for block in blocks:
             with suppress(Fallback, RuntimeError, ValueError):
                 self._fill_block(block)
-        return any(blocks)
+        return bool(blocks)
 
     def _fill_block(self, block: range) -> None:
         if self._frames.codec not in _INDEPENDENT:

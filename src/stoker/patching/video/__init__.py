@@ -1,6 +1,6 @@
 """Decoded video frames in the cache, for the adapters of the libraries that decode them."""
 
 from stoker.patching.video.files import VideoFile
-from stoker.patching.video.frames import Frames, Stored, name_after
+from stoker.patching.video.frames import Frames, Stored
 
-__all__ = ["Frames", "Stored", "VideoFile", "name_after"]
+__all__ = ["Frames", "Stored", "VideoFile"]

@@ -9,6 +9,8 @@ a frame that is stored already, with the same timestamps and pixels, its chain j
 import copy
 import pickle
 from collections import defaultdict
+from dataclasses import dataclass
+from itertools import pairwise, repeat
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -26,10 +28,22 @@ from stoker.patching.video.files import VideoFile
 
 #: Of the pickled facts, with which an entry starts. Its pixels are aligned after them.
 _LENGTH, _ALIGNMENT = Struct("q"), 64
-#: By library and codec: this process's seconds of decoding, and the bytes that they gave. All its
-#: frames get the same worth from that, as a clip is of no use with its cheap frames gone.
-_costs: dict[tuple[str, Any], list[float]] = defaultdict(lambda: list(limits.FIRST_COST))
 _turned_off: set[str] = set()
+
+
+@dataclass
+class _Cost:
+    """A codec's, in this process. All its frames get the same worth from it, as a clip is of no use
+    with its cheap frames gone.
+    """
+
+    seconds: float = limits.FIRST_SECONDS
+    n_bytes: int = limits.FIRST_BYTES
+    #: That of the latest frame's entry.
+    size: int = 1
+
+
+_costs: dict[tuple[str, Any], _Cost] = defaultdict(_Cost)
 
 
 class Stored(NamedTuple):
@@ -102,7 +116,7 @@ class Frames:
 
     def chain(self, name: bytes, facts: Any, pixels: NDArray[Any] | None) -> bytes:
         """Store what a sequential reader has decoded, and give the next frame's name."""
-        following = name_after(name)
+        following = xxh3_128_digest(name)
         if pixels is None:
             self._put(name, _parts(facts, following, b""), self._worth(False))
         elif (same := self.find(stamp := repr(facts).encode())) and same.equals(pixels):
@@ -117,12 +131,12 @@ class Frames:
         self._publish(name, stored.entry)
 
     def count_cost(self, seconds: float, n_bytes: int) -> None:
-        cost = _costs[self._library, self.codec]
-        cost[:] = cost[0] + seconds, cost[1] + n_bytes
+        self._cost.seconds += seconds
+        self._cost.n_bytes += n_bytes
 
     def has_room(self, is_alone: bool) -> bool:
-        cache, worth = self.cache, self._worth(is_alone)
-        return bool(cache and worth and cache.wants(self._prefix, 1, worth))
+        cache, worth, size = self.cache, self._worth(is_alone), self._cost.size
+        return bool(cache and worth and cache.wants(self._prefix, size, worth * size))
 
     def block_to_fill(self, number: int, length: int, cost: int) -> range | None:
         """Count a miss at a frame's number, for which `cost` frames are decoded.
@@ -143,6 +157,11 @@ class Frames:
         total[0], self._missed[first] = 0, [0, 0]
         return block if self.is_current() else None
 
+    def blocks_to_fill(self, missing: list[int], length: int) -> set[range]:
+        """The same for a reader that is asked for several frames at once, by their numbers."""
+        costs = [1, *(min(abs(b - a), limits.SEEK_FRAMES) for a, b in pairwise(missing))]
+        return set(filter(None, map(self.block_to_fill, missing, repeat(length), costs)))
+
     def count_hits(self, count: int) -> bool:
         """Whether these hits are to be compared with what the library decodes."""
         fetch.resources.tally[Event.CACHE_HIT] += count
@@ -156,12 +175,15 @@ class Frames:
             spot_checks.turn_off(f"{library} frames", "a cached frame", library, why, tally)
         )
 
+    @property
+    def _cost(self) -> _Cost:
+        return _costs[self._library, self.codec]
+
     def _worth(self, is_alone: bool) -> float:
         """Seconds for each byte. 0 for a codec that does little more than copy."""
-        seconds, n_bytes = _costs[self._library, self.codec]
-        if seconds < n_bytes * limits.LEAST_SECONDS_A_BYTE:
+        if (worth := self._cost.seconds / self._cost.n_bytes) < limits.LEAST_SECONDS_A_BYTE:
             return 0
-        return seconds / n_bytes * (1 if is_alone or self._is_filling else limits.CLIP_WORTH)
+        return worth * (1 if is_alone or self._is_filling else limits.CLIP_WORTH)
 
     def _misses(self, first: int) -> memoryview | None:
         """A counter that processes share. A count that is lost to a race does no harm."""
@@ -173,6 +195,8 @@ class Frames:
     def _put(self, name: bytes, parts: list[Any], worth: float | None) -> Entry | None:
         cache, key, size = self.cache, self._prefix + name, sum(map(len, parts))
         seconds = worth and worth * size
+        if worth and parts[-1]:
+            self._cost.size = size
         if not cache or worth == 0 or not cache.wants(key, size, seconds):
             return None
         return cache.put_parts(key, parts, seconds=seconds)
@@ -180,11 +204,6 @@ class Frames:
     def _publish(self, name: bytes, entry: Entry) -> None:
         if cache := self.cache:
             cache.publish([(self._prefix + name, entry)])
-
-
-def name_after(name: bytes) -> bytes:
-    """That of the next frame, in a chain that joins no other here."""
-    return xxh3_128_digest(name)
 
 
 def _parts(facts: Any, following: bytes, pixels: Any) -> list[Any]:

@@ -2,6 +2,8 @@
 
 #: Frames that are stored together, once clips have come back to them.
 BLOCK_FRAMES = 256
+#: They are decoded this many at a time, by a reader that gives several at once.
+FILL_FRAMES = 16
 #: A block is filled when misses have decoded this share of its length.
 MISSED_SHARE = 1 / 3
 #: A reader's own misses count for less, so that one pass over a video never fills it.
@@ -12,5 +14,5 @@ SEEK_FRAMES = 16
 CLIP_WORTH = 1 / 8
 #: A codec that is quicker than this costs little more than a hit would.
 LEAST_SECONDS_A_BYTE = 0.2e-9
-#: Seconds and bytes, for a codec that has not been timed yet.
-FIRST_COST = 0.001, 1e6
+#: What a codec is taken to have cost before it is timed.
+FIRST_SECONDS, FIRST_BYTES = 0.001, 10**6
