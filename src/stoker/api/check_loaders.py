@@ -12,7 +12,7 @@ from stoker.inspection.datasets import attributes
 from stoker.integrity.files.file_findings import oddity
 from stoker.integrity.files.from_dataset import add_served
 from stoker.integrity.files.items import Collection, image_files
-from stoker.integrity.pipeline import labels
+from stoker.integrity.pipeline import coverage, labels
 from stoker.integrity.pipeline.checker import check_overlap, check_pipeline
 from stoker.integrity.pipeline.program import read_program
 from stoker.integrity.pipeline.split import Split
@@ -35,11 +35,13 @@ def check_loaders(
     Returns the images to scan, and the oddities that don't matter.
     """
     program = read_program(is_script)
+    sources = _sources(given)
+    is_alone = len(sources) == 1 and sources[0].role is None
     splits = [
         Split(s.name, s.role, DataLoader(s.dataset, STAND_IN_BATCH), True, program)
         if s.loader is None
-        else Split(s.name, s.role, s.loader, False, program)
-        for s in _sources(given)
+        else Split(s.name, s.role, s.loader, False, program, is_alone=is_alone)
+        for s in sources
     ]
     checked, collection = check_pipeline(splits, ranks), Collection()
     # Two loaders for one purpose are often over the same data, which is no fault.
@@ -58,7 +60,10 @@ def check_loaders(
     for each in distinct:
         if each.fetched.has_pictures and not any(each is other for other in scanned):
             checked.notes.skip(each.split, "near copies, as it lists no image files or arrays")
-    check_overlap(distinct, checked.notes, scanned)
+    across = check_overlap(distinct, checked.notes, scanned)
+    data["checks"] += map(coverage.checks_line, checked.served)
+    data["checks"] += [f"Across the splits: {', '.join(across)}."] * bool(across)
+    data["unexamined"] += [line for e in checked.served for line in coverage.unexamined_lines(e)]
     findings += checked.notes.findings
     findings += [finding for split in splits for finding in _left_out(split)]
     data["class_counts"], data["preview"] = (

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 import traceback
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import wraps
@@ -165,6 +165,19 @@ def _loaders(
         if not source.role and (guess := _guess_role(source)) not in taken:
             sources[number] = replace(source, role=guess)
             taken.add(guess)
+    return _named_apart(sources)
+
+
+def _named_apart(sources: list[TargetData]) -> list[TargetData]:
+    """One line may build several loaders, as a helper or a comprehension does."""
+    for label in (lambda s, _: s.variable or s.role, lambda _, number: number):
+        times = Counter(source.name for source in sources)
+        sources = [
+            replace(s, name=f"{s.name} ({own})")
+            if times[s.name] > 1 and (own := label(s, n))
+            else s
+            for n, s in enumerate(sources, 1)
+        ]
     return sources
 
 

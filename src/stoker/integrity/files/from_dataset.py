@@ -9,8 +9,8 @@ from stoker.inspection.datasets import attributes
 from stoker.integrity.files.hub_images import HubImages, hub_images
 from stoker.integrity.files.items import Collection, ImageItem, refuse_too_many
 from stoker.integrity.pipeline import labels, limits, stored
-from stoker.integrity.pipeline.overlap import ServedSamples
 from stoker.integrity.pipeline.samples import fields_of
+from stoker.integrity.pipeline.served import ServedSamples
 from stoker.splits import is_image_name
 
 
@@ -22,7 +22,10 @@ def add_served(collection: Collection, served: ServedSamples) -> bool:
     keys, role = sorted(set(served.keys)), split.role or split.name
     leaves = stored.locate_keys(split.dataset, keys)
     held = [_paths(leaf) or _images(leaf) for leaf, _, _ in leaves]
-    if any(images is None for images in held):
+    # What the fetches were seen to open is surer than a guess from the dataset's attributes.
+    files = served.rows.files if served.rows.has_all_files else {}
+    files = files if files and is_image_name(files[keys[0]]) else {}
+    if not files and any(images is None for images in held):
         return False
     refuse_too_many(len(collection.items) + len(keys))
     names = {number: name for name, number in (labels.class_map(split) or {}).items()}
@@ -31,8 +34,8 @@ def add_served(collection: Collection, served: ServedSamples) -> bool:
     label_of = {
         k: names.get(n, str(n)) for k, n in zip(known, numbers.tolist(), strict=True) if is_class
     }
-    items = []
-    for (_, places, rows), images in zip(leaves, held, strict=True):
+    items = [ImageItem(path, role, label_of.get(key)) for key, path in files.items()]
+    for (_, places, rows), images in () if files else zip(leaves, held, strict=True):
         pairs = zip(map(keys.__getitem__, places.tolist()), rows.tolist(), strict=True)
         if isinstance(images, list):
             items += [ImageItem(images[row], role, label_of.get(key)) for key, row in pairs]

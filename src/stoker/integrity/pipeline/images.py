@@ -40,6 +40,16 @@ def as_channels(value: Any) -> np.ndarray | None:
     return value if is_image else None
 
 
+def planes(value: Any) -> np.ndarray | None:
+    """An array whose last two axes are height and width, with no axis of length one."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or not value.size:
+        return None
+    array = value.squeeze()
+    if array.ndim > 2 and array.shape[-1] <= 4:
+        array = np.moveaxis(array, -1, 0)
+    return array if array.ndim > 1 and min(array.shape[-2:]) >= limits.MIN_IMAGE_SIDE else None
+
+
 def visible(image: np.ndarray, normalize: Any = None) -> np.ndarray:
     """uint8 (height, width, 3), with `normalize` undone, or else stretched to fit."""
     pixels = np.nan_to_num(image[:3].astype(np.float32), posinf=0, neginf=0)

@@ -9,6 +9,7 @@ import numpy as np
 from stoker.inspection.datasets import attributes
 from stoker.integrity import classes
 from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.shuffling import check_label_order
 from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.integrity.pipeline.values import FetchedSamples
 from stoker.units import count
@@ -29,6 +30,12 @@ def class_map(split: Split) -> dict[str, int] | None:
         if isinstance(names := own.get("classes"), list) and all(type(n) is str for n in names):
             return {name: number for number, name in enumerate(names)}
     return None
+
+
+def class_count(split: Split) -> int | None:
+    own = attributes(leaves(split)[0])
+    size = len(class_map(split) or ()) or own.get("num_classes", own.get("n_classes"))
+    return size if type(size) is int else None
 
 
 def labels_in_order(
@@ -77,8 +84,7 @@ def check_labels(
     if not counts or (not names and len(labels) < limits.MIN_CLASS_SIZE * len(counts)):
         return {}
     _check_range(split, notes, keys, labels, names)
-    if split.trains and fixed and not split.bare:
-        _check_order(split, notes, labels, counts)
+    check_label_order(split, notes, labels, fixed)
     by_number = {number: name for name, number in (names or {}).items()}
     named = {
         by_number.get(n, str(n)): c
@@ -93,13 +99,15 @@ def check_labels(
 def _check_range(
     split: Split, notes: ProbeResults, keys: list[Any], labels: np.ndarray, names: Any
 ) -> None:
-    own = attributes(leaves(split)[0])
-    size = len(names) if names else own.get("num_classes", own.get("n_classes"))
+    size = class_count(split)
     if names and sorted(names.values()) != list(range(len(names))):
         return
     used = ~np.isin(labels, limits.IGNORED_LABELS)
+    if split.trains and (labels == limits.IGNORED_LABELS[0]).all():
+        proof = f"All {count(len(labels), 'label')} are -100, which the loss leaves out."
+        notes.report("bad-targets", "error", split.place(), proof, "Check the map of the labels.")
     is_signed_pair = set(labels.tolist()) == {-1, 1}
-    bad = used & ((labels < 0) | (labels >= size if type(size) is int else False))
+    bad = used & ((labels < 0) | (labels >= size if size else False))
     if bad.any() and not is_signed_pair and (size or (labels[bad] == -1).all()):
         limit = f"0 to {size - 1}" if size else "0 and above"
         notes.report(
@@ -109,23 +117,4 @@ def _check_range(
             f"{count(int(bad.sum()), 'label')}, such as {labels[bad][0]}, lie outside {limit}.",
             "Number the classes from 0, and drop or ignore the samples that have none.",
             (split.identify(keys[place]) for place in np.flatnonzero(bad)),
-        )
-
-
-def _check_order(
-    split: Split, notes: ProbeResults, labels: np.ndarray, counts: Counter[int]
-) -> None:
-    by_chance = len(labels) * (1 - sum((n / len(labels)) ** 2 for n in counts.values()))
-    changes = int(np.count_nonzero(np.diff(labels)))
-    if by_chance >= 10 and changes <= limits.SORTED_CHANGES * by_chance:
-        notes.report(
-            "not-shuffled",
-            "error",
-            split.name,
-            f"Over {count(len(labels), 'sample')} in a row, "
-            f"the label changes {count(changes, 'time')}. "
-            f"Shuffled, it would change about {by_chance:,.0f} times.",
-            "Shuffle the shards, and use a large buffer."
-            if split.is_stream
-            else "Pass shuffle=True.",
         )

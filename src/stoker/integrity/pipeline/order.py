@@ -36,7 +36,7 @@ def read_epoch(split: Split, batch_sampler: Any = None) -> SamplerEpoch:
     keys: list[Any] = []
     first: list[Any] = []
     for batch in source:
-        keys += _plain(batch) if split.batches else _plain([batch])
+        keys += plain_keys(batch) if split.batches else plain_keys([batch])
         first = first or list(keys)
         batches += 1
         if len(keys) >= limits.MAX_KEYS or clock.is_up():
@@ -51,7 +51,7 @@ def _too_many_to_shuffle(split: Split) -> int:
     return size if size > limits.MAX_KEYS else 0
 
 
-def _plain(keys: Any) -> list[Any]:
+def plain_keys(keys: Any) -> list[Any]:
     if hasattr(keys, "tolist"):
         return keys.tolist()
     keys = list(keys)
@@ -65,7 +65,7 @@ def hashable(keys: list[Any]) -> list[Any]:
     if not keys or isinstance(keys[0], int | str):
         return keys
     if isinstance(keys[0], list) or hasattr(keys[0], "tolist"):
-        return hashable([key for group in keys for key in _plain(group)])
+        return hashable([key for group in keys for key in plain_keys(group)])
     return list(map(repr, keys))
 
 

@@ -1,8 +1,7 @@
 """Shared indices and exact copies, for data of any kind."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
-from itertools import combinations
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,54 +9,41 @@ import numpy as np
 from stoker.integrity import copy_findings
 from stoker.integrity.copy_findings import CopyMember
 from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.leaks import leak, pairs_apart
 from stoker.integrity.pipeline.samples import fields_of
-from stoker.integrity.pipeline.split import ProbeResults, Split
-from stoker.integrity.pipeline.values import FetchedSamples
+from stoker.integrity.pipeline.served import ServedSamples
+from stoker.integrity.pipeline.split import ProbeResults
 from stoker.units import count
 
 #: Keys, and a digest for each.
 Digests = tuple[list[Any], np.ndarray]
 
 
-@dataclass
-class ServedSamples:
-    """What a split gives in an epoch."""
-
-    split: Split
-    keys: list[Any] = field(default_factory=list)
-    fetched: FetchedSamples = field(default_factory=FetchedSamples)
-
-
 def check_indices(served: list[ServedSamples], notes: ProbeResults) -> bool:
     """Whether splits are cut from one dataset and share rows of it."""
     found = False
-    for first, second in combinations(served, 2):
-        if not _are_apart(first.split, second.split):
-            continue
-        theirs = {
-            id(leaf): rows for leaf, _, rows in stored.locate_keys(first.split.dataset, first.keys)
-        }
-        shared = [
-            second.keys[place]
-            for leaf, places, rows in stored.locate_keys(second.split.dataset, second.keys)
-            for place in places[np.isin(rows, theirs.get(id(leaf), []))]
-        ]
-        if shared:
+    for first, second in pairs_apart(served):
+        if shared := list(_shared_rows(first, second)):
             found = True
-            notes.report(
-                "leakage",
-                "error" if first.split.trains or second.split.trains else "warning",
-                f"{first.split.name} and {second.split.name}",
+            proof = (
                 f"{len(shared):,} of the {count(len(second.keys), 'sample')} in the second are "
-                "rows of the same dataset that the first gets too.",
-                "Split the indices once, with one seed, and give each loader its own part.",
-                map(second.split.identify, shared),
+                "rows of the same dataset that the first gets too."
             )
+            fix = "Split the indices once, with one seed, and give each loader its own part."
+            notes.findings.append(leak(first, second, shared, proof, fix))
     return found
 
 
-def _are_apart(first: Split, second: Split) -> bool:
-    return bool(first.role and second.role and first.role != second.role)
+def _shared_rows(first: ServedSamples, second: ServedSamples) -> Iterator[tuple[Any, Any]]:
+    located = stored.locate_keys(first.split.dataset, first.keys)
+    theirs = defaultdict(list)
+    for leaf, places, rows in located:
+        theirs[id(leaf)].append((places, rows))
+    for leaf, places, rows in stored.locate_keys(second.split.dataset, second.keys):
+        for their_places, their_rows in theirs[id(leaf)]:
+            _, a, b = np.intersect1d(their_rows, rows, return_indices=True)
+            for ours, own in zip(their_places[a].tolist(), places[b].tolist(), strict=True):
+                yield first.keys[ours], second.keys[own]
 
 
 def check_copies(served: list[ServedSamples], notes: ProbeResults) -> None:

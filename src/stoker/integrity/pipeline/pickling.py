@@ -1,4 +1,4 @@
-"""Whether a loader can be sent to a worker that is not forked."""
+"""Whether a loader can be sent to a worker that is not forked, and its batches sent back."""
 
 import pickle
 import sys
@@ -24,19 +24,23 @@ def unpicklable_part(loader: Any) -> str | None:
 class _DryRunPickler(pickle.Pickler):
     """Tells whether something pickles, without the cost of its arrays."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_batch: bool) -> None:
         super().__init__(self, pickle.HIGHEST_PROTOCOL)
+        self.is_batch = is_batch
 
     def write(self, data: Any) -> None:
         pass
 
     def persistent_id(self, value: Any) -> int | None:
         shared = type(value).__module__.startswith("multiprocessing")
-        return 0 if shared or isinstance(value, torch.Tensor | np.ndarray) else None
+        if self.is_batch and isinstance(value, torch.Tensor) and value.grad_fn:
+            raise pickle.PicklingError("it is part of an autograd graph")
+        is_array = isinstance(value, np.ndarray) and not (self.is_batch and value.dtype.hasobject)
+        return 0 if shared or is_array or isinstance(value, torch.Tensor) else None
 
     def reducer_override(self, value: Any) -> Any:
         is_mains = isinstance(value, type | FunctionType) and value.__module__ == "__main__"
-        if is_mains and not hasattr(sys.modules["__main__"], "__file__"):
+        if is_mains and not self.is_batch and not hasattr(sys.modules["__main__"], "__file__"):
             raise pickle.PicklingError(f"{value.__name__} is in no file that a worker can import")
         return NotImplemented
 
@@ -46,9 +50,14 @@ def _is_culprit(value: Any) -> bool:
     return is_leaf and not isinstance(value, list | tuple | dict) and bool(_failure(value))
 
 
-def _failure(value: Any) -> str | None:
+def send_failure(batch: Any) -> str | None:
+    """Why a worker could not send this back."""
+    return _failure(batch, is_batch=True)
+
+
+def _failure(value: Any, is_batch: bool = False) -> str | None:
     try:
-        _DryRunPickler().dump(value)
+        _DryRunPickler(is_batch).dump(value)
     except Exception as error:  # Pickling runs the user's code.
         return one_line(error)
     return None

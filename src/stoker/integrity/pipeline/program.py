@@ -16,11 +16,15 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from stoker.inspection.code import is_user_file
+from stoker.inspection.datasets import attributes
+from stoker.integrity.pipeline.objects import SpecialTokens, model_classes, tokens_among
 
 MAX_FILES = 300
 EPOCH = re.compile(r"epoch|\bep\b", re.IGNORECASE)
 #: Calls that hand the loop to a framework, which calls `set_epoch` and shards by itself.
 FRAMEWORKS = re.compile(r"(\w*Trainer|Accelerator|Fabric|LightningCLI)$")
+_STEP_FUNCTION = re.compile(r"step|loss|forward|criterion|batch_transfer", re.IGNORECASE)
+_BATCH_LOOP = re.compile(r"loader|dl\b|batch", re.IGNORECASE)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.While)
 
@@ -48,6 +52,22 @@ class UserProgram:
     steps: list[Statement] = field(default_factory=list)
     #: The training loop was found, so a call that is absent here is never made.
     whole: bool = False
+    #: Without its comments: all the source, and the parts of it that work on batches.
+    source: str = ""
+    step_source: str = ""
+    #: Of the objects in its variables.
+    tokens: SpecialTokens | None = None
+    models: set[str] = field(default_factory=set)
+
+    def has(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.source))
+
+    def step_has(self, pattern: str) -> bool:
+        """Whether the training step may finish work that the loader left undone."""
+        return bool(re.search(pattern, self.step_source))
+
+    def has_model(self, pattern: str) -> bool:
+        return any(re.fullmatch(pattern, name) for name in self.models)
 
     def calls(self, pattern: str) -> list[Statement]:
         return [s for s in self.steps if s.is_call and re.fullmatch(pattern, s.name)]
@@ -63,7 +83,10 @@ class UserProgram:
 
 def read_program(is_script: bool) -> UserProgram:
     """The source of the user's code on the stack, and of the user's modules that it uses."""
-    program = UserProgram(whole=is_script)
+    values = list(_users_values())
+    program = UserProgram(
+        whole=is_script, tokens=tokens_among(values), models=model_classes(values)
+    )
     for file in _users_files():
         try:
             tree = ast.parse("".join(linecache.getlines(file)))
@@ -71,7 +94,30 @@ def read_program(is_script: bool) -> UserProgram:
             continue
         program.steps += _steps(tree, os.path.basename(file), _Context())
         program.whole |= any(map(_is_epoch_loop, ast.walk(tree)))
+        program.source += ast.unparse(tree) + "\n"
+        program.step_source += "\n".join(map(ast.unparse, _step_code(tree))) + "\n"
     return program
+
+
+def _step_code(node: ast.AST) -> Iterator[ast.AST]:
+    """Loops over batches, and the functions of a model or a loss. A transform's are left out."""
+    for child in ast.iter_child_nodes(node):
+        if (isinstance(child, ast.For) and _BATCH_LOOP.search(ast.unparse(child.iter))) or (isinstance(child, _SCOPES) and _STEP_FUNCTION.search(child.name)):
+            yield child
+        elif not (isinstance(child, _SCOPES) and re.search("collate|^__", child.name)):
+            yield from _step_code(child)
+
+
+def _users_values() -> Iterator[Any]:
+    """The variables of the user's code on the stack, and what those objects hold."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if is_user_file(frame.f_code.co_filename):
+            for value in [*frame.f_locals.values(), *frame.f_globals.values()]:
+                yield value
+                if not issubclass(type(value), type | ModuleType):
+                    yield from attributes(value).values()
+        frame = frame.f_back
 
 
 def methods_of(owner: Any) -> dict[str, ast.FunctionDef]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,12 @@ _LEAVES = (torch.Tensor, np.ndarray, *_NUMBERS, str, bytes, type(None), Image.Im
 
 def fields_of(sample: Any) -> Fields:
     """Arrays are views where they can be, so later edits to the sample show."""
-    found = leaves(sample, _members, max_depth=MAX_DEPTH, max_members=MAX_MEMBERS)
-    return {path: _plain(leaf) for path, leaf in found}
+    return {path: _plain(leaf) for path, leaf in leaves_of(sample)}
+
+
+def leaves_of(sample: Any) -> Iterator[tuple[str, Any]]:
+    """The fields, each still of its own type."""
+    return leaves(sample, _members, max_depth=MAX_DEPTH, max_members=MAX_MEMBERS)
 
 
 def frozen(sample: Any) -> Fields:

@@ -13,7 +13,11 @@ T = TypeVar("T")
 
 
 def probe(
-    what: str, function: Callable[[Split, ProbeResults], T], split: Split, notes: ProbeResults
+    what: str,
+    function: Callable[[Split, ProbeResults], T],
+    split: Split,
+    notes: ProbeResults,
+    done: list[str] | None = None,
 ) -> T | None:
     """Add to `notes` what `function` finds in a child. If it fails, say what went unchecked."""
 
@@ -29,4 +33,6 @@ def probe(
         return None
     notes.findings += own.findings
     notes.skipped += own.skipped
+    if done is not None:
+        done.append(what)
     return result

@@ -31,6 +31,8 @@ class Split:
     bare: bool = False
     program: UserProgram = field(default_factory=UserProgram)
     seconds: float = limits.PROBE_SECONDS
+    #: It has no role, and is the only loader that there is.
+    is_alone: bool = False
 
     @property
     def dataset(self) -> Any:
@@ -114,10 +116,19 @@ class ProbeResults:
     skipped: list[str] = field(default_factory=list)
 
     def report(
-        self, kind: str, severity: Severity, where: str, evidence: str, fix: str, samples: Any = ()
+        self,
+        kind: str,
+        severity: Severity,
+        where: str,
+        evidence: str,
+        fix: str,
+        samples: Any = (),
+        details: dict[str, Any] | None = None,
     ) -> None:
         groups = [sample if isinstance(sample, list) else [sample] for sample in samples]
-        self.findings.append(Finding(kind, severity, where, evidence, fix, samples=groups))
+        self.findings.append(
+            Finding(kind, severity, where, evidence, fix, samples=groups, details=details or {})
+        )
 
     def skip(self, split: Split, what: str) -> None:
         self.skipped.append(f"{split.name}: {what}.")

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from stoker.inspection.datasets import walk
-from stoker.integrity.pipeline import limits, stored
-from stoker.integrity.pipeline.images import as_channels, picture_field
+from stoker.integrity.pipeline import limits, stored, tables
+from stoker.integrity.pipeline.images import as_channels, picture_field, planes
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
 
-_LABEL_NAME = re.compile(r"label|target|class|categ|'y'", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"label|target|class|categ|'y'|'cls'", re.IGNORECASE)
 
 
 @dataclass
@@ -31,12 +31,24 @@ class FetchedSamples:
     has_pictures: bool = False
     #: Of the largest sample's arrays.
     sample_bytes: int = 0
+    #: Every field, those that hold numbers, and those taken for the input, its picture or its label.
+    fields: dict[str, None] = field(default_factory=dict)
+    numeric_fields: set[str] = field(default_factory=set)
+    known_fields: set[str] = field(default_factory=set)
+    #: Some array has a height and a width.
+    has_planes: bool = False
+    #: The samples' first arrays, stacked, if they are rows or windows of one shape.
+    inputs: np.ndarray | None = None
+    input_keys: list[Any] = field(default_factory=list)
 
 
 @dataclass
 class _ValueStats:
     failures: dict[Any, BaseException] = field(default_factory=dict)
     gaps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    #: For each field of labels, the keys that have none.
+    nulls: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    inputs: dict[Any, np.ndarray] = field(default_factory=dict)
     #: For each field, the keys by shape and by dtype.
     forms: dict[tuple[str, str], dict[Any, list[Any]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
@@ -55,11 +67,11 @@ def check_values(split: Split, notes: ProbeResults, keys: list[Any]) -> FetchedS
         _add_to_stats(key, fields, seen)
         n_bytes = sum(getattr(value, "nbytes", 0) for value in fields.values())
         fetched.sample_bytes = max(fetched.sample_bytes, n_bytes)
-        if (label := label_in(fields)) is not None:
-            fetched.labels[key] = label
+        _add_fields(key, fields, fetched, seen)
         if (content := _content(fields)) is not None:
             fetched.digests[key] = content
     fetched.has_pictures = bool(seen.pictures)
+    _keep_inputs(fetched, seen.inputs)
     distinct = set(keys if keys and type(keys[0]) is int else map(repr, keys))
     if len(fetched.keys) + len(seen.failures) < len(distinct):
         notes.skip(split, f"the values of all but {count(len(fetched.keys), 'sample')}")
@@ -71,6 +83,7 @@ def check_values(split: Split, notes: ProbeResults, keys: list[Any]) -> FetchedS
         )
         fix = "Fill or drop them, unless the loss masks them: one makes every weight NaN."
         notes.report("bad-values", "error", split.place(), proof, fix, map(split.identify, bad))
+    _report_nulls(split, notes, seen, len(fetched.keys))
     if split.batches and not split.own_collate and split.loader.batch_size != 1 and not split.bare:
         _report_forms(split, notes, seen)
     _report_pictures(split, notes, seen)
@@ -81,6 +94,7 @@ def _samples(split: Split, keys: list[Any], seen: _ValueStats) -> Iterator[tuple
     clock = ProbeDeadline(split.seconds)
     if split.is_stream:
         for place, sample in enumerate(split.dataset):
+            clock = clock if place else ProbeDeadline(split.seconds)  # A buffer may have filled.
             yield place, sample
             if clock.is_up() or place >= limits.MAX_SAMPLES:
                 return
@@ -91,6 +105,7 @@ def _samples(split: Split, keys: list[Any], seen: _ValueStats) -> Iterator[tuple
     chosen = [
         *ends,
         *stored.keys_with_non_finite(split.dataset, keys)[:50],
+        *tables.keys_without_label(split.dataset, keys)[:50],
         *(keys[n] for n in order),
     ]
     for number, key in enumerate({repr(key): key for key in chosen}.values()):
@@ -107,7 +122,9 @@ def _samples(split: Split, keys: list[Any], seen: _ValueStats) -> Iterator[tuple
 
 def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
     for path, value in fields.items():
-        if isinstance(value, np.ndarray):
+        if names_label(path) and _is_null(value):
+            seen.nulls[path].append(key)
+        elif isinstance(value, np.ndarray):
             seen.forms[path, "shape"][value.shape].append(key)
             seen.forms[path, "dtype"][value.dtype].append(key)
             if value.dtype.kind == "f" and not np.isfinite(value).all():
@@ -120,14 +137,75 @@ def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
         seen.has_negatives |= bool(np.min(low) < -limits.UNSCALED_PIXEL)
 
 
+def _add_fields(key: Any, fields: Fields, fetched: FetchedSamples, seen: _ValueStats) -> None:
+    arrays = {path: value for path, value in fields.items() if isinstance(value, np.ndarray)}
+    if not fields.keys() <= fetched.fields.keys():
+        fetched.fields |= dict.fromkeys(fields)
+        fetched.numeric_fields |= arrays.keys()
+        fetched.known_fields.update(filter(None, [picture_field(fields)]))
+        fetched.has_planes |= any(planes(value) is not None for value in arrays.values())
+    if (label := _label_field(fields)) is not None:
+        fetched.labels[key] = int(fields[label].item())
+        fetched.known_fields.add(label)
+    path = next((p for p, v in arrays.items() if v.size > 1 and not _LABEL_NAME.search(p)), None)
+    if path is not None and (first := arrays[path].squeeze()).ndim <= 2:
+        is_small = (len(seen.inputs) + 1) * first.nbytes <= limits.INPUT_BYTES
+        if is_small and first.dtype.kind in "fiu" and isinstance(key, int | str):
+            seen.inputs[key] = first.copy()
+
+
+def _keep_inputs(fetched: FetchedSamples, inputs: dict[Any, np.ndarray]) -> None:
+    if len({(value.shape, value.dtype) for value in inputs.values()}) != 1:
+        return
+    fetched.input_keys, fetched.inputs = list(inputs), np.stack(list(inputs.values()))
+    # A short row tells samples apart too, if one of its features is continuous.
+    if not fetched.digests and fetched.inputs.dtype.kind == "f" and fetched.inputs.ndim == 2:
+        distinct = max(len(np.unique(column)) for column in fetched.inputs.T)
+        if distinct > 0.6 * len(inputs) and limits.MIN_FEATURES <= fetched.inputs.shape[1] < 16:
+            fetched.digests = {key: digest(row) for key, row in inputs.items() if np.ptp(row)}
+
+
+def names_label(path: str) -> bool:
+    return path == "[1]" or bool(_LABEL_NAME.search(path))
+
+
 def label_in(fields: Fields) -> int | None:
-    whole = {
-        path: int(value.item())
+    path = _label_field(fields)
+    return None if path is None else int(fields[path].item())
+
+
+def _label_field(fields: Fields) -> str | None:
+    whole = [
+        path
         for path, value in fields.items()
         if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "iu"
-    }
-    named = [label for path, label in whole.items() if _LABEL_NAME.search(path)]
-    return named[0] if named else whole.get("[1]")
+    ]
+    return next(filter(_LABEL_NAME.search, whole), "[1]" if "[1]" in whole else None)
+
+
+def _is_null(value: Any) -> bool:
+    """None, NaN, or what NaN becomes when it is cast to an integer."""
+    if not isinstance(value, np.ndarray):
+        return value is None
+    if value.size != 1 or value.dtype.kind not in "fi":
+        return False
+    number = value.item()
+    return bool(number != number or number in (-(2**31), -(2**63)))
+
+
+def _report_nulls(split: Split, notes: ProbeResults, seen: _ValueStats, total: int) -> None:
+    for path, bad in seen.nulls.items():
+        # A test set may have no labels at all, and a field may be one that nobody fills in.
+        if len(bad) < total or (split.trains and path in ("[1]", "['label']", "['labels']")):
+            notes.report(
+                "bad-targets",
+                "error",
+                split.place(),
+                f"{spelled(path)} is None or NaN in {len(bad):,} of {count(total, 'sample')}.",
+                "Drop the rows that have no label, and check the join or the map that makes them.",
+                map(split.identify, bad),
+            )
+            return
 
 
 def _content(fields: Fields) -> int | None:

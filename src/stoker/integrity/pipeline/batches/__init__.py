@@ -1,0 +1,1 @@
+"""Checks of whole batches, as `collate_fn` makes them."""

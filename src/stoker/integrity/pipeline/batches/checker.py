@@ -1,0 +1,77 @@
+"""Makes some batches as the loader would, and checks their tokens and that they can be sent."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+
+from stoker.inspection.samples import MAX_DEPTH, leaves, members_of
+from stoker.integrity.pipeline import limits
+from stoker.integrity.pipeline.batches.padding import check_padding
+from stoker.integrity.pipeline.batches.token_labels import LabelCheck
+from stoker.integrity.pipeline.batches.tokens import TokenBatch, tokens_of
+from stoker.integrity.pipeline.epochs import start_epoch
+from stoker.integrity.pipeline.objects import special_tokens
+from stoker.integrity.pipeline.order import plain_keys
+from stoker.integrity.pipeline.pickling import send_failure
+from stoker.integrity.pipeline.samples import fields_of
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split, samplers_of
+
+
+def check_batches(split: Split, notes: ProbeResults) -> list[str]:
+    """Returns the fields that hold tokens, their mask and their labels."""
+    found: list[TokenBatch] = []
+    clock = ProbeDeadline(split.seconds)
+    for number, (keys, batch) in enumerate(islice(_batches(split), limits.MAX_BATCHES), 1):
+        if split.loader.num_workers and _report_unsendable(split, notes, batch):
+            break
+        if (tokens := tokens_of(fields_of(batch), keys)) is not None:
+            found.append(tokens)
+        if number >= limits.MIN_BATCHES and (clock.is_up() or not found):
+            break
+    if not found:
+        return []
+    special = special_tokens([split.loader.collate_fn, split.dataset]) or split.program.tokens
+    check_padding(split, notes, found, special)
+    LabelCheck(split, notes, found, special).run()
+    return found[0].paths
+
+
+def _batches(split: Split) -> Iterator[tuple[list[Any], Any]]:
+    """With their keys, which a stream lacks."""
+    start_epoch(split, 0)
+    if split.is_stream:
+        samples, size = iter(split.dataset), split.loader.batch_size or 1
+        while some := list(islice(samples, size)):
+            yield [], split.collate(some)
+        return
+    for keys in samplers_of(split.loader)[0]:
+        keys = plain_keys(keys if split.batches else [keys])
+        if split.batches and (together := getattr(split.dataset, "__getitems__", None)):
+            yield keys, split.collate(together(keys))
+        else:
+            yield keys, split.collate([split.dataset[key] for key in keys])
+
+
+def _report_unsendable(split: Split, notes: ProbeResults, batch: Any) -> bool:
+    if not (failure := send_failure(batch)):
+        return False
+    path, value = next(leaves(batch, _unsendable_members, max_depth=MAX_DEPTH), ("", batch))
+    effect = "raises" if split.is_stokers else "loses the batch, and the loop waits for it for ever"
+    notes.report(
+        "worker-hang",
+        "error",
+        split.name,
+        f"batch{path} is a {type(value).__name__}, which a worker can't pickle ({failure}). "
+        f"The loader then {effect}.",
+        "Call .detach() on it, or make it under torch.no_grad()."
+        if isinstance(value, torch.Tensor)
+        else "Return tensors, arrays, numbers, strings, and lists or dicts of them.",
+    )
+    return True
+
+
+def _unsendable_members(value: Any) -> list[tuple[str, Any]] | None:
+    members = (member for member in members_of(value) if send_failure(member[1]))
+    return list(islice(members, 1)) or None

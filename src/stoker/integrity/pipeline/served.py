@@ -1,0 +1,23 @@
+"""All that the probes have learnt of one split."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stoker.integrity.pipeline.rows import Rows
+from stoker.integrity.pipeline.spatial.survey import Survey
+from stoker.integrity.pipeline.split import Split
+from stoker.integrity.pipeline.values import FetchedSamples
+
+
+@dataclass
+class ServedSamples:
+    """What a split gives in an epoch."""
+
+    split: Split
+    keys: list[Any] = field(default_factory=list)
+    fetched: FetchedSamples = field(default_factory=FetchedSamples)
+    survey: Survey = field(default_factory=Survey)
+    rows: Rows = field(default_factory=Rows)
+    #: The checks that ran to their end, and the fields that the checks of batches read.
+    checks: list[str] = field(default_factory=list)
+    batch_fields: list[str] = field(default_factory=list)
