@@ -22,7 +22,8 @@ from stoker.integrity.pipeline.spatial.survey import check_targets
 from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.integrity.pipeline.state import check_state
 from stoker.integrity.pipeline.streams import check_stream
-from stoker.integrity.pipeline.values import check_values, names_label
+from stoker.integrity.pipeline.values import check_values
+from stoker.integrity.pipeline.label_fields import names_label
 from stoker.processes.start_methods import can_fork
 from stoker.progress import progress
 

@@ -11,7 +11,7 @@ from stoker.integrity import classes
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.shuffling import check_label_order
 from stoker.integrity.pipeline.split import ProbeResults, Split
-from stoker.integrity.pipeline.values import FetchedSamples
+from stoker.integrity.pipeline.fetched import FetchedSamples
 from stoker.units import count
 
 

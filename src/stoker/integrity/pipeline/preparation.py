@@ -135,7 +135,7 @@ def _order(levels: list[Levels]) -> str | None:
 
 
 def _feature_difference(a: np.ndarray, b: np.ndarray, is_whole: bool) -> str | None:
-    """For rows of features, windows of a series and waveforms. These may drift, so it is lenient."""
+    """For rows of features, windows and waveforms. They may drift, so the limits are wide."""
     if a.dtype.kind != "f" or a.shape[1:] != b.shape[1:] or min(len(a), len(b)) < limits.MIN_ROWS:
         return None
     a, b = _by_feature(a), _by_feature(b)

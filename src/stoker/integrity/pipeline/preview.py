@@ -15,7 +15,7 @@ from stoker.integrity.pipeline.spatial.box_checks import BoxCheck
 from stoker.integrity.pipeline.spatial.survey import Survey
 from stoker.integrity.pipeline.spatial.targets import Targets, targets_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.values import label_in
+from stoker.integrity.pipeline.label_fields import label_in
 
 
 class PreviewImage(TypedDict):

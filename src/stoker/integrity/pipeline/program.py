@@ -102,7 +102,8 @@ def read_program(is_script: bool) -> UserProgram:
 def _step_code(node: ast.AST) -> Iterator[ast.AST]:
     """Loops over batches, and the functions of a model or a loss. A transform's are left out."""
     for child in ast.iter_child_nodes(node):
-        if (isinstance(child, ast.For) and _BATCH_LOOP.search(ast.unparse(child.iter))) or (isinstance(child, _SCOPES) and _STEP_FUNCTION.search(child.name)):
+        is_loop = isinstance(child, ast.For) and _BATCH_LOOP.search(ast.unparse(child.iter))
+        if is_loop or (isinstance(child, _SCOPES) and _STEP_FUNCTION.search(child.name)):
             yield child
         elif not (isinstance(child, _SCOPES) and re.search("collate|^__", child.name)):
             yield from _step_code(child)

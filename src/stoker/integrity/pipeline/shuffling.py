@@ -9,7 +9,7 @@ from stoker.findings import Severity
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.values import names_label
+from stoker.integrity.pipeline.label_fields import names_label
 from stoker.units import count
 
 _STREAM_FIX = (
@@ -42,8 +42,9 @@ def check_stream_order(split: Split, notes: ProbeResults) -> None:
             break
         if len(labels) >= next_look:
             next_look *= 2
-            if _report(split, notes, labels, fixed=True):
-                return
+            _report(split, so_far := ProbeResults(), labels, fixed=True)
+            if any(finding.severity == "error" for finding in so_far.findings):
+                break
     _report(split, notes, labels, fixed=True)
 
 
@@ -52,9 +53,9 @@ def _labels(sample: Any, split: Split) -> Iterator[Any]:
     for path, value in fields_of(sample).items():
         if names_label(path) and isinstance(value, str):
             return iter([value])
-        if names_label(path) and isinstance(value, np.ndarray):
-            if value.size == 1 or (value.ndim == 1 and not split.batches):
-                return iter(value.ravel().tolist())
+        is_array = names_label(path) and isinstance(value, np.ndarray)
+        if is_array and (value.size == 1 or (value.ndim == 1 and not split.batches)):
+            return iter(value.ravel().tolist())
     return iter(())
 
 
@@ -63,13 +64,13 @@ def check_label_order(split: Split, notes: ProbeResults, labels: np.ndarray, fix
         _report(split, notes, labels, fixed)
 
 
-def _report(split: Split, notes: ProbeResults, labels: Any, fixed: bool) -> bool:
+def _report(split: Split, notes: ProbeResults, labels: Any, fixed: bool) -> None:
     _, numbers, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     if len(sizes) < 2 or len(numbers) < limits.MIN_CLASS_SIZE * len(sizes):
-        return False
+        return
     by_chance = float(np.sum(sizes * (sizes - 1.0))) / len(numbers) / (len(numbers) - 1)
     changes, expected = np.count_nonzero(np.diff(numbers)), len(numbers) * (1 - by_chance)
-    # Samplers put a few of one class together on purpose, and streams give several crops of an image.
+    # Samplers put some of a class together on purpose, and streams give several crops of an image.
     gap = 8 if fixed else max(8, _batch_size(split))
     alike = _alike(numbers, gap)
     severity: Severity = "error"
@@ -82,13 +83,12 @@ def _report(split: Split, notes: ProbeResults, labels: Any, fixed: bool) -> bool
         severity = "error" if alike - by_chance > (1 - by_chance) / 2 else "warning"
         proof = (
             f"Over {count(len(numbers), 'sample')} in a row, those that come close together share "
-            f"their label {alike:.0%} of the time. Shuffled, they would {by_chance:.0%} of the time."
+            f"their label {alike:.0%} of the time. Shuffled, it would be {by_chance:.0%}."
         )
     else:
-        return False
+        return
     fix = _STREAM_FIX if split.is_stream else "Pass shuffle=True, or shuffle the whole order."
     notes.report("not-shuffled", severity if split.trains else "warning", split.name, proof, fix)
-    return True
 
 
 def _batch_size(split: Split) -> int:

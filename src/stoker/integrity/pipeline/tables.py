@@ -11,11 +11,11 @@ import torch
 from stoker.inspection.code import package_of
 from stoker.inspection.datasets import MAX_ITEMS, attributes
 from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.label_fields import LABEL_NAME
 
 #: By name, a value for each of the keys that were asked for.
 Table = dict[str, np.ndarray]
 _CELLS = (str, int, float, os.PathLike, np.number, type(None))
-_LABEL = re.compile(r"label|target|class|categ", re.IGNORECASE)
 
 
 def table_of(dataset: Any, keys: list[Any], wanted: re.Pattern[str] | None = None) -> Table:
@@ -34,7 +34,7 @@ def keys_without_label(dataset: Any, keys: list[Any]) -> list[Any]:
     """Too rare, often, to be met by chance."""
     return [
         keys[place]
-        for column in table_of(dataset, keys, _LABEL).values()
+        for column in table_of(dataset, keys, LABEL_NAME).values()
         for place, value in enumerate(column)
         if value is None or value != value
     ]

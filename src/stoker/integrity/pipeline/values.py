@@ -10,6 +10,8 @@ import numpy as np
 
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored, tables
+from stoker.integrity.pipeline.fetched import FetchedSamples
+from stoker.integrity.pipeline.label_fields import is_null, names_label
 from stoker.integrity.pipeline.images import as_channels, picture_field, planes
 from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
@@ -17,38 +19,12 @@ from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
 
-_LABEL_NAME = re.compile(r"label|target|class|categ|'y'|'cls'", re.IGNORECASE)
-
-
-@dataclass
-class FetchedSamples:
-    """By key, in the order of fetching. A stream's keys are its samples' positions."""
-
-    keys: list[Any] = field(default_factory=list)
-    labels: dict[Any, int] = field(default_factory=dict)
-    #: Of each sample's largest field, where that is large enough to tell samples apart.
-    digests: dict[Any, int] = field(default_factory=dict)
-    has_pictures: bool = False
-    #: Of the largest sample's arrays.
-    sample_bytes: int = 0
-    #: Every field, those that hold numbers, and those taken for the input, its picture or its label.
-    fields: dict[str, None] = field(default_factory=dict)
-    numeric_fields: set[str] = field(default_factory=set)
-    known_fields: set[str] = field(default_factory=set)
-    #: Some array has a height and a width.
-    has_planes: bool = False
-    #: The samples' first arrays, stacked, if they are rows or windows of one shape.
-    inputs: np.ndarray | None = None
-    input_keys: list[Any] = field(default_factory=list)
-
-
 @dataclass
 class _ValueStats:
     failures: dict[Any, BaseException] = field(default_factory=dict)
     gaps: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     #: For each field of labels, the keys that have none.
     nulls: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    inputs: dict[Any, np.ndarray] = field(default_factory=dict)
     #: For each field, the keys by shape and by dtype.
     forms: dict[tuple[str, str], dict[Any, list[Any]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
@@ -63,15 +39,10 @@ def check_values(split: Split, notes: ProbeResults, keys: list[Any]) -> FetchedS
     fetched, seen = FetchedSamples(), _ValueStats()
     for key, sample in _samples(split, keys, seen):
         fields = fields_of(sample)
-        fetched.keys.append(key)
+        fetched.add(key, fields)
         _add_to_stats(key, fields, seen)
-        n_bytes = sum(getattr(value, "nbytes", 0) for value in fields.values())
-        fetched.sample_bytes = max(fetched.sample_bytes, n_bytes)
-        _add_fields(key, fields, fetched, seen)
-        if (content := _content(fields)) is not None:
-            fetched.digests[key] = content
+    fetched.finish()
     fetched.has_pictures = bool(seen.pictures)
-    _keep_inputs(fetched, seen.inputs)
     distinct = set(keys if keys and type(keys[0]) is int else map(repr, keys))
     if len(fetched.keys) + len(seen.failures) < len(distinct):
         notes.skip(split, f"the values of all but {count(len(fetched.keys), 'sample')}")
@@ -122,7 +93,7 @@ def _samples(split: Split, keys: list[Any], seen: _ValueStats) -> Iterator[tuple
 
 def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
     for path, value in fields.items():
-        if names_label(path) and _is_null(value):
+        if names_label(path) and is_null(value):
             seen.nulls[path].append(key)
         elif isinstance(value, np.ndarray):
             seen.forms[path, "shape"][value.shape].append(key)
@@ -135,62 +106,6 @@ def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
         seen.pictures.append((key, float(np.max(high - low)), float(np.max([high, -low]))))
         seen.floats = image.dtype.kind == "f"
         seen.has_negatives |= bool(np.min(low) < -limits.UNSCALED_PIXEL)
-
-
-def _add_fields(key: Any, fields: Fields, fetched: FetchedSamples, seen: _ValueStats) -> None:
-    arrays = {path: value for path, value in fields.items() if isinstance(value, np.ndarray)}
-    if not fields.keys() <= fetched.fields.keys():
-        fetched.fields |= dict.fromkeys(fields)
-        fetched.numeric_fields |= arrays.keys()
-        fetched.known_fields.update(filter(None, [picture_field(fields)]))
-        fetched.has_planes |= any(planes(value) is not None for value in arrays.values())
-    if (label := _label_field(fields)) is not None:
-        fetched.labels[key] = int(fields[label].item())
-        fetched.known_fields.add(label)
-    path = next((p for p, v in arrays.items() if v.size > 1 and not _LABEL_NAME.search(p)), None)
-    if path is not None and (first := arrays[path].squeeze()).ndim <= 2:
-        is_small = (len(seen.inputs) + 1) * first.nbytes <= limits.INPUT_BYTES
-        if is_small and first.dtype.kind in "fiu" and isinstance(key, int | str):
-            seen.inputs[key] = first.copy()
-
-
-def _keep_inputs(fetched: FetchedSamples, inputs: dict[Any, np.ndarray]) -> None:
-    if len({(value.shape, value.dtype) for value in inputs.values()}) != 1:
-        return
-    fetched.input_keys, fetched.inputs = list(inputs), np.stack(list(inputs.values()))
-    # A short row tells samples apart too, if one of its features is continuous.
-    if not fetched.digests and fetched.inputs.dtype.kind == "f" and fetched.inputs.ndim == 2:
-        distinct = max(len(np.unique(column)) for column in fetched.inputs.T)
-        if distinct > 0.6 * len(inputs) and limits.MIN_FEATURES <= fetched.inputs.shape[1] < 16:
-            fetched.digests = {key: digest(row) for key, row in inputs.items() if np.ptp(row)}
-
-
-def names_label(path: str) -> bool:
-    return path == "[1]" or bool(_LABEL_NAME.search(path))
-
-
-def label_in(fields: Fields) -> int | None:
-    path = _label_field(fields)
-    return None if path is None else int(fields[path].item())
-
-
-def _label_field(fields: Fields) -> str | None:
-    whole = [
-        path
-        for path, value in fields.items()
-        if isinstance(value, np.ndarray) and value.size == 1 and value.dtype.kind in "iu"
-    ]
-    return next(filter(_LABEL_NAME.search, whole), "[1]" if "[1]" in whole else None)
-
-
-def _is_null(value: Any) -> bool:
-    """None, NaN, or what NaN becomes when it is cast to an integer."""
-    if not isinstance(value, np.ndarray):
-        return value is None
-    if value.size != 1 or value.dtype.kind not in "fi":
-        return False
-    number = value.item()
-    return bool(number != number or number in (-(2**31), -(2**63)))
 
 
 def _report_nulls(split: Split, notes: ProbeResults, seen: _ValueStats, total: int) -> None:
@@ -206,21 +121,6 @@ def _report_nulls(split: Split, notes: ProbeResults, seen: _ValueStats, total: i
                 map(split.identify, bad),
             )
             return
-
-
-def _content(fields: Fields) -> int | None:
-    def size(value: Any) -> int:
-        return value.nbytes if isinstance(value, np.ndarray) else len(value or "")
-
-    largest = max(fields.values(), key=size, default=None)
-    if size(largest) < limits.DISTINCT_BYTES:
-        return None
-    if (
-        isinstance(largest, np.ndarray)
-        and len(np.unique(largest.ravel()[:: 1 + largest.size // 512])) < 4
-    ):
-        return None
-    return digest(largest)
 
 
 def _report_failures(

@@ -107,9 +107,9 @@ def _starts(site: Site) -> list[bytes]:
 def _traced(fetch: Callable[[], Any], on_step: Callable[[FrameType], bool]) -> Any:
     def trace(frame: FrameType, event: str, _: Any) -> Any:
         is_users = is_user_file(frame.f_code.co_filename)
-        if is_users or frame.f_code.co_name in ("__call__", "forward"):
-            if not on_step(frame):
-                sys.settrace(None)
+        is_step = is_users or frame.f_code.co_name in ("__call__", "forward")
+        if is_step and not on_step(frame):
+            sys.settrace(None)
         return trace if is_users else None
 
     earlier = sys.gettrace()

@@ -113,9 +113,8 @@ class MaskCheck:
             return False
         first = bad[0]
         invented = _listed(_invented(first, True))
-        beside = f", which has {_stored_text(first)}" if first.stored else ""
-        what = f"has values along its edges that the stored mask lacks, such as {invented}"
-        what = what + beside if beside else f"has values only along its edges, such as {invented}"
+        what = f"has values that lie only along its edges, such as {invented}"
+        what += f". The stored mask has {_stored_text(first)}" if first.stored else ""
         # Soft edges on a black and white picture are usual with a binary loss.
         is_soft = not any(
             mask.is_whole or len(mask.served.solid) > 2 or _has_class_numbers(mask) for mask in bad
@@ -127,11 +126,11 @@ class MaskCheck:
         if not self.seen[0].is_whole or self.split.program.step_has(_RESCALES + r"|[>=]=? ?\d"):
             return False
         size = labels.class_count(self.split)
-        if size and self.seen[0].shape and "masks" not in self.path:  # That is one for each object.
-            # A list of classes often leaves the background out.
-            if over := self._having(lambda m: max(m.served.values - _FILLS, default=0) > size):
-                what = f"holds {_listed(over[0].served.values)}, but there are {size} classes"
-                return self._report("warning", over, what, "Map the stored values to classes.")
+        # A list of classes often leaves the background out, and stacks hold objects, not classes.
+        over = self._having(lambda m: size and max(m.served.values - _FILLS, default=0) > size)
+        if over and "masks" not in self.path:
+            what = f"holds {_listed(over[0].served.values)}, but there are {size} classes"
+            return self._report("warning", over, what, "Map the stored values to classes.")
         if values == {0, 255} and not self.split.bare:
             what = "holds only 0 and 255, which a loss takes for an ignored or unknown class"
             return self._report("warning", self.seen, what, "Use (mask > 0), for classes 0 and 1.")

@@ -17,6 +17,7 @@ _DENSE = re.compile(
     r"target|label|depth|disp|normal|clean|sharp|(?<![a-z])(gt|hr|y)(?![a-z])", re.I
 )
 _BOXES = re.compile(r"box", re.I)
+_BESIDE_BOXES = re.compile(r"label|class|mask|weight|score|_id|mode|delta|offset|target", re.I)
 _POINTS = re.compile(r"keypoint|landmark|kpts|joints", re.I)
 #: What is not meant to line up with the image as the model gets it.
 _APART = re.compile(
@@ -158,8 +159,9 @@ def _add_coordinates(
     if _POINTS.search(path):
         if width in (2, 3):
             found.points[path] = rows.reshape(-1, width)[:, :2]
-    elif not re.search(r"label|class|mask|weight|score|_id|mode", path.rpartition("[")[2], re.I):
-        if width in (4, 5) or (not width and len(rows) % 4 == 0):
-            rows = rows.reshape(-1, width or 4)
-            is_padding = (rows == rows[:, :1]).all(1) & (rows[:, 0] <= 0)
-            found.boxes[path] = Boxes(rows[~is_padding], stated)
+    elif not _BESIDE_BOXES.search(path.rpartition("[")[2]) and (
+        width in (4, 5) or (not width and len(rows) % 4 == 0)
+    ):
+        rows = rows.reshape(-1, width or 4)
+        is_padding = (rows == rows[:, :1]).all(1) & (rows[:, 0] <= 0)
+        found.boxes[path] = Boxes(rows[~is_padding], stated)
