@@ -70,15 +70,21 @@ class _Pause:
         self.stopped = False
 
     def install(self) -> None:
-        construct = DataLoader.__init__
+        construct, assign = DataLoader.__init__, DataLoader.__setattr__
 
         @wraps(construct)
         def recording(loader: DataLoader, *args: Any, **kwargs: Any) -> None:
             construct(loader, *args, **kwargs)
-            if not self.stopped:
+            self._record(loader)
+
+        def assigning(loader: DataLoader, name: str, value: Any) -> None:
+            assign(loader, name, value)
+            # torchdata's loader never calls torch's constructor, but ends its own in the same way.
+            if name.endswith("__initialized") and value:
                 self._record(loader)
 
         DataLoader.__init__ = recording  # type: ignore[method-assign, assignment]
+        DataLoader.__setattr__ = assigning  # type: ignore[method-assign, assignment]
         # A script that trains without a loader must not get as far as a checkpoint either.
         register_optimizer_step_pre_hook(lambda *_: None if self.stopped else self.stop())
         torch.multiprocessing.spawn = torch.multiprocessing.start_processes = self._spawn
@@ -94,6 +100,8 @@ class _Pause:
         fn(0, *args)
 
     def _record(self, loader: DataLoader) -> None:
+        if self.stopped or (self.built and self.built[-1].loader is loader):
+            return
         self._hook(type(loader))
         frame = next(_user_frames(), None)
         # Frameworks rebuild the user's loader; the one to report on is the one that they wrote.

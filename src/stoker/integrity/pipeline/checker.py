@@ -9,6 +9,7 @@ from stoker.integrity.pipeline import augmentation, labels, limits, overlap, ran
 from stoker.integrity.pipeline.batched import check_batched_fetch
 from stoker.integrity.pipeline.batches.checker import check_batches
 from stoker.integrity.pipeline.draws import check_draws
+from stoker.integrity.pipeline.label_fields import names_label
 from stoker.integrity.pipeline.leaks import check_leaks
 from stoker.integrity.pipeline.order import check_order
 from stoker.integrity.pipeline.preparation import check_preparation
@@ -23,7 +24,6 @@ from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.integrity.pipeline.state import check_state
 from stoker.integrity.pipeline.streams import check_stream
 from stoker.integrity.pipeline.values import check_values
-from stoker.integrity.pipeline.label_fields import names_label
 from stoker.processes.start_methods import can_fork
 from stoker.progress import progress
 

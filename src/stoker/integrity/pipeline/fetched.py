@@ -47,7 +47,7 @@ class FetchedSamples:
         if (label := label_field(fields)) is not None and not is_null(fields[label]):
             self.labels[key] = int(fields[label].item())
             self.known_fields.add(label)
-        if (content := _content(fields)) is not None:
+        if (content := content_of(fields)) is not None:
             self.digests[key] = content
         inputs = (a for path, a in arrays.items() if a.size > 1 and not LABEL_NAME.search(path))
         if (first := next(inputs, None)) is not None:
@@ -76,7 +76,9 @@ def _are_telling(rows: np.ndarray) -> bool:
     return max(len(np.unique(column)) for column in rows.T) > 0.6 * len(rows)
 
 
-def _content(fields: Fields) -> int | None:
+def content_of(fields: Fields) -> int | None:
+    """A digest of the largest field, if that is large and varied enough to tell samples apart."""
+
     def size(value: Any) -> int:
         return value.nbytes if isinstance(value, np.ndarray) else len(value or "")
 
@@ -89,5 +91,3 @@ def _content(fields: Fields) -> int | None:
     ):
         return None
     return digest(largest)
-
-

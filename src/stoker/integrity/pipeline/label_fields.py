@@ -36,5 +36,3 @@ def is_null(value: Any) -> bool:
         return False
     number = value.item()
     return bool(number != number or number in (-(2**31), -(2**63)))
-
-

@@ -9,9 +9,9 @@ import numpy as np
 from stoker.inspection.datasets import attributes
 from stoker.integrity import classes
 from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.fetched import FetchedSamples
 from stoker.integrity.pipeline.shuffling import check_label_order
 from stoker.integrity.pipeline.split import ProbeResults, Split
-from stoker.integrity.pipeline.fetched import FetchedSamples
 from stoker.units import count
 
 

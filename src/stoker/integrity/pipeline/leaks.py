@@ -9,9 +9,11 @@ from typing import Any
 
 from stoker.findings import Finding, Severity
 from stoker.integrity.pipeline import limits
+from stoker.integrity.pipeline.rows import RECORDING
 from stoker.integrity.pipeline.served import ServedSamples
 from stoker.integrity.pipeline.split import ProbeResults
 from stoker.integrity.pipeline.windows import overlapping
+from stoker.splits import is_image_name
 from stoker.units import count
 
 #: A key of the first split, and one of the second.
@@ -49,7 +51,7 @@ def check_leaks(served: list[ServedSamples], notes: ProbeResults, scanned: bool)
     """One finding for each pair of splits. `scanned` says that their files are compared later."""
     tests: list[Callable[[ServedSamples, ServedSamples], Finding | None]] = [_groups]
     if not notes.has("leakage"):
-        tests = [*[_same_files] * (not scanned), _same_texts, _windows, _groups]
+        tests = [*[_same_files] * (not scanned), _same_contents, _windows, _groups]
     for first, second in pairs_apart(served):
         if finding := next(filter(None, (test(first, second) for test in tests)), None):
             notes.findings.append(finding)
@@ -68,18 +70,19 @@ def _same_files(first: ServedSamples, second: ServedSamples) -> Finding | None:
     a, b = ({k: os.path.abspath(p) for k, p in e.rows.files.items()} for e in (first, second))
     if not (_is_one_each(a) and _is_one_each(b) and (pairs := _shared(a, b))):
         return None
-    # Two samples of a short list may share a shard.
-    if len(set(a.values())) < 0.95 * len(a) and not first.rows.has_all_files:
+    # Among a few samples, even shards look like one file each.
+    example = a[pairs[0][0]]
+    if not (first.rows.has_all_files or is_image_name(example) or RECORDING.search(example)):
         return None
     proof = f"{len(pairs):,} of {count(len(b), 'file')} of the second are read by the first too."
     return leak(first, second, pairs, proof, "Split the list of files once, with one seed.")
 
 
-def _same_texts(first: ServedSamples, second: ServedSamples) -> Finding | None:
-    a, b = first.rows.texts, second.rows.texts
+def _same_contents(first: ServedSamples, second: ServedSamples) -> Finding | None:
+    a, b = first.rows.contents, second.rows.contents
     if not (_is_one_each(a) and _is_one_each(b) and (pairs := _shared(a, b))):
         return None
-    proof = f"{len(pairs):,} of {count(len(b), 'text')} of the second are in the first too."
+    proof = f"{len(pairs):,} of {count(len(b), 'stored sample')} of the second are in the first."
     return leak(first, second, pairs, proof, "Drop repeated rows before you split.")
 
 
@@ -143,4 +146,5 @@ def _are_classes(groups: dict[Any, str], labels: dict[Any, int]) -> bool:
     by_label = defaultdict(set)
     for key in groups.keys() & labels.keys():
         by_label[labels[key]].add(groups[key])
-    return bool(by_label) and all(len(own) == 1 for own in by_label.values())
+    is_one_each = all(len(own) == 1 for own in by_label.values())
+    return is_one_each and 0 < len(by_label) <= len(set(groups.values()))

@@ -45,11 +45,15 @@ MAX_SOURCES, SOURCE_BYTES = 6, 200_000_000
 #: Files of one folder that are searched for an input's rightful target.
 MAX_LISTED = 200_000
 MIN_PAIRS = 4
+#: A field is a mask if it looks like one in this share of the samples.
+NEARLY_ALL = 0.8
 #: In a mask, at least this share of pixels equal the next.
 FLAT_SHARE = 0.6
 #: A smaller array with two axes is more often a window of a series than a grey image.
 MIN_GREY_SIDE = 32
 MAX_MASK_CLASSES = 256
+#: Of a larger volume or stack of masks, only some planes are read.
+MASK_PIXELS = 1_000_000
 #: The share of a value's pixels that are inside an area, or between a lower and a higher value.
 SOLID_SHARE, BLENDED_SHARE = 0.25, 0.6
 #: Masks count as emptied if this many had this share of foreground, which crops would not all miss.
@@ -65,6 +69,8 @@ MISALIGNED_SAMPLES, SOUND_REDRAWS = 3, 4
 MOTION_SIDE = 48
 #: Unrelated images share 29% of their edges' directions. Changes of colour keep most.
 KEPT_EDGES, KEPT_EDGES_AFTER_FLIP = 0.5, 0.8
+#: An image with more of its textured pixels than this still exactly in place has not moved.
+UNTOUCHED = 0.35
 #: Edges that are this much weaker were blurred or clipped away, and show nothing.
 FADED = 5
 
@@ -92,7 +98,9 @@ ORDER_PROBES, MAX_STREAM_LABELS = 4, 500_000
 CLUSTERED_EXCESS, CLUSTERED_RATIO, ORDER_DEVIATIONS = 0.2, 4, 6
 
 MIN_BATCHES, MAX_BATCHES = 2, 64
-MIN_VOCABULARY = 12
+#: Unless they hold tokens, this many batches are made, of this many samples.
+SMALL_BATCHES, SMALL_BATCH = 8, 4
+MIN_VOCABULARY, MIN_TEXT_WIDTH = 12, 6
 #: Padding above this share is a warning if padding to the longest, or grouping, saves this share.
 PADDING_SHARE, PADDING_SAVED, GROUPING_SAVED = 0.5, 0.4, 0.7
 IGNORED_ROWS = 0.02

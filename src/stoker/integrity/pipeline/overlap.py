@@ -47,7 +47,9 @@ def _shared_rows(first: ServedSamples, second: ServedSamples) -> Iterator[tuple[
 
 
 def check_copies(served: list[ServedSamples], notes: ProbeResults) -> None:
-    found = [_stored_digests(each) or _fetched_digests(each) for each in served]
+    held = list(filter(None, map(_stored_digests, served)))
+    # The two sorts of digest can't be compared with each other.
+    found = held if len(held) == len(served) else list(map(_fetched_digests, served))
     digests = np.concatenate([own for _, own in found])
     _, numbers, times = np.unique(digests, return_inverse=True, return_counts=True)
     # Data with few possible values repeats by nature.

@@ -13,6 +13,8 @@ from stoker.integrity.pipeline.served import ServedSamples
 from stoker.integrity.pipeline.spatial.levels import Levels
 from stoker.integrity.pipeline.split import ProbeResults
 
+#: The training step may finish the preparation, as it does after augmentation on a GPU.
+_PREPARES = r"Normalize|(/ |div_?\()255|(?i:augment|gpu_?(aug|transform))"
 _SCALE_FIX = "Give both the same scaling and the same Normalize, with the training set's figures."
 _ORDER_FIX = "cv2.imread gives BGR and Pillow RGB. Convert once, in code that both splits run."
 
@@ -25,8 +27,7 @@ def check_preparation(served: list[ServedSamples], notes: ProbeResults) -> bool:
     for first, second in pairs:
         compared |= all(e.survey.levels or e.fetched.inputs is not None for e in (first, second))
         for proof, fix in list(_differences(first, second))[:1]:
-            # The training step may finish the preparation, as it does with augmentation on a GPU.
-            in_step = first.split.program.step_has(r"(?i:normali[sz]e)|(/|div_?\() ?255")
+            in_step = fix is not _ORDER_FIX and first.split.program.step_has(_PREPARES)
             sure: Severity = "error" if first.fetched.has_pictures else "warning"
             where = f"{first.split.name} and {second.split.name}"
             notes.report("split-mismatch", "note" if in_step else sure, where, proof, fix)

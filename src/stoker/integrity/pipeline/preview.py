@@ -9,13 +9,13 @@ from stoker.inspection.datasets import walk
 from stoker.integrity import thumbnails
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.images import as_channels, picture_field, visible
+from stoker.integrity.pipeline.label_fields import label_in
 from stoker.integrity.pipeline.labels import class_map
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.spatial.box_checks import BoxCheck
 from stoker.integrity.pipeline.spatial.survey import Survey
 from stoker.integrity.pipeline.spatial.targets import Targets, targets_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.label_fields import label_in
 
 
 class PreviewImage(TypedDict):

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from stoker.integrity.pipeline import limits
-from stoker.integrity.pipeline.samples import digest
-from stoker.integrity.pipeline.split import ProbeResults, Split
+from stoker.integrity.pipeline import limits, stored
+from stoker.integrity.pipeline.fetched import content_of
+from stoker.integrity.pipeline.samples import digest, fields_of
+from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.integrity.pipeline.tables import Table, table_of
 
 _GROUPS = "patient|subject|subj|participant|speaker|spk|actor|video|vid|case|study|lesion|slide|wsi"
+_SHORT_GROUPS = "sub|pat|person|clip|scene|seq|sequence|scan|volume|rec|recording"
 _GROUP_COLUMN = re.compile(
     rf"(?:^|')_?(?:{_GROUPS}|client(?=_id)|group|pid|recording)s?"
     r"[ _]?(?:ids?|no|num|number|name|names|uid|idx)?(?:'\])?$",
@@ -19,13 +21,14 @@ _GROUP_COLUMN = re.compile(
 )
 #: Each gives the group in a path.
 _GROUP_IN_PATH = (
-    re.compile(rf"(?<![a-z])((?:{_GROUPS}|sub|pat)[-_ ]?\d+|p\d\d+(?=[-_]\w*\d))", re.I),
+    re.compile(rf"(?<![a-z])((?:{_GROUPS}|{_SHORT_GROUPS})[-_ ]?\d+)", re.I),
+    re.compile(r"(?:^|[/\\])([a-z]{1,3}\d{1,4})[-_][^/\\]*\d[^/\\]*\.\w+$", re.I),  # p225_003.wav
     re.compile(r"([^/\\]*\d[^/\\]*?)[-_/\\](?:frame|slice|patch|tile|chunk|crop|aug)[-_]?\d", re.I),
     re.compile(r"([^/\\]+)_\w{3,4}\.rf\.[0-9a-f]{32}"),  # Roboflow's augmented copies.
     re.compile(r"[/\\]([^/\\]*\d[^/\\]*)[/\\]\1[-_]\d+\.\w+$"),
 )
 #: Files that are cut into many samples. Those of other formats may be shards, which anyone reads.
-_RECORDING = re.compile(r"\.(mp4|avi|mkv|mov|webm|nii|nii\.gz|mha|nrrd|svs|edf|wav|flac)$", re.I)
+RECORDING = re.compile(r"\.(mp4|avi|mkv|mov|webm|nii|nii\.gz|mha|nrrd|svs|edf|wav|flac)$", re.I)
 _FILE_NAME = re.compile(r"[^\n]{1,1000}\.[A-Za-z]\w{1,4}")
 
 
@@ -35,8 +38,8 @@ class Rows:
 
     files: dict[Any, str] = field(default_factory=dict)
     has_all_files: bool = False
-    #: A digest of each row's long texts.
-    texts: dict[Any, int] = field(default_factory=dict)
+    #: A digest of each row's long texts, or of its array in a list, before any transform.
+    contents: dict[Any, int] = field(default_factory=dict)
     #: By what shows the groups: a column, or the files' names.
     groups: dict[str, dict[Any, str]] = field(default_factory=dict)
     #: The paths that the groups were read from, which may lack their folder.
@@ -48,7 +51,7 @@ def read_rows(split: Split, _: ProbeResults, keys: list[Any], opened: dict[Any, 
     table = table_of(split.dataset, keys)
     first = {key: paths[0] for key, paths in opened.items()}
     listed = _files(table, keys, first)
-    rows = Rows(listed or first, bool(listed), _texts(table, keys))
+    rows = Rows(listed or first, bool(listed), _texts(table, keys) or _arrays(split, keys))
     names = next((column for column in table.values() if _names_files(column)), None)
     rows.names = listed or (
         first if names is None else dict(zip(keys, map(str, names), strict=True))
@@ -60,7 +63,7 @@ def read_rows(split: Split, _: ProbeResults, keys: list[Any], opened: dict[Any, 
             rows.groups[f"the column {name}"] = {k: v for k, v in known.items() if v != "nan"}
     rows.groups["the files' names"] = _groups_in_names(rows.names)
     if len(set(rows.files.values())) <= len(rows.files) / 2:
-        rows.groups["the files"] = {k: p for k, p in rows.files.items() if _RECORDING.search(p)}
+        rows.groups["the files"] = {k: p for k, p in rows.files.items() if RECORDING.search(p)}
     return rows
 
 
@@ -91,6 +94,23 @@ def _texts(table: Table, keys: list[Any]) -> dict[Any, int]:
         for key, *texts in rows
         if sum(len(text) for text in texts if isinstance(text, str)) >= limits.DISTINCT_BYTES
     }
+
+
+def _arrays(split: Split, keys: list[Any]) -> dict[Any, int]:
+    found, clock = {}, ProbeDeadline(split.seconds)
+    for leaf, places, rows in stored.locate_keys(split.dataset, keys):
+        lists = [c for c in stored.columns_of(leaf).values() if isinstance(c, list | tuple)]
+        column = next((c for c in lists if _array_digest(c[0]) is not None), None)
+        for place, row in zip(places.tolist(), rows.tolist(), strict=True) if column else ():
+            if (content := _array_digest(column[row])) is not None:
+                found[keys[place]] = content
+            if clock.is_up():
+                return found
+    return found
+
+
+def _array_digest(row: Any) -> int | None:
+    return content_of({p: v for p, v in fields_of(row).items() if isinstance(v, np.ndarray)})
 
 
 def _is_text(column: np.ndarray) -> bool:

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from stoker.integrity.pipeline.fetched import FetchedSamples
 from stoker.integrity.pipeline.rows import Rows
 from stoker.integrity.pipeline.spatial.survey import Survey
 from stoker.integrity.pipeline.split import Split
-from stoker.integrity.pipeline.fetched import FetchedSamples
 
 
 @dataclass

@@ -7,9 +7,9 @@ import numpy as np
 
 from stoker.findings import Severity
 from stoker.integrity.pipeline import limits
+from stoker.integrity.pipeline.label_fields import names_label
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.label_fields import names_label
 from stoker.units import count
 
 _STREAM_FIX = (

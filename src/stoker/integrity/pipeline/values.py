@@ -1,6 +1,5 @@
 """Fetches samples from all over a dataset, and looks at what is in them."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,13 +10,14 @@ import numpy as np
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored, tables
 from stoker.integrity.pipeline.fetched import FetchedSamples
+from stoker.integrity.pipeline.images import as_channels, picture_field
 from stoker.integrity.pipeline.label_fields import is_null, names_label
-from stoker.integrity.pipeline.images import as_channels, picture_field, planes
-from stoker.integrity.pipeline.samples import Fields, digest, fields_of, spelled
+from stoker.integrity.pipeline.samples import Fields, fields_of, spelled
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
+
 
 @dataclass
 class _ValueStats:

@@ -21,14 +21,17 @@ from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split, 
 
 def check_batches(split: Split, notes: ProbeResults) -> list[str]:
     """Returns the fields that hold tokens, their mask and their labels."""
-    found: list[TokenBatch] = []
-    clock = ProbeDeadline(split.seconds)
-    for number, (keys, batch) in enumerate(islice(_batches(split), limits.MAX_BATCHES), 1):
+    has_tokens, clock = False, ProbeDeadline(split.seconds)
+    for _, batch in islice(_batches(split, limits.SMALL_BATCH), limits.SMALL_BATCHES):
         if split.loader.num_workers and _report_unsendable(split, notes, batch):
             break
-        if (tokens := tokens_of(fields_of(batch), keys)) is not None:
-            found.append(tokens)
-        if number >= limits.MIN_BATCHES and (clock.is_up() or not found):
+        has_tokens = tokens_of(fields_of(batch), []) is not None
+        if has_tokens or clock.is_up() or not split.loader.num_workers:
+            break
+    found: list[TokenBatch] = []
+    for keys, batch in islice(_batches(split), limits.MAX_BATCHES * has_tokens):
+        found += filter(None, [tokens_of(fields_of(batch), keys)])
+        if clock.is_up() and len(found) >= limits.MIN_BATCHES:
             break
     if not found:
         return []
@@ -38,20 +41,27 @@ def check_batches(split: Split, notes: ProbeResults) -> list[str]:
     return found[0].paths
 
 
-def _batches(split: Split) -> Iterator[tuple[list[Any], Any]]:
-    """With their keys, which a stream lacks."""
+def _batches(split: Split, most: int | None = None) -> Iterator[tuple[list[Any], Any]]:
+    """With their keys, which a stream lacks. Cut to `most` samples, if `collate_fn` takes so few."""
     start_epoch(split, 0)
     if split.is_stream:
         samples, size = iter(split.dataset), split.loader.batch_size or 1
         while some := list(islice(samples, size)):
             yield [], split.collate(some)
         return
-    for keys in samplers_of(split.loader)[0]:
-        keys = plain_keys(keys if split.batches else [keys])
-        if split.batches and (together := getattr(split.dataset, "__getitems__", None)):
-            yield keys, split.collate(together(keys))
-        else:
-            yield keys, split.collate([split.dataset[key] for key in keys])
+    for batch in samplers_of(split.loader)[0]:
+        keys = plain_keys(batch if split.batches else [batch])
+        try:
+            made = _collated(split, keys[:most])
+        except Exception:  # The user's code may raise anything. It does so again if it is at fault.
+            made = _collated(split, keys)
+        yield keys, made
+
+
+def _collated(split: Split, keys: list[Any]) -> Any:
+    if split.batches and (together := getattr(split.dataset, "__getitems__", None)):
+        return split.collate(together(keys))
+    return split.collate([split.dataset[key] for key in keys])
 
 
 def _report_unsendable(split: Split, notes: ProbeResults, batch: Any) -> bool:

@@ -15,7 +15,7 @@ from stoker.units import count
 
 IGNORED = -100
 _CAUSAL_MODEL = r"transformers\..*(ForCausalLM|LMHeadModel)"
-_OWN_LOSS = r"(?i)cross_?entropy|nll_?loss"
+_OWN_LOSS = r"(?i)\w*(cross_?entropy|nll_?loss)\w*"
 
 
 class _Row(NamedTuple):
@@ -39,7 +39,7 @@ class LabelCheck:
     ) -> None:
         self.split, self.notes, self.special = split, notes, special
         self.rows = [row for batch in batches for row in _rows(batch)]
-        self.task = _task(self.rows) if self.rows else None
+        self.task = _task(self.rows, special) if self.rows else None
 
     def run(self) -> None:
         if not self.rows:
@@ -72,7 +72,7 @@ class LabelCheck:
 
     def _padding_counts(self) -> None:
         program = self.split.program
-        has_own_mask = program.has(_OWN_LOSS) and program.step_has("mask")
+        has_own_mask = program.calls(_OWN_LOSS) and program.step_has("mask")
         if program.has("ignore_index") or program.step_has("-100") or has_own_mask:
             return
         # One pad token that counts may be the end token.
@@ -118,7 +118,7 @@ class LabelCheck:
         return token if self.task == "causal" and times > max(4, 0.9 * lasts.total()) else None
 
     def _shifted_twice(self) -> None:
-        if self.split.program.has_model(_CAUSAL_MODEL) and not self.split.program.has(_OWN_LOSS):
+        if self.split.program.has_model(_CAUSAL_MODEL) and not self.split.program.calls(_OWN_LOSS):
             what = "the labels are the next tokens already, and the model shifts them again"
             fix = "Pass labels equal to input_ids: a transformers model shifts them itself."
             self._report("error", self.rows, what, fix)
@@ -137,10 +137,11 @@ def _hides(row: _Row, end: int) -> bool:
     return any((row.labels[max(0, place - 2) : place] != IGNORED).any() for place in places)
 
 
-def _task(rows: list[_Row]) -> str | None:
+def _task(rows: list[_Row], special: SpecialTokens | None) -> str | None:
     """None for tags, and for the classes of a whole row."""
     everything = np.hstack([row.counted for row in rows])
     is_text = len(np.unique(everything)) >= limits.MIN_VOCABULARY
+    is_text &= max(len(row.labels) for row in rows) >= limits.MIN_TEXT_WIDTH
     if any(row.ids.shape != row.labels.shape for row in rows):
         return "translation" if is_text else None
     ids, labels = np.hstack([row.ids for row in rows]), np.hstack([row.labels for row in rows])
@@ -150,5 +151,14 @@ def _task(rows: list[_Row]) -> str | None:
     for task, shift in (("causal", 0), ("shifted", -1)):
         if np.mean((np.roll(ids, shift) == labels)[counted]) > 0.75:
             return task
+    if is_text and special and np.mean([_has_own_length(row, special.pad) for row in rows]) > 0.75:
+        return "translation"
     is_masked = np.unique(ids[counted], return_counts=True)[1].max() > counted.sum() / 2
     return "masked" if is_masked else None
+
+
+def _has_own_length(row: _Row, pad: int | None) -> bool:
+    """Whether the labels are a text of their own, which is padded to the input's width."""
+    is_token = (row.labels != IGNORED) & (row.labels != pad)
+    length = int(is_token.sum())
+    return bool(length and is_token[:length].all() and length != row.attended.sum())

@@ -27,11 +27,16 @@ _ALL: SiteName = ("", 0)
 class _Evidence:
     #: Redraws that changed the sample with no fault.
     sound: int = 0
+    faulty: int = 0
     keys: dict[Fault, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+    def proves(self, fault: Fault) -> bool:
+        """A rare extreme change of colour can look like a move."""
+        return len(self.keys[fault]) >= limits.MISALIGNED_SAMPLES and 2 * self.faulty >= self.sound
 
     @property
     def is_cleared(self) -> bool:
-        return self.sound >= limits.SOUND_REDRAWS and not self.keys
+        return self.sound >= limits.SOUND_REDRAWS * (1 + self.faulty)
 
 
 def check_alignment(split: Split, notes: ProbeResults, keys: list[Any], survey: Survey) -> None:
@@ -46,8 +51,8 @@ def check_alignment(split: Split, notes: ProbeResults, keys: list[Any], survey: 
             after = targets_of(sample)
             if after and read == fetched[1]:  # Another file may be another view, or another date.
                 found = _weigh(evidence[name], key, before, after, groups)
-                if found and len(bad := evidence[name].keys[found]) >= limits.MISALIGNED_SAMPLES:
-                    return _report(split, notes, name[0], found, bad)
+                if found and evidence[name].proves(found):
+                    return _report(split, notes, name[0], found, evidence[name].keys[found])
             if clock.is_up() and seed >= limits.MISALIGNED_SAMPLES:
                 return None
         if evidence and all(each.is_cleared for each in evidence.values()):
@@ -96,6 +101,7 @@ def _weigh(
         if _is_left_behind(path, before, after) if stayed else _moved_alone(path, before, after):
             if key not in (keys := evidence.keys[path, stayed]):
                 keys.append(key)
+            evidence.faulty += 1
             return path, stayed
     evidence.sound += not image_is_same
     return None

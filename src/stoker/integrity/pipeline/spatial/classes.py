@@ -1,6 +1,6 @@
 """The classes in a mask: which values fill areas, and which lie only along edges."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class Classes:
 
 
 def classes_of(mask: np.ndarray) -> Classes:
+    mask = mask.reshape(-1, *mask.shape[-2:])[:: 1 + mask.size // limits.MASK_PIXELS]
     values, numbers, counts = np.unique(mask, return_inverse=True, return_counts=True)
     numbers = numbers.reshape(mask.shape).astype(np.int32)
     inside, between = np.ones(mask.shape, bool), np.zeros(mask.shape, bool)
@@ -29,12 +30,16 @@ def classes_of(mask: np.ndarray) -> Classes:
         inside &= (rise == 0) & (fall == 0)
         between |= np.sign(rise) * np.sign(fall) < 0
 
+    # Interpolated floats have thousands of values.
+    is_kept = np.zeros(len(values), bool)
+    is_kept[np.argsort(counts)[-2 * limits.MAX_MASK_CLASSES :]] = True
+
     def mostly(flags: np.ndarray, share: float) -> frozenset[float]:
         flagged = np.bincount(numbers[flags], minlength=len(values))
-        return frozenset(values[flagged >= share * counts].astype(float).tolist())
+        return frozenset(values[(flagged >= share * counts) & is_kept].astype(float).tolist())
 
     return Classes(
-        frozenset(values.astype(float).tolist()),
+        mostly(inside, 0),
         mostly(inside, limits.SOLID_SHARE),
         mostly(between, limits.BLENDED_SHARE),
         1 - counts.max() / mask.size,
@@ -52,4 +57,5 @@ def stored_classes(source: np.ndarray) -> Classes | None:
     found = classes_of(source)
     if len(found.values) > min(limits.MAX_MASK_CLASSES, 2 * len(found.solid) + 2):
         return None
-    return Classes(found.values, found.solid, found.blended, found.foreground, in_colours)
+    values = frozenset(np.unique(source).astype(float).tolist())
+    return replace(found, values=values, in_colours=in_colours)

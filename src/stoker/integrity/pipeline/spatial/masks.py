@@ -16,7 +16,8 @@ from stoker.units import count
 
 #: What padding and rotation fill a mask with.
 _FILLS = frozenset((0, -1, *limits.IGNORED_LABELS))
-_RESCALES = r"[*/] ?255|(mul|div)_?\(255"
+#: What a training step does to mend a mask.
+_MULTIPLIES, _BINARISES = r"\* 255|mul_?\(255", r"/ 255|div_?\(255|(>|==|!=) \d|clamp|\.bool\("
 NEAREST = (
     "Resize and rotate masks with the nearest pixel: Image.NEAREST, InterpolationMode.NEAREST or "
     'tv_tensors.Mask, interpolation=cv2.INTER_NEAREST as a keyword, or mode="nearest".'
@@ -97,7 +98,7 @@ class MaskCheck:
         )
 
     def _scaled(self) -> bool:
-        if self.split.program.step_has(_RESCALES):
+        if self.split.program.step_has(_MULTIPLIES):
             return False
         if divided := self._having(lambda mask: _is_divided(mask, names_mask(self.path))):
             what = f"holds {_listed(divided[0].served.solid)}: its classes were divided by 255"
@@ -123,7 +124,7 @@ class MaskCheck:
 
     def _range(self) -> bool:
         values = frozenset().union(*(mask.served.values for mask in self.seen))
-        if not self.seen[0].is_whole or self.split.program.step_has(_RESCALES + r"|[>=]=? ?\d"):
+        if not self.seen[0].is_whole or self.split.program.step_has(_BINARISES):
             return False
         size = labels.class_count(self.split)
         # A list of classes often leaves the background out, and stacks hold objects, not classes.

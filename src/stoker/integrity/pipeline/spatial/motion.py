@@ -14,6 +14,9 @@ def has_moved(first: np.ndarray, second: np.ndarray, region: np.ndarray | None =
     energy_a, energy_b = (float(np.sum(np.abs(edges) ** 2)) for edges in (edges_a, edges_b))
     if not 0 < energy_a / limits.FADED < energy_b < energy_a * limits.FADED:
         return False
+    is_textured = (a[..., 1:] != a[..., :-1]) | (b[..., 1:] != b[..., :-1])
+    if np.mean((a == b)[..., 1:][is_textured], dtype=float) > limits.UNTOUCHED:  # Holes.
+        return False
     kept = _kept(edges_a, edges_b)
     if np.allclose(np.sort(a, None), np.sort(b, None), atol=1e-4 * np.ptp(a)):  # Flips and turns.
         return kept < limits.KEPT_EDGES_AFTER_FLIP

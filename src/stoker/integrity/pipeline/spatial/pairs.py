@@ -85,6 +85,12 @@ def check_pairs(
     return False
 
 
+def target_words(source: str | bytes) -> int:
+    """A mask's path has more of them than its image's."""
+    tokens = _TOKEN.findall(source) if isinstance(source, str) else []
+    return sum(bool(_TARGET_WORD.fullmatch(token)) for token in tokens)
+
+
 def _sides(columns: list[_Column]) -> tuple[list[_Column], _Column]:
     named = [c for c in columns if any(_names_targets(c, other) for other in columns)]
     target = (named or columns)[-1]

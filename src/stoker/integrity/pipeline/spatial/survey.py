@@ -14,7 +14,7 @@ from stoker.integrity.pipeline.spatial.box_checks import BoxCheck, SeenBoxes, se
 from stoker.integrity.pipeline.spatial.classes import Classes, stored_classes
 from stoker.integrity.pipeline.spatial.levels import Levels, levels_of
 from stoker.integrity.pipeline.spatial.masks import MaskCheck, SeenMask, seen_mask
-from stoker.integrity.pipeline.spatial.pairs import check_pairs
+from stoker.integrity.pipeline.spatial.pairs import check_pairs, target_words
 from stoker.integrity.pipeline.spatial.targets import Targets, names_target, targets_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 
@@ -46,23 +46,39 @@ class Survey:
 
 def check_targets(split: Split, notes: ProbeResults, keys: list[Any]) -> Survey:
     """`keys` are known to load."""
-    survey = Survey()
+    survey, total = Survey(), 0
     for key, sample, read in _watched_samples(split, keys):
+        total += 1
+        read.sort(key=target_words)
         held = [] if split.is_stream else sources.held_for(split.dataset, key)
-        files = [s for s in read if isinstance(s, str)] or [s for s in held if isinstance(s, str)]
-        if files and isinstance(key, int | str):
-            survey.files[key] = files
+        if files := _paths(read) or sorted(_paths(held), key=target_words):
+            survey.files[key if isinstance(key, int | str) else repr(key)] = files
         if targets := targets_of(sample):
             _add(survey, key, sample, targets, read, held)
-    # A field counts as a mask if it nearly always looks like one.
-    survey.masks = {p: m for p, m in survey.masks.items() if len(m) >= 0.8 * len(survey.levels)}
+    if len(survey.files) < limits.NEARLY_ALL * total:  # They were opened once, for all samples.
+        survey.files = {}
+    least = limits.NEARLY_ALL * len(survey.levels)
+    survey.masks = {path: seen for path, seen in survey.masks.items() if len(seen) >= least}
     survey.images -= survey.masks.keys()
     has_targets = bool(survey.masks or survey.boxes or any(map(names_target, survey.images)))
-    survey.is_paired = check_pairs(split, notes, list(survey.files.values()), has_targets)
-    survey.images = {path for path in survey.images if survey.is_paired or names_target(path)}
+    if survey.files and _opens_the_same_files(split, keys):
+        survey.is_paired = check_pairs(split, notes, list(survey.files.values()), has_targets)
+    # An image with no name is a target if it has a file of its own, and otherwise another view.
+    if has_targets or not survey.is_paired:
+        survey.images = set(filter(names_target, survey.images))
     _check_each_field(split, notes, survey)
     survey.boxes = dict(survey.boxes)
     return survey
+
+
+def _paths(read: list[Any]) -> list[str]:
+    return [source for source in read if isinstance(source, str)]
+
+
+def _opens_the_same_files(split: Split, keys: list[Any]) -> bool:
+    """A background or a mask that is picked at random is not meant to be a pair."""
+    fetches = (partial(split.dataset.__getitem__, key) for key in keys[:2])
+    return all(sources.watched(fetch)[1] == sources.watched(fetch)[1] for fetch in fetches)
 
 
 def _watched_samples(split: Split, keys: list[Any]) -> Iterator[tuple[Any, Any, list[Any]]]:

@@ -1,0 +1,112 @@
+import base64
+import io
+from functools import partial
+
+import numpy as np
+import planted_targets as planted
+import pytest
+import torch
+from PIL import Image
+from planted_targets import FAULTS, HONEST
+from toy_data import Made
+
+import stoker
+from stoker.api.open_target import on_target
+from stoker.integrity.pipeline import checker, sandbox
+from stoker.integrity.pipeline.split import Split
+from stoker.integrity.thumbnails import SIDE
+from stoker.processes.isolate import isolated
+
+pytestmark = pytest.mark.usefixtures("forked")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    planted.write_scenes(path := tmp_path_factory.mktemp("scenes"))
+    return path
+
+
+def checked(loaders):
+    """All probes share one child, which is quicker than a child for each."""
+    sandbox.isolated = lambda work, _: work()
+    result = checker.check_pipeline([Split(role, role, one) for role, one in loaders.items()], None)
+    checker.check_overlap(result.served, result.notes, [])
+    return result.notes
+
+
+def raised(loaders):
+    notes = isolated(partial(checked, loaders))
+    assert not [line for line in notes.skipped if "failed" in line]
+    return [finding for finding in notes.findings if finding.severity != "note"]
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_planted_fault_is_found_and_its_twin_is_silent(name, folder):
+    kind, words, build = FAULTS[name]
+    found = raised(build(False, folder))
+    assert [finding.kind for finding in found] == [kind], found
+    assert words in found[0].evidence + found[0].fix
+    assert raised(build(True, folder)) == []
+
+
+@pytest.mark.parametrize("name", HONEST)
+def test_honest_code_is_silent(name, folder):
+    assert raised(HONEST[name](folder)) == []
+
+
+def colours(preview):
+    data = base64.b64decode(preview["batch"][0]["image"].partition(",")[2])
+    return np.array(Image.open(io.BytesIO(data))).astype(int)
+
+
+def test_the_preview_draws_targets_and_the_result_says_what_was_looked_at():
+    mask = torch.zeros(32, 32, dtype=torch.int64)
+    mask[20:, 20:] = 1
+    image, boxes = torch.linspace(0, 0.1, 32).expand(3, 32, 32), torch.tensor([[4.0, 4, 16, 16]])
+    row = {"image": image, "mask": mask, "boxes": boxes, "pose": torch.ones(3), "note": "a"}
+    result = stoker.check(torch.utils.data.DataLoader([row], 1))
+    shown = colours(result.data["preview"])
+    assert shown[SIDE // 8, SIDE // 4, 1] > 150 and shown[-9, -9, 2] > 100
+    assert shown[SIDE // 4, SIDE // 4].max() < 40
+    assert "masks, boxes" in result.data["checks"][0]
+    assert result.data["unexamined"] == [
+        "train: sample['note'].",
+        "train: sample['pose'], except for NaN, shape and dtype.",
+    ]
+
+
+def test_files_that_a_table_names_without_folder_or_suffix_are_scanned(folder):
+    def part(ids):
+        return Made(
+            lambda self, n: np.array(planted.scene(folder, self.ids[n])[0]), len(ids), ids=ids
+        )
+
+    result = stoker.check(part([*range(12)]), part([*range(11, 20)]))
+    (leak,) = [finding for finding in result.findings if finding.kind == "leakage"]
+    assert leak.samples == [[str(folder / "images" / "11.png")] * 2]
+    assert leak.details["splits"] == [["train", "val"]] and result.data["images"] == 21
+
+
+SCRIPT = """
+import torch
+from torch.utils.data import DataLoader
+from transformers import GPT2Config, GPT2LMHeadModel
+model = GPT2LMHeadModel(GPT2Config(vocab_size=500, n_embd=4, n_layer=1, n_head=1))
+def rows():
+    return [{"input_ids": ids[:-1], "labels": ids[1:]} for ids in torch.randint(500, (16, 20))]
+train_loader, val_loader = DataLoader(rows(), 8, True), DataLoader(rows(), 8)
+for batch in train_loader:
+    STEP
+"""
+
+
+@pytest.mark.parametrize("step", ["model(**batch)", "torch.nn.functional.cross_entropy(...)"])
+def test_a_scripts_model_and_loop_tell_whether_labels_are_shifted_twice(step, tmp_path):
+    from transformers import GPT2LMHeadModel  # noqa: F401  Once, and not in each child.
+
+    (script := tmp_path / "lm.py").write_text(SCRIPT.replace("STEP", step))
+    data = on_target([str(script)], lambda target: stoker.check(target).data)
+    names = [split["name"] for split in data["splits"]]
+    assert names == ["lm.py:8 (train_loader)", "lm.py:8 (val_loader)"]
+    blamed = [f.where for f in data["findings"] if "shifts them again" in f.evidence]
+    assert blamed == (names if step.startswith("model") else [])
