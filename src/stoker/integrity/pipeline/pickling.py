@@ -50,14 +50,18 @@ def _is_culprit(value: Any) -> bool:
     return is_leaf and not isinstance(value, list | tuple | dict) and bool(_failure(value))
 
 
-def send_failure(batch: Any) -> str | None:
-    """Why a worker could not send this back."""
-    return _failure(batch, is_batch=True)
+def send_error(batch: Any) -> Exception | None:
+    """What a worker would meet in sending this back."""
+    return _error(batch, is_batch=True)
 
 
-def _failure(value: Any, is_batch: bool = False) -> str | None:
+def _failure(value: Any) -> str | None:
+    return one_line(error) if (error := _error(value, is_batch=False)) else None
+
+
+def _error(value: Any, is_batch: bool) -> Exception | None:
     try:
         _DryRunPickler(is_batch).dump(value)
     except Exception as error:  # Pickling runs the user's code.
-        return one_line(error)
+        return error
     return None

@@ -18,6 +18,7 @@ from stoker.integrity.pipeline.generators import GLOBALS, state_digests, user_ge
 from stoker.integrity.pipeline.pickling import unpicklable_part
 from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.processes.start_methods import can_fork
+from stoker.record import dataset_state
 
 BATCHES_A_WORKER = 2
 
@@ -71,6 +72,7 @@ def check_randomness(split: Split, notes: ProbeResults, keys: list[Any]) -> None
 def _report_draws(
     split: Split, notes: ProbeResults, name: str, in_workers: bool, in_epochs: bool
 ) -> None:
+    generator = user_generators(split.dataset, None).get(name)
     where = " and ".join(["in each worker"] * in_workers + ["in each epoch"] * in_epochs)
     fix = "Seed it in worker_init_fn from get_worker_info().seed, or use the global generators."
     if name in GLOBALS:
@@ -78,6 +80,14 @@ def _report_draws(
             "Seed it from get_worker_info().seed, or leave it to torch: "
             "the worker's id never changes."
         )
+    elif held := [
+        part for part in dataset_state.generators(split.dataset) if part.value is generator
+    ]:
+        line = dataset_state.reseeding(split.dataset, held[0]).replace(
+            "(seed)", "(info.seed % 2**32)"
+        )
+        line = f"info.{line}" if line.startswith("dataset") else line
+        fix = f"Seed it in worker_init_fn: `info = get_worker_info(); {line}`."
     evidence = (
         f"With real workers, {name} went through the same states {where}, so the draws repeat."
     )

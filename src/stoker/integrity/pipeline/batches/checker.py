@@ -4,9 +4,6 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-import torch
-
-from stoker.inspection.samples import MAX_DEPTH, leaves, members_of
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.batches.padding import check_padding
 from stoker.integrity.pipeline.batches.token_labels import LabelCheck
@@ -14,9 +11,10 @@ from stoker.integrity.pipeline.batches.tokens import TokenBatch, tokens_of
 from stoker.integrity.pipeline.epochs import start_epoch
 from stoker.integrity.pipeline.objects import special_tokens
 from stoker.integrity.pipeline.order import plain_keys
-from stoker.integrity.pipeline.pickling import send_failure
+from stoker.integrity.pipeline.pickling import send_error
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split, samplers_of
+from stoker.record.unpicklable import describe
 
 
 def check_batches(split: Split, notes: ProbeResults) -> list[str]:
@@ -42,7 +40,7 @@ def check_batches(split: Split, notes: ProbeResults) -> list[str]:
 
 
 def _batches(split: Split, most: int | None = None) -> Iterator[tuple[list[Any], Any]]:
-    """With their keys, which a stream lacks. Cut to `most` samples, if `collate_fn` takes so few."""
+    """With their keys, which a stream lacks. Cut to `most` samples, if `collate_fn` allows it."""
     start_epoch(split, 0)
     if split.is_stream:
         samples, size = iter(split.dataset), split.loader.batch_size or 1
@@ -65,23 +63,18 @@ def _collated(split: Split, keys: list[Any]) -> Any:
 
 
 def _report_unsendable(split: Split, notes: ProbeResults, batch: Any) -> bool:
-    if not (failure := send_failure(batch)):
+    if not (error := send_error(batch)):
         return False
-    path, value = next(leaves(batch, _unsendable_members, max_depth=MAX_DEPTH), ("", batch))
+    found = describe(batch, error)
     effect = "raises" if split.is_stokers else "loses the batch, and the loop waits for it for ever"
     notes.report(
         "worker-hang",
         "error",
         split.name,
-        f"batch{path} is a {type(value).__name__}, which a worker can't pickle ({failure}). "
+        f"{found['field']} is a {found['type']}, which a worker can't pickle ({found['error']}). "
         f"The loader then {effect}.",
         "Call .detach() on it, or make it under torch.no_grad()."
-        if isinstance(value, torch.Tensor)
+        if found["type"] == "Tensor"
         else "Return tensors, arrays, numbers, strings, and lists or dicts of them.",
     )
     return True
-
-
-def _unsendable_members(value: Any) -> list[tuple[str, Any]] | None:
-    members = (member for member in members_of(value) if send_failure(member[1]))
-    return list(islice(members, 1)) or None
