@@ -376,6 +376,14 @@ def floats_are_scaled_apart(sound, folder):
     return prepared(folder, first, second)
 
 
+@fault("split-mismatch", "normalised with")
+def resized_floats_get_another_deviation(sound, folder):
+    def steps(std):
+        return T.Compose([T.ToTensor(), T.Resize(40), T.Normalize(0.5, std)])
+
+    return prepared(folder, steps(0.2), steps(0.2 if sound else 0.25))
+
+
 @fault("split-mismatch", "evaluation images BGR")
 def evaluation_is_bgr(sound, folder):
     def second(image):

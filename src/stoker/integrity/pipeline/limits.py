@@ -75,7 +75,7 @@ UNTOUCHED = 0.35
 FADED = 5
 
 MIN_COMPARED, MIN_LEVELS = 8, 24
-SCALE_SLACK = 0.03
+SCALE_SLACK, NORMALIZE_SLACK = 0.03, 0.02
 #: Two splits that together span more 8-bit levels than this had different means subtracted.
 SHIFTED_LEVELS = 264
 #: Where levels are blurred: the ratio of the ranges, and the shift of their centres as a share.

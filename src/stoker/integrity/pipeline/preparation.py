@@ -4,10 +4,13 @@ Augmentation changes single images a great deal, so each test is of something th
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
 from stoker.findings import Severity
+from stoker.inspection.datasets import attributes, walk
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.served import ServedSamples
 from stoker.integrity.pipeline.spatial.levels import Levels
@@ -41,7 +44,7 @@ def _differences(train: ServedSamples, other: ServedSamples) -> Iterator[tuple[s
         if proof := _feature_difference(ours, theirs, len(theirs) == len(other.keys)):
             yield proof, "Fit the scaler on the training rows, and apply it to every split."
     elif min(len(a), len(b)) >= limits.MIN_COMPARED and len(a[0].low) == len(b[0].low):
-        if proof := _scale_difference(a, b):
+        if proof := _scale_difference(a, b) or _normalize_difference(train, other):
             yield proof, _SCALE_FIX
         elif a[0].is_picture and (proof := _order_difference(a, b)):
             yield proof, _ORDER_FIX
@@ -91,6 +94,27 @@ def _scale_difference(a: list[Levels], b: list[Levels]) -> str | None:
     # Noise and erasing widen the training range, and leave its typical image's mean alone.
     is_wider = spans[1] > most * spans[0] > 0 and not _only_ends_differ(a, b, spans[0])
     return proof if is_wider or shift > limits.SPAN_SHIFT * spans[1] > 0 else None
+
+
+def _normalize_difference(train: ServedSamples, other: ServedSamples) -> str | None:
+    """Resizing floats blurs the levels, and then a small difference shows only in the settings."""
+    a, b = (list(_normalizations(each.split.dataset)) for each in (train, other))
+    if not a or not b or any(np.allclose(x, y, atol=limits.NORMALIZE_SLACK) for x in a for y in b):
+        return None
+    first, second = ("mean {} and std {}".format(*each[0].round(3).tolist()) for each in (a, b))
+    return f"Training is normalised with {first}, and evaluation with {second}."
+
+
+def _normalizations(dataset: Any) -> Iterator[np.ndarray]:
+    """Each Normalize's mean and deviation for three channels, as shares of white."""
+    for part in walk(dataset):
+        if type(part.value).__name__ == "Normalize":
+            own = attributes(part.value)
+            with suppress(KeyError, TypeError, ValueError, RuntimeError):
+                both = np.array(
+                    [np.broadcast_to(np.ravel(own[n]), 3) for n in ("mean", "std")], float
+                )
+                yield both / (255 if both.max() > 2 else 1)
 
 
 def _only_ends_differ(a: list[Levels], b: list[Levels], span: float) -> bool:

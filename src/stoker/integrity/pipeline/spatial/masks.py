@@ -37,6 +37,8 @@ class SeenMask:
 
 def seen_mask(key: Any, mask: np.ndarray, image: np.ndarray, stored: Classes | None) -> SeenMask:
     is_whole = mask.dtype.kind in "biu"
+    # Resampling leaves rounding errors, even inside an area.
+    mask = mask if is_whole else mask.astype(np.float64).round(6)
     return SeenMask(key, classes_of(mask), stored, is_whole, mask.shape[-2:], image.shape[-2:])
 
 
@@ -179,4 +181,5 @@ def _stored_text(mask: SeenMask) -> str:
 
 
 def _listed(values: frozenset[float]) -> str:
-    return ", ".join(f"{value:.3g}" for value in sorted(values)[:5]) + ", ..." * (len(values) > 5)
+    some = sorted(values)[len(values) // 10 :: -(-len(values) // 5)]
+    return ", ".join(f"{value:.3g}" for value in some) + " and others" * (len(values) > 5)
