@@ -260,6 +260,18 @@ def borders_get_a_class_and_masks_are_smaller(folder):
     return scenes(folder, prepare)
 
 
+@honest
+def captions_and_joints_in_space_stay(folder):
+    flip = T.RandomHorizontalFlip()
+
+    def prepare(image, mask):
+        rng = np.random.default_rng(sum(mask.getbbox()))
+        fields = {"labels": rng.integers(99, size=(8, 20)), "joints": rng.normal(size=(17, 3))}
+        return {"image": F.to_tensor(flip(image)), **fields}
+
+    return scenes(folder, prepare)
+
+
 # Boxes
 
 
@@ -464,6 +476,14 @@ def a_trend_is_cut_in_time_with_no_gap(folder):
     trend = torch.arange(600.0) / 100 + torch.randn(600, generator=torch.manual_seed(0)) / 5
     every = windows(trend.round(decimals=1))
     return splits(Subset(every, [*range(300), *range(360, 570)]), Subset(every, range(300, 360)))
+
+
+@honest
+def short_blocks_of_letters_recur(folder):
+    rng = np.random.default_rng(0)
+    words = rng.integers(26, size=(12, 5))[rng.integers(12, size=3000)]
+    blocks = torch.tensor(words).flatten()[: 24 * 600].view(-1, 24)
+    return splits(TensorDataset(blocks[:580]), TensorDataset(blocks[580:]))
 
 
 def visits(column, groups, label=lambda n: n % 2):

@@ -80,7 +80,7 @@ SCALE_SLACK, NORMALIZE_SLACK = 0.03, 0.02
 SHIFTED_LEVELS = 264
 #: Where levels are blurred: the ratio of the ranges, and the shift of their centres as a share.
 #: 0..1 against -1..1 is a ratio of 2. A crop of a volume may hold little of its range.
-PICTURE_SPAN_RATIO, SPAN_RATIO, SPAN_SHIFT = 1.8, 4, 0.4
+PICTURE_SPAN_RATIO, SPAN_RATIO, CROP_SPAN_RATIO, SPAN_SHIFT = 1.8, 4, 30, 0.4
 #: A series with a trend ends about 2.2 deviations from its start. A lone one may go much further.
 FAR_DEVIATIONS, FAR_DEVIATIONS_OF_FEW, SHRUNK = 4, 20, 0.03
 MIN_ROWS = 16
@@ -88,7 +88,8 @@ MIN_ROWS = 16
 INPUT_BYTES = 16 * 2**20
 #: A run of this many values of a series is not met again by chance.
 RUN_FLOATS, RUN_INTEGERS = 16, 32
-OVERLAPPING_SHARE = 0.1
+#: The share of an evaluation's windows that must overlap. Text repeats itself more than signals do.
+OVERLAPPING_FLOATS, OVERLAPPING_INTEGERS = 0.1, 0.3
 MIN_GROUPS = 4
 
 #: A stream's labels are read for this many times a probe's seconds.

@@ -90,6 +90,8 @@ def _scale_difference(a: list[Levels], b: list[Levels]) -> str | None:
         return proof if fits and np.ptp(ends, axis=(0, 1)).max() > limits.SHIFTED_LEVELS else None
     spans = sorted([np.mean(high_a - low_a), np.mean(high_b - low_b)])
     shift = abs(np.mean(high_a + low_a - high_b - low_b)) / 2
+    if not a[0].is_picture and a[0].size < b[0].size / 2:
+        return proof if spans[1] > limits.CROP_SPAN_RATIO * spans[0] > 0 else None
     most = limits.PICTURE_SPAN_RATIO if a[0].is_picture else limits.SPAN_RATIO
     # Noise and erasing widen the training range, and leave its typical image's mean alone.
     is_wider = spans[1] > most * spans[0] > 0 and not _only_ends_differ(a, b, spans[0])

@@ -10,7 +10,7 @@ from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.fetched import content_of
 from stoker.integrity.pipeline.samples import digest, fields_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.tables import Table, table_of
+from stoker.integrity.pipeline.tables import Table, is_missing, table_of
 
 _GROUPS = "patient|subject|subj|participant|speaker|spk|actor|video|vid|case|study|lesion|slide|wsi"
 _SHORT_GROUPS = "sub|pat|person|clip|scene|seq|sequence|scan|volume|rec|recording"
@@ -59,8 +59,10 @@ def read_rows(split: Split, _: ProbeResults, keys: list[Any], opened: dict[Any, 
     for name, column in table.items():
         if _GROUP_COLUMN.search(name) and not _names_files(column):
             cells = zip(keys, column, strict=True)
-            known = {key: str(cell) for key, cell in cells if cell not in (None, "", -1)}
-            rows.groups[f"the column {name}"] = {k: v for k, v in known.items() if v != "nan"}
+            known = {key: str(cell) for key, cell in cells if not is_missing(cell)}
+            rows.groups[f"the column {name}"] = {
+                k: v for k, v in known.items() if v not in ("", "-1")
+            }
     rows.groups["the files' names"] = _groups_in_names(rows.names)
     if len(set(rows.files.values())) <= len(rows.files) / 2:
         rows.groups["the files"] = {k: p for k, p in rows.files.items() if RECORDING.search(p)}
@@ -100,7 +102,7 @@ def _arrays(split: Split, keys: list[Any]) -> dict[Any, int]:
     found, clock = {}, ProbeDeadline(split.seconds)
     for leaf, places, rows in stored.locate_keys(split.dataset, keys):
         lists = [c for c in stored.columns_of(leaf).values() if isinstance(c, list | tuple)]
-        column = next((c for c in lists if _array_digest(c[0]) is not None), None)
+        column = next((c for c in lists if _array_digest(c[0]) is not None), ())
         for place, row in zip(places.tolist(), rows.tolist(), strict=True) if column else ():
             if (content := _array_digest(column[row])) is not None:
                 found[keys[place]] = content
@@ -116,7 +118,7 @@ def _array_digest(row: Any) -> int | None:
 def _is_text(column: np.ndarray) -> bool:
     some = [cell for cell in column[:: 1 + len(column) // 64] if isinstance(cell, str)]
     has_words = bool(some) and np.mean([" " in cell or not cell.isascii() for cell in some]) > 0.5
-    return has_words and not _names_files(column)
+    return bool(has_words) and not _names_files(column)
 
 
 def _groups_in_names(names: dict[Any, str]) -> dict[Any, str]:

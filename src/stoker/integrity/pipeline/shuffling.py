@@ -1,6 +1,5 @@
 """Whether training gets its classes mixed."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -48,15 +47,17 @@ def check_stream_order(split: Split, notes: ProbeResults) -> None:
     _report(split, notes, labels, fixed=True)
 
 
-def _labels(sample: Any, split: Split) -> Iterator[Any]:
+def _labels(sample: Any, split: Split) -> list[Any]:
     """Of one sample, or of a batch that the stream has made."""
-    for path, value in fields_of(sample).items():
-        if names_label(path) and isinstance(value, str):
-            return iter([value])
-        is_array = names_label(path) and isinstance(value, np.ndarray)
-        if is_array and (value.size == 1 or (value.ndim == 1 and not split.batches)):
-            return iter(value.ravel().tolist())
-    return iter(())
+    fields = fields_of(sample)
+    stacks = (v for v in fields.values() if isinstance(v, np.ndarray) and v.ndim > 1)
+    shapes = {(len(stack),) for stack in stacks if not split.batches}
+    for value in (fields[path] for path in fields if names_label(path)):
+        if isinstance(value, str):
+            return [value]
+        if isinstance(value, np.ndarray) and (value.size == 1 or value.shape in shapes):
+            return value.ravel().tolist()
+    return []
 
 
 def check_label_order(split: Split, notes: ProbeResults, labels: np.ndarray, fixed: bool) -> None:
@@ -69,7 +70,7 @@ def _report(split: Split, notes: ProbeResults, labels: Any, fixed: bool) -> None
     if len(sizes) < 2 or len(numbers) < limits.MIN_CLASS_SIZE * len(sizes):
         return
     by_chance = float(np.sum(sizes * (sizes - 1.0))) / len(numbers) / (len(numbers) - 1)
-    changes, expected = np.count_nonzero(np.diff(numbers)), len(numbers) * (1 - by_chance)
+    changes, expected = int(np.count_nonzero(np.diff(numbers))), len(numbers) * (1 - by_chance)
     # Samplers put some of a class together on purpose, and streams give several crops of an image.
     gap = 8 if fixed else max(8, _batch_size(split))
     alike = _alike(numbers, gap)

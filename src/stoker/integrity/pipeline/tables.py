@@ -36,8 +36,13 @@ def keys_without_label(dataset: Any, keys: list[Any]) -> list[Any]:
         keys[place]
         for column in table_of(dataset, keys, LABEL_NAME).values()
         for place, value in enumerate(column)
-        if value is None or value != value
+        if is_missing(value)
     ]
+
+
+def is_missing(cell: Any) -> bool:
+    is_nan = isinstance(cell, float | np.floating) and cell != cell
+    return cell is None or bool(is_nan) or type(cell).__name__ == "NAType"
 
 
 def _located(dataset: Any, keys: list[Any]) -> Iterator[tuple[Any, np.ndarray, np.ndarray]]:
@@ -84,7 +89,7 @@ def _places(column: Any) -> list[tuple[str, Any]]:
     if isinstance(first, dict | tuple | list) and len(first) <= MAX_ITEMS:
         items = first.items() if isinstance(first, dict) else enumerate(first[:8])
         return [(f"[{place!r}]", place) for place, cell in items if isinstance(cell, _CELLS)]
-    is_flat = isinstance(first, _CELLS) or getattr(column, "ndim", 0) == 1
+    is_flat = isinstance(first, _CELLS) or is_missing(first) or getattr(first, "ndim", None) == 0
     return [("", None)] if is_flat else []
 
 

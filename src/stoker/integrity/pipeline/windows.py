@@ -15,7 +15,8 @@ def overlapping(first: np.ndarray, second: np.ndarray) -> list[tuple[int, int]]:
         return []
     a, b = (each.reshape(len(each), each.shape[1], -1) for each in (first, second))
     found = max(_along_time(a, b), _along_time(a.swapaxes(1, 2), b.swapaxes(1, 2)), key=len)
-    return found if len(found) >= max(3, limits.OVERLAPPING_SHARE * len(second)) else []
+    share = limits.OVERLAPPING_FLOATS if first.dtype.kind == "f" else limits.OVERLAPPING_INTEGERS
+    return found if len(found) >= max(3, share * len(second)) else []
 
 
 def _along_time(first: np.ndarray, second: np.ndarray) -> list[tuple[int, int]]:
@@ -23,7 +24,8 @@ def _along_time(first: np.ndarray, second: np.ndarray) -> list[tuple[int, int]]:
     steps, features = first.shape[1:]
     needed = limits.RUN_FLOATS if first.dtype.kind == "f" else limits.RUN_INTEGERS
     length = min(max(2, -(-needed // features)), steps // 2)
-    if length < 2:
+    # Short runs of words or letters recur in any text.
+    if length < 2 or (first.dtype.kind != "f" and length * features < needed / 2):
         return []
     runs = _hashes(first, length)
     found = _inside(runs, second, length)

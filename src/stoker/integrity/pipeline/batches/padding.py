@@ -53,8 +53,8 @@ def _padded_size(lengths: list[np.ndarray]) -> int:
 
 
 def _lengths(batches: list[TokenBatch]) -> list[np.ndarray]:
-    if all(batch.attended is not None for batch in batches):
-        return [np.sum(batch.attended, axis=1) for batch in batches]
+    if masked := [batch.attended.sum(1) for batch in batches if batch.attended is not None]:
+        return masked
     if (pad := guessed_pad(batches)) is None:
         return []
     return [batch.ids.shape[1] - end_runs(batch.ids, pad) for batch in batches]

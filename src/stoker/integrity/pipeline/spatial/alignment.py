@@ -54,7 +54,7 @@ def check_alignment(split: Split, notes: ProbeResults, keys: list[Any], survey: 
                 if found and evidence[name].proves(found):
                     return _report(split, notes, name[0], found, evidence[name].keys[found])
             if clock.is_up() and seed >= limits.MISALIGNED_SAMPLES:
-                return None
+                return notes.skip(split, f"the random draws of all but {seed} samples")
         if evidence and all(each.is_cleared for each in evidence.values()):
             break
     return None

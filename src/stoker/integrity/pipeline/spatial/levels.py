@@ -24,6 +24,7 @@ class Levels:
     #: Red less blue in the image's file, on average. NaN if that is not known.
     stored_warmth: float
     is_picture: bool
+    size: int
 
 
 def levels_of(targets: Targets, stored: Image.Image | None) -> Levels:
@@ -39,6 +40,7 @@ def levels_of(targets: Targets, stored: Image.Image | None) -> Levels:
         np.array([_step(channel) for channel in some]),
         _warmth(stored) if stored and is_colour else np.nan,
         is_colour,
+        image.size,
     )
 
 

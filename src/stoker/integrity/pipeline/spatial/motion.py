@@ -30,7 +30,8 @@ def has_moved(first: np.ndarray, second: np.ndarray, region: np.ndarray | None =
 def is_symmetric(array: np.ndarray) -> bool:
     """Whether some flip or turn leaves it as it is."""
     is_stack = array.ndim > 2 and array.shape[-3] >= limits.MIN_IMAGE_SIDE
-    versions = [np.flip(array, axes) for axes in (-1, -2, (-1, -2), *[-3] * is_stack)]
+    flips = [(-1,), (-2,), (-1, -2), *[(-3,)] * is_stack]
+    versions = [np.flip(array, axes) for axes in flips]
     return any(np.array_equal(array, other) for other in (*versions, array.swapaxes(-1, -2)))
 
 

@@ -114,6 +114,8 @@ def _add(
 
 def _stored_mask(read: list[Any]) -> Classes | None:
     """Several maps may be drawn into one, each as a class of its own. Then none is the source."""
+    if len(read) == 1 and not target_words(read[0]):  # It is the image.
+        return None
     maps = list(filter(None, map(stored_classes, sources.decoded(read))))
     maps = [each for each in maps if not each.in_colours] or maps
     if len(maps) == 2 and len(read) == 2:  # The image is flat too.

@@ -82,6 +82,7 @@ def targets_of(sample: Any) -> Targets | None:
     fields = _prepared(fields_of(sample))
     if (path := _input_field(fields)) is None:
         return None
+    may_have_boxes = as_channels(fields[path]) is not None
     image: Any = planes(fields.pop(path))
     found = Targets(path, image, image.dtype.kind in "uf" and image.shape[:-2] in ((), (3,), (4,)))
     numbers = defaultdict(list)
@@ -90,7 +91,8 @@ def targets_of(sample: Any) -> Targets | None:
             continue
         if (array := planes(value)) is not None:
             _add_dense(found, name, array)
-        elif _BOXES.search(name) or _POINTS.search(name) or _is_unnamed_boxes(name, value):
+        elif _are_coordinates(name, value, may_have_boxes) and "['input_ids']" not in fields:
+            # Models of documents take boxes from 0 to 1000, whatever the image's size.
             numbers[joined(name)].append(value)
     stated = {joined(name): _stated(leaf) for name, leaf in leaves_of(sample)} if numbers else {}
     for name, values in numbers.items():
@@ -120,11 +122,19 @@ def _add_dense(found: Targets, path: str, array: np.ndarray) -> None:
     same_size = array.shape[-2:] == found.image.shape[-2:]
     if not same_size and found.image.ndim == 2 and min(found.size) < limits.MIN_GREY_SIDE:
         return  # A window of a series, with the window that follows it.
+    if not _has_its_shape(array, found) and not re.search("mask|seg", path, re.I):
+        return  # Rows of tokens, or a grid of anchors.
     whole = array.dtype.kind in "bi"
     if whole or (is_flat(array) and _is_mask(path, array, found.image)):
         found.masks[path] = array
     else:
         found.images[path] = array
+
+
+def _has_its_shape(array: np.ndarray, found: Targets) -> bool:
+    """At any scale, and perhaps with its sides swapped."""
+    own, images = (max(sides) / min(sides) for sides in (array.shape[-2:], found.size))
+    return abs(own / images - 1) < 0.1
 
 
 def _is_mask(path: str, array: np.ndarray, image: np.ndarray) -> bool:
@@ -138,8 +148,17 @@ def _is_mask(path: str, array: np.ndarray, image: np.ndarray) -> bool:
     return not is_flat(image) or len(np.unique(array)) * 4 < len(np.unique(image))
 
 
-def _is_unnamed_boxes(path: str, value: np.ndarray) -> bool:
-    return not _LAST_POSITIONS.sub("", path) and value.ndim == 2 and value.shape[1] == 4
+def _are_coordinates(path: str, value: np.ndarray, is_picture: bool) -> bool:
+    if _LAST_POSITIONS.sub("", path):
+        return bool(_BOXES.search(path) or _POINTS.search(path))
+    return is_picture and value.ndim == 2 and value.shape[1] == 4
+
+
+def _are_on_image(points: np.ndarray, size: tuple[int, int]) -> bool:
+    """Points in space have a depth where these have a visibility, and are centred on the body."""
+    has_depth = not np.isin(points[:, 2:], (0, 1, 2)).all()
+    inside = (points[:, :2] >= -1) & (points[:, :2] <= size)
+    return bool(not has_depth and len(points) and np.mean(inside) > 0.7)
 
 
 def _stated(leaf: Any) -> Convention | None:
@@ -157,7 +176,7 @@ def _add_coordinates(
     if widths:
         return
     if _POINTS.search(path):
-        if width in (2, 3):
+        if width in (2, 3) and _are_on_image(rows.reshape(-1, width), found.size):
             found.points[path] = rows.reshape(-1, width)[:, :2]
     elif not _BESIDE_BOXES.search(path.rpartition("[")[2]) and (
         width in (4, 5) or (not width and len(rows) % 4 == 0)
