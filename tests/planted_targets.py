@@ -115,12 +115,12 @@ def only_the_image_is_flipped(sound, folder):
     return scenes(folder, prepare)
 
 
-@fault("target-mismatch", "moves the image")
+@fault("target-mismatch", "no longer line up")
 def albumentations_is_called_twice(sound, folder):
     import albumentations as A
 
     steps = [A.RandomBrightnessContrast(), A.Affine(rotate=(-45, 45)), A.CoarseDropout()]
-    augment = A.Compose([*steps, A.GaussNoise((0.02, 0.1)), A.Blur(3), A.VerticalFlip()])
+    augment = A.Compose([*steps, A.GaussNoise((0.02, 0.1)), A.Blur(3), A.VerticalFlip()], seed=0)
 
     def prepare(image, mask):
         image, mask = np.array(image), np.array(mask)

@@ -12,6 +12,7 @@ from toy_data import Made
 
 import stoker
 from stoker.api.open_target import on_target
+from stoker.inspection.generators import seed_globals
 from stoker.integrity.pipeline import checker, sandbox
 from stoker.integrity.pipeline.split import Split
 from stoker.integrity.thumbnails import SIDE
@@ -29,7 +30,9 @@ def folder(tmp_path_factory):
 def checked(loaders):
     """All probes share one child, which is quicker than a child for each."""
     sandbox.isolated = lambda work, _: work()
-    result = checker.check_pipeline([Split(role, role, one) for role, one in loaders.items()], None)
+    seed_globals(0)
+    splits = [Split(role, role, loader, seconds=60) for role, loader in loaders.items()]
+    result = checker.check_pipeline(splits, None)
     checker.check_overlap(result.served, result.notes, [])
     return result.notes
 
