@@ -1,5 +1,6 @@
 """Pillow calls in the user's own code, which are put off and fused, against Pillow itself."""
 
+import io
 import pickle
 import random
 import time
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
-from same_batches import assert_same, ran
+from same_batches import assert_as_in_torch, assert_same, ran
 from torch.utils import data
 from torchvision import transforms as v1
 from torchvision import tv_tensors
@@ -20,6 +21,7 @@ import stoker
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.fallback import Event
 from stoker.loader.swap import engine_of
+from stoker.patching import origins
 
 SMALL = v1.Compose([v1.Resize((70, 100)), v1.RandomHorizontalFlip()])
 
@@ -201,3 +203,54 @@ def test_crops_of_large_images_in_memory(hold):
         return list(kind(dataset, 6))
 
     assert_same(epoch(stoker.DataLoader), epoch(data.DataLoader))
+
+
+def saved_by_name(image, path):
+    image.save(path)
+
+
+def saved_to_an_open_file(image, path):
+    with open(path, "wb") as file:
+        image.save(file, "JPEG")
+
+
+def test_an_image_that_is_saved_over_its_own_file(image_folder, tmp_path, monkeypatch):
+    paths, content = [tmp_path / "a.jpg", tmp_path / "b.jpg"], io.BytesIO()
+    for path in paths:
+        path.write_bytes((image_folder / "class0" / "00000.jpg").read_bytes())
+    Image.open(paths[0]).convert("RGB").save(content, "JPEG")
+    time.sleep(SETTLE_SECONDS)
+    shrinking = stoker.DataLoader(Calls(lambda i: to_tensor(SMALL(Image.open(paths[i]))), 2))
+    list(shrinking)
+    for path, save in zip(paths, (saved_by_name, saved_to_an_open_file), strict=True):
+        monkeypatch.setattr(origins._OnDisk, "may_be_overwritten", False)
+
+        def sample(_, path=path, save=save):
+            image = Image.open(path).convert("RGB")
+            return (saved_by_name if save is saved_by_name else saved_to_an_open_file)(
+                image, path
+            ) or 0
+
+        list(stoker.DataLoader(Calls(sample, 1)))
+        assert path.read_bytes() == content.getvalue()
+
+
+def test_a_first_step_may_ask_for_a_draft(image_folder):
+    def draft(image):
+        image.draft("RGB", (100, 100))
+        return image
+
+    paths, steps = sorted(image_folder.glob("*/0*")), v1.Compose([draft, SMALL, v1.ToTensor()])
+    dataset = Calls(lambda index: steps(Image.open(paths[index])), 4)
+    assert_as_in_torch(lambda kind: [list(kind(dataset, 2)) for _ in range(2)])
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_collate_fn_may_grow_what_it_has_stacked(workers):
+    def collate(samples):
+        grown, out = torch.stack(samples), torch.zeros(300, 300)
+        grown.resize_(3, 300, 300)[2] = 7
+        return grown, torch.cat(samples, out=out.resize_(0)), torch.stack(samples)
+
+    dataset = Calls(lambda index: torch.full((300, 300), index / 3), 4)
+    assert_as_in_torch(lambda kind: list(kind(dataset, 2, num_workers=workers, collate_fn=collate)))

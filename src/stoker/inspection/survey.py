@@ -34,6 +34,8 @@ class Survey:
 
     def __init__(self, dataset: Any, collate_fn: Any = None) -> None:
         self.names: set[str] = set()
+        #: Those that the user's own code has.
+        self.own_names: set[str] = set()
         #: The packages that the user's own code names, also by an alias.
         self.packages: set[str] = set()
         self.namespaces: list[ModuleType] = []
@@ -86,6 +88,11 @@ class Survey:
 
     def _search(self, function: FunctionType) -> None:
         home = function.__globals__.get("__name__", "builtins")
+        if (
+            home.startswith("stoker.")
+            and type(inner := vars(function).get("__wrapped__")) is FunctionType
+        ):
+            return self._search(inner)
         if function in self._seen or len(self._seen) > MAX_FUNCTIONS or home.startswith(_LIBRARIES):
             return
         self._seen.add(function)
@@ -96,6 +103,7 @@ class Survey:
             self.names.add(name)
             value: Any = function.__globals__.get(name)
             if is_users:
+                self.own_names.add(name)
                 module_name = value.__name__ if isinstance(value, ModuleType) else name
                 self.packages.add(module_name.partition(".")[0])
             members: Any = [value]

@@ -105,15 +105,17 @@ class Epoch:
 
     def _map(self, saved: Position | None) -> BatchSource:
         executor, settings = self.executor, self.settings
-        reads_here = executor.known.plan.read is not None and not settings.needs_processes
+        # Workers that persist keep their snapshot, so the main process doesn't read beside them.
+        may_read = not (self.pool and self.pool.workers)
+        reads_here = (
+            may_read and executor.known.plan.read is not None and not settings.needs_processes
+        )
         with_count = settings.workers and not settings.auto
         is_torchs = row_batches(self.sampler) is not None
         if with_count and reads_here and is_torchs and not (self.copy or self.pool):
             with suppress(TypeError):  # It has no length.
                 self.copy = copy_rows(executor.known, len(self.spec.dataset))
-        # Workers that persist keep their snapshot, so the main process doesn't read beside them.
-        reads_here = bool(self.copy) if with_count else reads_here
-        reads_here = reads_here and not (self.pool and self.pool.workers)
+        reads_here = may_read and bool(self.copy) if with_count else reads_here
         order = Order(self.sampler, self._generator, settings, reads_here, self.spec.batched)
         position, queue = resuming.open_order(order, self.position, saved)
         self._open(position)

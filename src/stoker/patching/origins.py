@@ -34,6 +34,7 @@ class Origin:
 
 class _OnDisk(Origin):
     _held: ClassVar[set[int]] = set()
+    may_be_overwritten = False
     _owns = False
 
     def __init__(self, place: Member, key: bytes | None) -> None:
@@ -59,12 +60,17 @@ class _OnDisk(Origin):
         return data if is_whole and (crc is None or crc == deflate.crc32(data)) else b""
 
     def kept(self) -> Origin:
-        if len(self._held) >= MAX_DESCRIPTORS:
+        if self.may_be_overwritten or len(self._held) >= MAX_DESCRIPTORS:
             return Origin(self.content())
         own = _OnDisk(Member(os.dup(self._place.descriptor), *self._place[1:]), self._key)
         own._owns = True
         self._held.add(own._place.descriptor)
         return own
+
+
+def expect_overwriting() -> None:
+    """From now on a file's bytes are read when Pillow would read them, even if they are cached."""
+    _OnDisk.may_be_overwritten = True
 
 
 def origin_of(file: Any) -> Origin | None:

@@ -1,7 +1,7 @@
 """Lets a `collate_fn` build its large tensors in the loader's buffers, which saves a copy."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -15,13 +15,24 @@ from stoker.reading import Allocate, fresh, is_dense
 #: Each torch call costs a few microseconds more meanwhile, so a sample must have this many bytes.
 LARGE_BYTES = 64 * 1024
 _FIELDS, _DEPTH = 8, 2
-_NOTHING = nullcontext()
+_RESIZING = torch.Tensor.resize_, torch.Tensor.resize_as_
+#: Beyond the first few, a call of torch's costs as much more as a copy of this many bytes.
+FREE_CALLS, BYTES_A_CALL = 32, 16 * 1024
 
 
-def into_buffers(samples: Any, allocate: Allocate) -> AbstractContextManager[object]:
-    """While it is entered, this thread's large `torch.stack` and `torch.zeros` use `allocate`."""
-    first = samples[0] if type(samples) is list and samples else samples
-    return _IntoBuffers(allocate) if allocate is not fresh and _is_large(first) else _NOTHING
+class Stacking:
+    """Calls one `collate_fn`, with its large `torch.stack` and `torch.zeros` using `allocate`."""
+
+    def __init__(self, allocate: Allocate) -> None:
+        self._allocate, self._pays = allocate, allocate is not fresh
+
+    def __call__(self, collate: Callable[[Any], Any], samples: Any) -> Any:
+        if not (self._pays and type(samples) is list and samples and _is_large(samples[0])):
+            return collate(samples)
+        with _IntoBuffers(self._allocate) as mode:
+            batch = collate(samples)
+        self._pays = mode.placed_bytes >= (mode.calls - FREE_CALLS) * BYTES_A_CALL
+        return batch
 
 
 def _is_large(value: Any, depth: int = _DEPTH) -> bool:
@@ -44,6 +55,7 @@ class _IntoBuffers(TorchFunctionMode):
     def __init__(self, allocate: Allocate) -> None:
         super().__init__()
         self._allocate = allocate
+        self.calls = self.placed_bytes = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, made = kwargs or {}, None
@@ -51,7 +63,18 @@ class _IntoBuffers(TorchFunctionMode):
             made = self._stack(*args, **kwargs)
         elif func is torch.zeros and kwargs.keys() <= {"dtype"}:
             made = self._zeros(args, kwargs.get("dtype") or torch.get_default_dtype())
-        return func(*args, **kwargs) if made is None else made
+        self.calls += 1
+        if made is not None:
+            self.placed_bytes += made.nbytes
+            return made
+        target = args[0] if func in _RESIZING else kwargs.get("out")
+        if (
+            type(target) is not torch.Tensor
+            or not is_dense(target)
+            or target.untyped_storage().resizable()
+        ):
+            return func(*args, **kwargs)
+        return _growing(target, lambda: func(*args, **kwargs))
 
     def _stack(self, tensors: Any, dim: Any = 0, **others: Any) -> torch.Tensor | None:
         if others or type(dim) is not int or dim or not all(map(_is_plain, tensors)) or not tensors:
@@ -73,6 +96,18 @@ class _IntoBuffers(TorchFunctionMode):
         if not is_usual or math.prod(shape) < LARGE_BYTES or not torch.zeros(0, dtype=dtype).is_cpu:
             return None
         return self._allocate(tuple(shape), dtype).zero_()
+
+
+def _growing(target: torch.Tensor, call: Callable[[], Any]) -> Any:
+    """A buffer can't grow, so a tensor that must is first given memory of its own."""
+    before = target.detach()
+    try:
+        return call()
+    except RuntimeError as error:
+        if "not resizable" not in str(error):
+            raise
+    target.set_(before.clone())  # type: ignore[call-overload]
+    return call()
 
 
 def _is_plain(tensor: Any) -> bool:

@@ -34,7 +34,7 @@ class Pillow(Profiling):
         from stoker.adapters.pil import loading
         from stoker.compat.pillow import allows_lazy_images
 
-        return loading.patches() if allows_lazy_images() else ()
+        return loading.patches(survey) if allows_lazy_images() else ()
 
     def fusing(self, survey: "Survey") -> Fusing:
         if not (survey.names & OPENING and survey.names & _EDITING):

@@ -23,4 +23,4 @@ def patches(survey: Survey) -> list[Patch]:
     rendering.load_kernels()
     jpeg.decoder()
     functions = by_name(geometry.FUNCTIONS | colours.FUNCTIONS, survey.namespaces)
-    return [*loading.patches(), *geometry.METHODS, *colours.METHODS, *functions]
+    return [*loading.patches(survey), *geometry.METHODS, *colours.METHODS, *functions]

@@ -1,5 +1,6 @@
 """Pillow's decoding, served from the cache, and its copies, put off."""
 
+import io
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -8,13 +9,15 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from stoker.compat.bytecode import drops_result
-from stoker.patching import opened
+from stoker.inspection.survey import Survey
+from stoker.patching import opened, origins
 from stoker.patching.lazy_images import (
     ON_DEMAND,
     PLAIN_MODES,
     LazyImage,
     is_plain,
     lazy_part,
+    load_pending,
     new_image,
 )
 from stoker.patching.opened import lazy_of
@@ -22,12 +25,18 @@ from stoker.patching.patches import Patch, fetch
 from stoker.patching.pixels import BANDS, Pixels
 from stoker.transforms.operations import SetChannels
 
+#: With one of these in the user's code, a file may be written over while its image is still lazy.
+_WRITING = {"save", "write", "write_bytes", "imwrite", "imsave", "tofile", "truncate", "copyfile"}
 
-def patches() -> list[Patch]:
+
+def patches(survey: Survey) -> list[Patch]:
+    if survey.own_names & _WRITING:
+        origins.expect_overwriting()
     return [
         ON_DEMAND,
         Patch(ImageFile.ImageFile, "load", _load_file),
         Patch(Image.Image, "load", _load),
+        Patch(Image.Image, "save", _save),
         Patch(Image.Image, "copy", _copy),
         Patch(Image.Image, "convert", _convert),
         Patch(Image.Image, "tobytes", _tobytes),
@@ -48,6 +57,15 @@ def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
 def _load(load: Callable[[Any], Any], image: Any) -> Any:
     is_put_off = lazy_part(image) and is_plain(image) and drops_result(sys._getframe(2), "load")
     return None if is_put_off else load(image)
+
+
+def _save(save: Callable[..., None], image: Any, fp: Any, *args: Any, **kwargs: Any) -> None:
+    """The file may be the one that this image, or another, is still to be read from."""
+    if type(fp) is not io.BytesIO:
+        origins.expect_overwriting()
+        lazy_of(image)
+        load_pending()
+    save(image, fp, *args, **kwargs)
 
 
 def _copy(copy: Callable[[Any], Any], image: Any) -> Any:

@@ -61,12 +61,13 @@ class _Fused:
         runner, form = single, single.form_of(image)
         if form is None and self._take_clips[start] and (form := clips.form_of(image)):
             runner, end = clips, [*self._take_clips[:end], False].index(False, start)
-        if form and form.container == "pil" and not decodes(image):
-            return None, 0
-        if form and self._keep_little[start] and runner.is_costly_to_copy(image):
-            return None, 0
         program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
         if program is None or not _is_worth_running(program, self.steps[start], count, image):
+            return None, 0
+        # Only now, as a step of the user's may ask an opened image for a draft.
+        if form and form.container == "pil" and not decodes(image):
+            return None, 0
+        if self._keep_little[start] and runner.is_costly_to_copy(image):
             return None, 0
         try:
             if spot_check.is_due(program, 1):

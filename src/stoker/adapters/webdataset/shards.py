@@ -12,7 +12,7 @@ from stoker.cache.keys import key_of_file
 from stoker.compat.archives import is_on_disk, is_uncompressed
 from stoker.fallback import Event
 from stoker.patching.patches import Patch, by_name, fetch
-from stoker.patching.stacking import into_buffers
+from stoker.patching.stacking import Stacking
 
 
 def batching_patches() -> list[Patch]:
@@ -24,8 +24,8 @@ def reading_patches() -> list[Patch]:
 
 
 def _combine(combine: Callable[..., Any], column: Any, *args: Any, **kwargs: Any) -> Any:
-    with into_buffers(column, fetch.resources.allocate_batch):
-        return combine(column, *args, **kwargs)
+    stacking = Stacking(fetch.resources.allocate_batch)
+    return stacking(lambda values: combine(values, *args, **kwargs), column)
 
 
 def _open(open_tar: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

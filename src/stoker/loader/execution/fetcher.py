@@ -18,7 +18,7 @@ from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
 from stoker.loader.execution.threads import FetchThreads
-from stoker.patching.stacking import into_buffers
+from stoker.patching.stacking import Stacking
 
 #: The fetches of one job that threads have begun, by position.
 Begun = dict[int, Future[Any]]
@@ -40,6 +40,7 @@ class BaseFetcher:
         self.spec, self.known, self._allocate = spec, known, known.resources.allocate
         self._cells = [0] * status.size(spec.most_threads) if cells is None else cells
         self._by_default = spec.batched and spec.collate_fn is default_collate
+        self._stacking = Stacking(self._allocate)
         self._observed_fetch = wrap("batch", _call_fetch)
         self._observed_collate = wrap("collate", _call_collate)
 
@@ -76,9 +77,10 @@ class BaseFetcher:
         try:
             if collation:
                 return self._observed_collate(samples, collation.collate)
-            with into_buffers(samples if self.spec.batched else None, self._allocate):
-                collate = self.known.plan.collate or self.spec.collate_fn
+            collate = self.known.plan.collate or self.spec.collate_fn
+            if not self.spec.batched:
                 return self._observed_collate(samples, collate)
+            return self._observed_collate(samples, partial(self._stacking, collate))
         except Exception as error:
             if isinstance(error, StopIteration) and self.spec.stream:
                 raise

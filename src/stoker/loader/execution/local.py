@@ -26,7 +26,12 @@ class LocalExecutor:
         self, spec: FetchSpec, settings: Settings, resources: Resources, report: RunReport
     ) -> None:
         self.spec, self.settings, self._report = spec, settings, report
-        self.known = KnownCode(spec, resources)
+        self._resources = resources
+
+    @cached_property
+    def known(self) -> KnownCode:
+        """Workers that persist have their own plans, so their later epochs need none here."""
+        return KnownCode(self.spec, self._resources)
 
     @cached_property
     def wrap(self) -> Wrap:

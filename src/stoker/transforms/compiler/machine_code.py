@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -17,6 +19,12 @@ ENTRY = "stoker_kernel"
 _CHECKSUM_BYTES = 16
 #: Each owns a kernel's memory.
 _engines: list[Any] = []
+#: A fork waits for it, or the child would inherit LLVM's and Numba's locks while they are held.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @cache
@@ -34,14 +42,15 @@ def processor() -> tuple[str, str, str]:
 def address_of_kernel(name: str, version: str, make_ir: Callable[[], str]) -> int:
     """`make_ir` is called unless the disk has this version. Its module defines `ENTRY`."""
     file = f"{name}-{xxh3_64_hexdigest(repr((version, processor())).encode())}.kernel"
-    if (code := _saved(file)) is None:
-        _save(file, code := _compiled(make_ir()))
-    context = binding.create_context()
-    engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), _machine())
-    engine.add_object_file(binding.ObjectFileRef.from_data(code))
-    engine.finalize_object()
-    _engines.append((engine, context))
-    return engine.get_function_address(ENTRY)
+    with _lock:
+        if (code := _saved(file)) is None:
+            _save(file, code := _compiled(make_ir()))
+        context = binding.create_context()
+        engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), _machine())
+        engine.add_object_file(binding.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _engines.append((engine, context))
+        return engine.get_function_address(ENTRY)
 
 
 def _machine() -> Any:
@@ -69,25 +78,33 @@ def _compiled(text: str) -> bytes:
 def _folders() -> list[Path]:
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return [Path(chosen, "stoker")]
-    return [
-        Path(__file__).with_name("__pycache__"),
-        platformdirs.user_cache_path("stoker") / "kernels",
-    ]
+    folders = [Path(__file__).with_name("__pycache__")]
+    with suppress(RuntimeError, KeyError):  # The user has no home folder.
+        folders.append(platformdirs.user_cache_path("stoker") / "kernels")
+    return folders
 
 
 def _saved(file: str) -> bytes | None:
+    """The code will run, so it must belong to this user, or to whoever installed stoker."""
+    owners = (os.geteuid(), os.stat(__file__).st_uid) if hasattr(os, "geteuid") else (0,)
     for folder in _folders():
-        with suppress(OSError):
-            content = (folder / file).read_bytes()
-            if content[:_CHECKSUM_BYTES] == xxh3_128_digest(content[_CHECKSUM_BYTES:]):
-                return content[_CHECKSUM_BYTES:]
+        with suppress(OSError), open(folder / file, "rb") as stream:
+            checksum, code = stream.read(_CHECKSUM_BYTES), stream.read()
+            if os.fstat(stream.fileno()).st_uid in owners and checksum == xxh3_128_digest(code):
+                return code
     return None
 
 
 def _save(file: str, code: bytes) -> None:
-    """A reader takes a half-written file for a damaged one. With no folder, each run compiles."""
+    """With no folder to write to, each run compiles."""
     for folder in _folders():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_bytes(xxh3_128_digest(code) + code)
-            return
+            descriptor, draft = tempfile.mkstemp(".kernel", dir=folder)
+            try:
+                with open(descriptor, "wb") as stream:
+                    stream.write(xxh3_128_digest(code) + code)
+                os.chmod(draft, 0o644)
+                return os.replace(draft, folder / file)
+            except OSError:
+                os.unlink(draft)

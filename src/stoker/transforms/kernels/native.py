@@ -23,7 +23,13 @@ POINTER, INT, VOID, ARGUMENTS = "int64", "int32", "void", "doubles"
 #: Why no kernel can run, if none can.
 OBSTACLE = "" if os.environ.get("NUMBA_DISABLE_JIT", "0") == "0" else "NUMBA_DISABLE_JIT is set"
 UNIFORM_ROUNDS_ONCE = uniform_rounds_once()
-_SOURCES = b"".join(f.read_bytes() for f in sorted(Path(__file__).parents[1].glob("*/*.py")))
+_PACKAGE = Path(__file__).parents[2]
+#: All that a kernel can take a helper or a constant from, but for its own file.
+_FILES = [
+    *_PACKAGE.glob("transforms/*/*.py"),
+    *(_PACKAGE / f"compat/{name}.py" for name in ("generator", "numba", "rounding")),
+]
+_SOURCES = b"".join(file.read_bytes() for file in sorted(_FILES))
 _SETTING = f"{PIL.__version__} {machine_code.processor()} {UNIFORM_ROUNDS_ONCE}"
 VERSION = xxh3_64_hexdigest(_SOURCES + _SETTING.encode())
 
