@@ -7,6 +7,7 @@ a validation loop is left out of the training step, and two zipped loaders share
 
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter, process_time
 from types import CodeType
@@ -31,6 +32,7 @@ EVENT_EVERY_SECONDS = 0.002
 BULKY_BYTES, ROOM_IN_BATCHES = 2**20, 16
 #: The steps in which copies to the GPU are looked for.
 COPY_STEPS = (3, 5, 9, 17, 33)
+SETTLED_BATCHES = 8
 
 
 class _ThreadState(threading.local):
@@ -76,6 +78,8 @@ class LoaderTimer:
         #: The calls that the whole loop is inside, and the stacks that were sampled in its steps.
         self.outer_calls: set[tuple[CodeType, int]] = set()
         self.steps = FetchStats()
+        #: Called once, when the first few batches have been timed.
+        self.on_settled: Callable[[], None] = lambda: None
         self.began = self.latest = perf_counter(), process_time()
         self.watched: list[tuple[int, weakref.ref[Any]]] = []
         self.cuda_timer: CudaTimer | None = None
@@ -180,6 +184,8 @@ class LoaderTimer:
             if largest.nbytes > BULKY_BYTES and self.facts.get("engine") == "torch":
                 room = machine.shared_memory_free() or 0
                 self._bulky = ROOM_IN_BATCHES * largest.nbytes < room
+        if self.batches == SETTLED_BATCHES:
+            self.on_settled()
         self.cuda_timer = self.cuda_timer or CudaTimer.create()
         if self.cuda_timer and self.batches in COPY_STEPS:
             self._copy_timer = CopyTimer(self.cuda_timer, self.copies)

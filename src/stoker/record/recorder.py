@@ -92,6 +92,7 @@ class Recorder:
         name = f"{place} ({before + 1})" if before else place
         timer = LoaderTimer(name, folder, self.options.stall_threshold)
         self.loaders.append(TrackedLoader(timer, place, signature))
+        timer.on_settled = self.loaders[-1].ask_planner
         return self.loaders[-1]
 
     def adopt(self, loaders: list[LoaderRecord]) -> None:

@@ -38,6 +38,8 @@ class Facts(TypedDict, total=False):
     loop: str
     loop_keeps: SourceLine | None
     engine: Literal["torch", "stoker"] | None
+    #: Whether stoker's loader would build no sample, if its planner was asked.
+    whole_batches: bool | None
     #: The dataset's.
     length: int | None
     #: How many loader objects share this entry.

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from stoker.loader.execution.explanation import RunReport
-from stoker.record import dataset_state, source_lines, worker
+from stoker.record import dataset_state, planning, source_lines, worker
 from stoker.record.faults import WorkerFaults
 from stoker.record.fetch_stats import FetchStats
 from stoker.record.loader_timer import LoaderTimer
@@ -36,6 +36,16 @@ class TrackedLoader:
 
     def refer_to(self, source: Any, dataset: Any) -> None:
         self.source, self.dataset = _reference(source), _reference(dataset)
+
+    def ask_planner(self) -> None:
+        timer, loader = self.timer, self.source()
+        if timer.facts.get("engine") != "torch" or timer.facts["stream"] or loader is None:
+            return
+        waits = timer.series.waits[1:]
+        is_slow = sum(waits) > planning.LEAST_WAIT_SHARE * timer.stepped
+        rows = len(waits) * (timer.facts["batch_size"] or 1)
+        if is_slow and sum(waits) < planning.MOST_SAMPLE_SECONDS * rows:
+            timer.facts["whole_batches"] = planning.reads_whole_batches(loader)
 
     @never_raises
     def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
