@@ -34,6 +34,7 @@ class StackClassifier:
         self.own_roles, self.libraries = loader.get("own_roles", {}), fetches.libraries
         self.calls = CallMatcher(loader["sources"], fetches.libraries)
         self.is_random = bool(fetches.is_random or fetches.draws)
+        self.reads_whole_batches = bool(loader["facts"].get("whole_batches"))
         self._first_draws = loader.get("first_draws", {})
 
     def first_draw(self, frame: SavedFrame) -> int | None:
@@ -85,12 +86,13 @@ class StackClassifier:
                 decoder = libraries.decoder_of(frame, stack)
             else:
                 continue
-            callers = [each for each in stack[:depth] if not _PLUMBING.match(path_of(each))]
+            others = (each for each in stack[:depth] if library_of(each) != library_of(frame))
+            callers = [each for each in others if not _is_plumbing(each)]
             place = _user_or(stack[:depth], callers[-1] if callers else frame)
             return StackLabel("decode", "decoding", place, decoder)
         caller = next((frame for frame in reversed(stack) if library_of(frame) != "stoker"), None)
         if caller and caller.note and not path_of(caller):
-            return StackLabel("decode", "decoding", caller, libraries.video_decoder(caller.note))
+            return StackLabel("decode", "decoding", caller, Decoder(caller.note, is_cached=False))
         native = caller and libraries.native_decoder_in(self.calls.source(caller), self.libraries)
         return StackLabel("decode", "decoding", _place(stack), native) if native else None
 

@@ -2,16 +2,28 @@
 
 from dataclasses import replace
 
+from stoker.diagnosis import limits
+from stoker.diagnosis.libraries import adapter_of, path_of
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.model import Costs
 from stoker.diagnosis.schema import FastForecast
 from stoker.diagnosis.stages import Stage
 from stoker.record.fetch_stats import DECODED
 
-#: stoker's own costs: in a worker and in the loop for a batch, and for a sample that is not whole.
-SENDING_SECONDS, RECEIVING_SECONDS, SAMPLE_SECONDS = 150e-6, 150e-6, 3e-6
-#: Writing a batch into a buffer that is used again.
-WRITING_SECONDS_A_BYTE = 0.1e-9
+#: What stoker's loader takes for a batch: in a worker, in the loop, and where it has no worker.
+SENDING_SECONDS, RECEIVING_SECONDS, GATHERING_SECONDS = 150e-6, 150e-6, 35e-6
+#: For each byte of a batch: the page faults of torch's collation, and of the user's own arrays,
+#: which stoker's workers avoid by using their memory again; and writing into such memory.
+COLLATION_FAULTS, ARRAY_FAULTS, WRITING = 0.65e-9, 0.35e-9, 0.07e-9
+#: Page faults are taken to leave at least this share of a stage.
+LEAST_LEFT = 0.15
+#: The share that is left of a known dataset of images, with the cache and without.
+WHOLE_IMAGES_LEFT, WHOLE_IMAGES_COLD = 0.05, 0.5
+#: The model leaves some of torch's costs out. So the measured time counts, up to this many times
+#: the model's, unless fetches spent this share of their time waiting for a core.
+MOST_UNEXPLAINED, CROWDED_SHARE = 1.5, 0.35
+#: A step on torch's loader has this many times the cost of freeing a batch, with its cache misses.
+FREEING_FACTOR = 2.5
 #: A stage is named from this share of a batch's time.
 NAMED_SHARE = 0.05
 
@@ -28,7 +40,11 @@ def forecast(loop: LoopStats) -> FastForecast | None:
     return {
         "speedup": 1.0 if reason else _gain(loop, held),
         "first_epoch_speedup": 1.0 if reason else _gain(loop, 0.0),
-        "stages": {stage.name: stage.how for stage in named if stage.how or stage.frame},
+        "stages": {
+            s.name: s.how
+            for s in named
+            if s.frame and (s.how or _left(loop, s, held) > s.seconds / 2)
+        },
         "cache_bytes": needed,
         "cache_room": room,
         "reason": reason,
@@ -37,33 +53,70 @@ def forecast(loop: LoopStats) -> FastForecast | None:
 
 
 def _gain(loop: LoopStats, held: float) -> float:
-    """With this share of the set in the cache."""
-    return max(1.0, loop.own_costs.period / _after(loop, held).period)
+    """With this share of the set in the cache. Starting workers counts if each epoch does it."""
+    costs, starts = loop.own_costs, loop.overheads["iterators"]
+    restarts = starts > 1 and not loop.facts.get("persistent_workers")
+    now = replace(costs, startup=costs.startup * restarts)
+    after = _after(loop, now, held)
+    is_crowded = (loop.queued_share or 0) > CROWDED_SHARE
+    measured = 0.0 if is_crowded else loop.period - costs.startup + now.startup
+    before = max(now.period, min(measured, MOST_UNEXPLAINED * now.period))
+    # What is unexplained stays where the fetch stays much as it is.
+    unexplained = (before - now.period) * min(1.0, after.period / now.period) ** 2
+    return max(1.0, before / (after.period + unexplained))
 
 
-def _after(loop: LoopStats, held: float) -> Costs:
-    costs = loop.own_costs
-    cpu = blocked = 0.0
-    for stage in loop.stages:
-        left = (held * stage.left + (1 - held) * stage.cold) / stage.seconds
-        if _is_plain_collation(loop, stage):
-            left = min(left, 0.5)
-        cpu, blocked = cpu + left * stage.cpu, blocked + left * stage.blocked
-    after = costs.without(costs.cpu - cpu, costs.blocked - blocked)
-    cpu += SAMPLE_SECONDS * loop.rows
-    if not costs.workers:
-        return replace(after, cpu=cpu)
+def _after(loop: LoopStats, now: Costs, held: float) -> Costs:
+    step = max(0.0, now.step - FREEING_FACTOR * loop.freeing) if now.workers else now.step
+    if loop.classifier.reads_whole_batches:
+        cpu = GATHERING_SECONDS + sum(stage.left for stage in loop.stages)
+        return Costs(cpu, step=step, cores=now.cores)
+    shares = [(stage, _left(loop, stage, held) / stage.seconds) for stage in loop.stages]
+    cpu = sum(stage.cpu * share for stage, share in shares)
+    blocked = sum(stage.blocked * share for stage, share in shares)
+    if _is_known_images(loop):
+        cpu = now.cpu * (held * WHOLE_IMAGES_LEFT + (1 - held) * WHOLE_IMAGES_COLD)
+        cpu /= 1 if now.workers else now.cores  # Its kernels then run on threads.
+    # A library's threads are at work while the fetch is blocked on them.
+    left = blocked / now.blocked if now.blocked > now.helping / 2 else cpu / (now.cpu or 1)
+    after = replace(now, cpu=cpu, blocked=blocked, helping=now.helping * left)
+    if not now.workers:
+        return after
+    copying = WRITING * loop.per_batch("returned_bytes") * _copies(loop)
     return replace(
         after,
-        cpu=cpu,
-        sending=min(costs.sending, SENDING_SECONDS),
-        receiving=min(costs.receiving, RECEIVING_SECONDS),
-        step_cpu=min(costs.step_cpu, costs.step * costs.cores + RECEIVING_SECONDS),
+        # torch's worker is also blocked while its other thread sends.
+        blocked=max(0.0, blocked - now.sending),
+        sending=min(now.sending, SENDING_SECONDS + copying),
+        receiving=min(now.receiving, RECEIVING_SECONDS),
+        step=step,
+        step_cpu=RECEIVING_SECONDS + min(step * now.cores, max(0.0, now.step_cpu - now.receiving)),
     )
 
 
-def _is_plain_collation(loop: LoopStats, stage: Stage) -> bool:
-    return stage.kind == "collate" and not loop.facts.get("collate")
+def _left(loop: LoopStats, stage: Stage, held: float) -> float:
+    """Its seconds a batch on stoker's loader."""
+    left, n_bytes = held * stage.left + (1 - held) * stage.cold, loop.per_batch("returned_bytes")
+    if stage.kind == "collate":
+        return min(left, max(left - COLLATION_FAULTS * n_bytes, WRITING * n_bytes))
+    frees_batch = stage.frame is None
+    makes_arrays = stage.user_frame is not None and n_bytes > loop.rows * limits.MB
+    if stage.kind == "code" and loop.workers and (frees_batch or makes_arrays):
+        return max(left - ARRAY_FAULTS * n_bytes, LEAST_LEFT * left)
+    return left
+
+
+def _copies(loop: LoopStats) -> bool:
+    """Whether a batch is copied to be sent, as it is not built by torch's own collation."""
+    return bool(loop.facts.get("collate")) or not loop.facts.get("batch_size")
+
+
+def _is_known_images(loop: LoopStats) -> bool:
+    """Whether the dataset, each transform and the collation are all known to stoker."""
+    frames = {frame for stack in loop.fetches.stacks for frame in stack}
+    is_known = any(frame.function in adapter_of(frame).whole_datasets for frame in frames)
+    is_fused = all(stage.how for stage in loop.stages if stage.kind == "transform")
+    return is_known and is_fused and all(map(path_of, frames)) and not loop.facts.get("collate")
 
 
 def _cache_bytes(loop: LoopStats) -> int | None:
@@ -71,7 +124,7 @@ def _cache_bytes(loop: LoopStats) -> int | None:
     cached = [stage for stage in loop.stages if stage.how == "caches"]
     if not cached or not (samples := loop.samples_an_epoch):
         return None
-    sample = loop.per_batch("returned_bytes") / loop.rows
     if pixels := loop.fetches.inputs.get(DECODED, {}).get("pixels"):
         return round(samples * 3 * pixels)
-    return round(samples * (sum(stage.cached_bytes for stage in cached) / loop.rows or sample))
+    n_bytes = sum(stage.cached_bytes for stage in cached) or loop.per_batch("returned_bytes")
+    return round(samples * n_bytes / loop.rows)

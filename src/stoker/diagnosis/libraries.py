@@ -71,11 +71,6 @@ def native_decoder_in(source: str, libraries: Iterable[str]) -> Decoder | None:
     return None
 
 
-def video_decoder(library: str) -> Decoder:
-    video = (adapter_for(library) or Adapter()).video_reader
-    return Decoder(library, bool(video and video.is_cached))
-
-
 def advice(kind: str, library: str) -> str | None:
     """What helps where this library causes this kind of finding."""
     adapter = adapter_for(library)

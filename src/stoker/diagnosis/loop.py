@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from stoker.diagnosis import limits
 from stoker.diagnosis.classify import StackClassifier
-from stoker.diagnosis.model import Costs, handover_seconds
+from stoker.diagnosis.model import FREEING_SHARE, Costs, handover_seconds
 from stoker.diagnosis.stages import Stage, cost, stages_of
 from stoker.findings import Finding, Severity
 from stoker.record.fetch_stats import FetchStats
@@ -93,6 +93,11 @@ class LoopStats:
     @property
     def handover(self) -> float:
         return handover_seconds(self.per_batch("returned_bytes"), self.per_batch("tensors"))
+
+    @property
+    def freeing(self) -> float:
+        """The part of a step that goes into freeing a batch from one of torch's workers."""
+        return FREEING_SHARE * self.handover
 
     @property
     def queued_share(self) -> float | None:

@@ -1,61 +1,60 @@
-"""What stoker's loader would do with one sampled stack, by what its adapters say."""
+"""What stoker's loader would do with one sampled stack, by what its adapters say.
 
-import re
+The shares that are left, here and in the adapters, come from `benchmarks/bench_prediction.py`.
+"""
+
 from collections.abc import Iterator
 
-from stoker.adapters import Adapter, PureCall
+from stoker.adapters import PureCall
 from stoker.adapters.base.profiling import Saving
 from stoker.diagnosis.classify import StackClassifier, StackLabel
-from stoker.diagnosis.libraries import path_of
-from stoker.record.frames import Stack
+from stoker.diagnosis.libraries import adapter_of, path_of
+from stoker.record.frames import SavedFrame, Stack
 
 #: A hit costs a key and a copy. A decoder gives about 200 MB a second.
 CACHED_DECODE = Saving("", "caches", left=0.05, cold=1.0, bytes_a_second=2e8)
-CACHED_CALL = Saving("", "caches", left=0.05, cold=1.05)
+CACHED_CALL = Saving("", "caches", left=0.08, cold=1.05)
+#: A transform that still draws in Python, for each sample.
+RENDERED = Saving("", "fuses", left=0.3)
+WHOLE_ROWS = Saving("", "batches", left=0.025)
 
 
 def saving_for(stack: Stack, label: StackLabel, classifier: StackClassifier) -> Saving | None:
-    """An adapter's own figure comes before the usual one for a cached call."""
-    calls = classifier.calls
-    adapters = calls.adapters([stack])
-    stated = [
-        each for adapter in adapters for each in adapter.savings if calls.find(each.calls, stack)
+    """An adapter's own figure for a cached call comes before the usual one."""
+    if classifier.reads_whole_batches:
+        return WHOLE_ROWS
+    calls, is_fixed = classifier.calls, _comes_before_draws(stack, classifier)
+    stated = (saving for adapter in calls.adapters([stack]) for saving in adapter.savings)
+    found = [
+        s for s in stated if (is_fixed or not s.needs_fixed_input) and calls.find(s.calls, stack)
     ]
-    if not any(each.how == "caches" for each in stated):
-        stated += _usual(stack, label, classifier, adapters)
-    best = min(stated, key=lambda each: each.left, default=None)
-    if best is None:
+    if not any(saving.how == "caches" for saving in found):
+        found += _cached(stack, label, is_fixed)
+    found += (RENDERED for frame in stack if frame.owner in adapter_of(frame).lazy_transforms)
+    if not found:
         return None
     # What is cached in later epochs may be fused in the first.
-    return best._replace(cold=min(s.left if s.cold is None else s.cold for s in stated))
+    cold = min(saving.left if saving.cold is None else saving.cold for saving in found)
+    return min(found, key=lambda saving: saving.left)._replace(cold=cold)
 
 
-def _usual(
-    stack: Stack, label: StackLabel, classifier: StackClassifier, adapters: list[Adapter]
-) -> Iterator[Saving]:
+def _cached(stack: Stack, label: StackLabel, is_fixed: bool) -> Iterator[Saving]:
     if label.decoder and label.decoder.is_cached:
         yield CACHED_DECODE
-        return
-    for adapter in adapters:
-        for call in adapter.pure_calls:
-            if classifier.calls.find(_pattern(adapter, call), stack):
-                if call.takes == "path":
-                    yield CACHED_DECODE
-                elif call.takes == "settings" or _comes_before_draws(stack, classifier):
-                    yield CACHED_CALL
+    for frame in stack:
+        for call in adapter_of(frame).pure_calls:
+            if _is_call_of(frame, call) and (call.takes != "data" or is_fixed):
+                yield CACHED_DECODE if call.takes == "path" else CACHED_CALL
 
 
-def _pattern(adapter: Adapter, call: PureCall) -> str:
-    *_, home, name = call.path.split(".")
-    function = re.escape(f"{home}.{name}" if home[0].isupper() else name)
-    return rf"^{adapter.library}\b[^:]*:{function}( |$)"
+def _is_call_of(frame: SavedFrame, call: PureCall) -> bool:
+    return call.path.endswith(f".{frame.function}")
 
 
 def _comes_before_draws(stack: Stack, classifier: StackClassifier) -> bool:
     """Whether a call's input will come back in the next epoch, as far as the source shows."""
-    own = [frame for frame in stack if not path_of(frame)]
     if not classifier.is_random:
         return True
-    firsts = [(frame.line, classifier.first_draw(frame)) for frame in own]
-    known = [(line, first) for line, first in firsts if first]
-    return bool(known) and all(line < first for line, first in known)
+    firsts = ((frame.line, classifier.first_draw(frame)) for frame in stack if not path_of(frame))
+    known = [line < first for line, first in firsts if first]
+    return bool(known) and all(known)

@@ -5,7 +5,6 @@ from typing import Any
 from torch.utils.data import DataLoader
 
 from stoker import adapters
-from stoker.adapters.pil import OPENING
 from stoker.inspection.survey import Survey
 from stoker.loader.planning import planner
 from stoker.resources import Resources
@@ -18,8 +17,8 @@ LEAST_WAIT_SHARE, MOST_SAMPLE_SECONDS = 0.1, 0.005
 def reads_whole_batches(loader: DataLoader[Any]) -> bool | None:
     """None for images, as a plan for them loads the kernels. Their stacks tell enough."""
     survey = Survey(loader.dataset, loader.collate_fn)
-    fusing = (adapter.library for adapter in adapters.loaded() if adapter.fuses)
-    if survey.names & OPENING or any(map(survey.callables_of, fusing)):
+    fusing = {adapter.library for adapter in adapters.loaded() if adapter.fuses}
+    if survey.packages & {"PIL", *fusing} or any(map(survey.callables_of, fusing)):
         return None
     try:
         planner.whole_batches(loader.dataset, Resources(), loader.collate_fn)

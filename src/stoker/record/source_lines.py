@@ -3,15 +3,19 @@
 import inspect
 import linecache
 import re
+import sys
 import tokenize
 from collections import defaultdict
 from functools import cache
+from itertools import islice
 
 from stoker.inspection.code import is_user_file, short_path
+from stoker.inspection.datasets import attributes
 from stoker.record.fetch_schema import SourceLine
 from stoker.record.fetch_stats import FetchStats
 from stoker.redaction import redact
 
+MAX_FILES = 300
 _DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|\brng\b")
 
 
@@ -20,17 +24,29 @@ def source(file: str, line: int) -> str:
     return redact(linecache.getline(file, line).strip())[:200]
 
 
-def step_lines(stats: FetchStats, files: list[str]) -> dict[str, SourceLine]:
-    """A name that is built in two places gets no line, as either may be the wrong one."""
+def step_lines(stats: FetchStats, files: list[str], is_final: bool) -> dict[str, SourceLine]:
+    """Where each library's transform is built: in these files, or at last in any of the user's.
+
+    A name that is built in two places gets no line, as either may be the wrong one.
+    """
     frames = {frame for stack in stats.stacks for frame in stack}
-    found = {}
-    for name in {frame.owner for frame in frames if frame.owner and not is_user_file(frame.file)}:
-        lines = [
-            (f, n) for f in set(filter(is_user_file, files)) for n in _calls_in(f).get(name, ())
-        ]
+    names = {frame.owner for frame in frames if frame.owner and not is_user_file(frame.file)}
+    near, others, found = set(files), cache(_imported_files), {}
+    for name in names:
+        lines = _lines_calling(name, near) or (_lines_calling(name, others()) if is_final else [])
         if len(lines) == 1:
             found[name] = f"{short_path(lines[0][0])}:{lines[0][1]}", source(*lines[0])
     return found
+
+
+def _lines_calling(name: str, files: set[str]) -> list[tuple[str, int]]:
+    return [(f, line) for f in filter(is_user_file, files) for line in _calls_in(f).get(name, ())]
+
+
+def _imported_files() -> set[str]:
+    files = (attributes(module).get("__file__") for module in list(sys.modules.values()))
+    own = (f for f in files if type(f) is str and f.endswith(".py") and is_user_file(f))
+    return set(islice(own, MAX_FILES))
 
 
 @cache

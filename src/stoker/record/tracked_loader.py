@@ -71,7 +71,7 @@ class TrackedLoader:
             "work": stats.to_json(),
             "steps": steps.to_json(),
             "step_lines": source_lines.step_lines(
-                stats, [*self.files, *(file for file, _ in places)]
+                stats, [*self.files, *(file for file, _ in places)], is_closed
             ),
             "first_draws": source_lines.first_draws(stats),
             "sources": {f"{file}:{line}": source_lines.source(file, line) for file, line in places},

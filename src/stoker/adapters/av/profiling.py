@@ -3,7 +3,7 @@
 from typing import Any
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Video
+from stoker.adapters.base.profiling import Saving, Video
 
 
 def _position(value: Any) -> float | None:
@@ -27,3 +27,5 @@ class Profiling(Adapter):
             "stop after the last. A seek goes to a key frame, so encode with many (ffmpeg -g 16)."
         )
     }
+    #: Frames are kept once they have been converted, so a clip at another start may miss.
+    savings = (Saving(r"^line:.* av$|^line:.*\.to_ndarray\(", "caches", 0.7, 1.05, 1e8),)

@@ -2,7 +2,7 @@
 
 Note [Call patterns]. A `calls` pattern is searched for in each frame of a sampled stack. A
 library's frame reads `monai/transforms/spatial/dictionary.py:Spacingd.__call__`, with its note
-after a space if it has one. A frame of the user's reads `line:` and then its source.
+after a space if it has one. A frame of the user's reads `line:`, its source and its note.
 """
 
 import re
@@ -45,6 +45,8 @@ class Saving(NamedTuple):
     cold: float | None = None
     #: Bytes cached for each second saved. None if they are about as many as a sample has.
     bytes_a_second: float | None = None
+    #: Whether that holds only where no random step comes before the call.
+    needs_fixed_input: bool = False
 
 
 class Video(NamedTuple):
@@ -59,8 +61,6 @@ class Video(NamedTuple):
     #: Names in the user's code which show that it opens a video, and that it seeks in one.
     opens: Sequence[str]
     seeks: Sequence[str]
-    #: Whether the loader keeps the frames.
-    is_cached: bool = False
 
 
 class Profiled:
@@ -77,6 +77,8 @@ class Profiled:
     pixel_loaders: Sequence[str] = ()
     #: The same for functions between a pipeline and its steps, which only pass the call on.
     plumbing: Sequence[str] = ()
+    #: The same for the `__getitem__` of its datasets of images that are read in whole batches.
+    whole_datasets: Sequence[str] = ()
     #: The same for functions whose frames get a note, such as the column that they work on. It
     #: is made in a signal handler, so it must be quick and import nothing.
     notes: Mapping[str, Callable[[FrameType], str]] = MappingProxyType({})

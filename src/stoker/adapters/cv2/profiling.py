@@ -1,7 +1,7 @@
 """OpenCV, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Hint, Video
+from stoker.adapters.base.profiling import Hint, Saving, Video
 
 _POSITION = 1  # cv2.CAP_PROP_POS_FRAMES
 
@@ -28,3 +28,7 @@ class Profiling(Adapter):
         ),
     )
     advice = {"cpu-contention": "Call cv2.setNumThreads(0) in worker_init_fn."}
+    savings = (
+        Saving(r"^line:.* cv2$|^line:.*\bVideoCapture\(", "caches", 0.05, 1.05, 3e8),
+        Saving(r"^line:.*\bcv2\.(resize|LUT)\(", "fuses", 0.5),
+    )

@@ -47,4 +47,7 @@ class Profiling(Adapter):
             share=0.1,
         ),
     )
-    savings = (Saving(rf"^monai/.*:execute_compose {FIXED}", "caches", 0.03, 1.05, 5e7),)
+    savings = (
+        Saving(rf"^monai/.*:execute_compose {FIXED}", "caches", 0.02, 1.05, 5e7),
+        Saving(r"^monai/.*:map_(binary|classes)_to_indices", "caches", 0.2, 1.0),
+    )

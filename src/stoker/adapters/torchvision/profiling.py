@@ -14,4 +14,9 @@ RandomVerticalFlip Resize ToDtype ToImage ToPILImage ToPureTensor ToTensor Trivi
 class Profiling(Adapter):
     roles = {"decode": "io/", "transform": "transforms/"}
     native_decoders = ("decode_jpeg", "decode_png", "decode_image")
-    savings = (Saving(rf"^torchvision/transforms/.*:({'|'.join(FUSED.split())})\.", "fuses", 0.15),)
+    savings = (
+        Saving(rf"^torchvision/transforms/.*:({'|'.join(FUSED.split())})\.", "fuses", 0.14),
+        Saving(r"^torchvision/transforms/.*:GaussianBlur\.", "fuses", 0.05),
+        Saving(r"^torchvision/.*:(RandomIoUCrop|SanitizeBoundingBoxes)\.", "fuses", 0.3),
+    )
+    whole_datasets = ("DatasetFolder.__getitem__", "CIFAR10.__getitem__", "MNIST.__getitem__")

@@ -1,22 +1,28 @@
 """Hugging Face's transformers, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Hint, Step
+from stoker.adapters.base.profiling import Hint, Saving, Step
+
+_TOKENIZING = r"^transformers/tokenization_\w+\.py:\w+\.(__call__|encode)"
+_PROCESSORS = r"(models/\w+/)?(image_processing|feature_extraction)"
 
 
 class Profiling(Adapter):
-    roles = {"transform": r"(models/\w+/)?(image_processing|feature_extraction|video_processing)"}
-    steps = (
-        Step(r"^transformers/tokenization_\w+\.py:\w+\.(__call__|encode)", "code", "tokenizing"),
-    )
+    roles = {"transform": _PROCESSORS}
+    steps = (Step(_TOKENIZING, "code", "tokenizing"),)
     hints = (
         Hint(
             r"^transformers/.*:\w+\.from_pretrained",
             "Call from_pretrained() once, in __init__, and keep the result.",
         ),
         Hint(
-            r"^transformers/tokenization_\w+\.py:\w+\.(__call__|encode)",
+            _TOKENIZING,
             "Tokenize all texts once, beforehand, in one call or with "
             "dataset.map(..., batched=True).",
         ),
+    )
+    savings = (
+        Saving(_TOKENIZING, "caches", 0.1, 1.05, needs_fixed_input=True),
+        Saving(rf"^transformers/{_PROCESSORS}", "caches", 0.08, 1.05, needs_fixed_input=True),
+        Saving(r"^transformers/tokenization_utils_base\.py:\w+\.pad$", "batches", 0.15),
     )

@@ -1,7 +1,7 @@
 """ultralytics, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Hint, Step
+from stoker.adapters.base.profiling import Hint, Saving, Step
 
 
 class Profiling(Adapter):
@@ -15,3 +15,7 @@ class Profiling(Adapter):
         ),
     )
     hints = (Hint(r"^ultralytics/.*\.load_image", 'Train with cache="ram", or cache="disk".'),)
+    savings = (
+        Saving(r"^ultralytics/.*\.load_image$", "caches", 0.06, 1.0, 4e8),
+        Saving(r"^ultralytics/.*:(RandomHSV|Format|Mosaic)\.", "fuses", 0.5),
+    )

@@ -14,6 +14,12 @@ HIDDEN = 0.5
 TINY_SAMPLE_SECONDS = 30e-6
 #: A sample is an outlier if it takes this many doublings more than the median.
 OUTLIER_DOUBLINGS, OUTLIER_COUNT_SHARE, OUTLIER_TIME_SHARE = 3, 0.1, 0.4
+#: By whether stoker's planner said that it would read this dataset in whole batches.
+_WHOLE_BATCHES = {
+    True: "Index whole batches. stoker.DataLoader does, on this dataset (try `stoker run --fast`).",
+    False: "Index whole batches: define __getitems__(self, indices), with a collate_fn to match.",
+    None: "Index whole batches. stoker.DataLoader does, where __getitem__ only indexes arrays.",
+}
 
 
 def fetch_severity(loop: LoopStats) -> Severity | None:
@@ -75,7 +81,7 @@ def _per_sample(loop: LoopStats) -> Finding | None:
         loop.facts.get("dataset", loop.name),
         f"A sample takes only {units.duration(costs.making / loop.rows)}, but {loop.rows:,.0f} of "
         f"them are fetched and collated one by one: {units.duration(costs.making)} a batch.",
-        "Index whole batches. stoker.DataLoader does, where __getitem__ only indexes arrays.",
+        _WHOLE_BATCHES[loop.facts.get("whole_batches")],
         predicted_speedup=loop.gain(
             replace(costs.without(0.93 * costs.cpu, 0), workers=0, startup=0.0, sampler=0.0)
         ),

@@ -7,7 +7,6 @@ from stoker.diagnosis import limits
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.model import (
     COPY_SECONDS_A_BYTE,
-    FREEING_SHARE,
     IDLE_RECEIVING_SECONDS,
 )
 from stoker.diagnosis.rule import Rule
@@ -32,7 +31,7 @@ def _transfer(loop: LoopStats) -> Finding | None:
     after = replace(
         costs.without(faults, 0),
         sending=0.0,
-        step=max(costs.step / 2, costs.step - FREEING_SHARE * loop.handover),
+        step=max(costs.step / 2, costs.step - loop.freeing),
         receiving=min(costs.receiving, IDLE_RECEIVING_SECONDS),
         step_cpu=max(0.0, costs.step_cpu - costs.receiving),
     )
@@ -46,7 +45,13 @@ def _transfer(loop: LoopStats) -> Finding | None:
         "Use stoker.DataLoader, which reuses its shared memory. Or send "
         + ("fewer tensors: stack or pad them." if tensors > 16 else "less, such as uint8."),
         predicted_speedup=loop.whole_gain(after),
+        details={"explained_speedup": loop.gain(after)},
     )
+
+
+def _by_explained_gain(finding: Finding, best_gain: float) -> float:
+    """Other findings' gains leave unexplained waiting out, so it is ranked without that."""
+    return float(finding.details["explained_speedup"])
 
 
 def _device_copy(loop: LoopStats) -> Finding | None:
@@ -69,6 +74,6 @@ def _device_copy(loop: LoopStats) -> Finding | None:
 
 
 RULES = (
-    Rule(_transfer, bound="transfer"),
+    Rule(_transfer, bound="transfer", importance=_by_explained_gain),
     Rule(_device_copy),
 )
