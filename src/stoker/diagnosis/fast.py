@@ -23,7 +23,8 @@ WHOLE_IMAGES_LEFT, WHOLE_IMAGES_COLD = 0.05, 0.5
 #: the model's, unless fetches spent this share of their time waiting for a core.
 MOST_UNEXPLAINED, CROWDED_SHARE = 1.5, 0.35
 #: A step on torch's loader has this many times the cost of freeing a batch, with its cache misses.
-FREEING_FACTOR = 2.5
+#: And it begins on a core that was asleep.
+FREEING_FACTOR, WAKING_SECONDS = 2.5, 100e-6
 #: A stage is named from this share of a batch's time.
 NAMED_SHARE = 0.05
 
@@ -67,7 +68,7 @@ def _gain(loop: LoopStats, held: float) -> float:
 
 
 def _after(loop: LoopStats, now: Costs, held: float) -> Costs:
-    step = max(0.0, now.step - FREEING_FACTOR * loop.freeing) if now.workers else now.step
+    step = max(0.0, now.step - FREEING_FACTOR * loop.freeing - WAKING_SECONDS) if now.workers else now.step
     if loop.classifier.reads_whole_batches:
         cpu = GATHERING_SECONDS + sum(stage.left for stage in loop.stages)
         return Costs(cpu, step=step, cores=now.cores)

@@ -13,7 +13,7 @@ from stoker.record.frames import SavedFrame, Stack
 
 #: A hit costs a key and a copy. A decoder gives about 200 MB a second.
 CACHED_DECODE = Saving("", "caches", left=0.05, cold=1.0, bytes_a_second=2e8)
-CACHED_CALL = Saving("", "caches", left=0.08, cold=1.05)
+CACHED_CALL = Saving("", "caches", left=0.1, cold=1.05)
 #: A transform that still draws in Python, for each sample.
 RENDERED = Saving("", "fuses", left=0.3)
 WHOLE_ROWS = Saving("", "batches", left=0.025)
