@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 import stoker
+from benchmarks import planted_libraries  # noqa: F401  It adds its cases.
 from benchmarks.common import report, wanted
 from benchmarks.planted import CASES
 
@@ -20,7 +21,7 @@ def _profile(function, fixed, line):
     line.send(
         (
             [(f["kind"], f["where"], f["predicted_speedup"]) for f in findings],
-            loader.wait.mean + loader.step.mean,
+            loader.wait.mean + loader.step.mean if loader.batches else None,
         )
     )
 

@@ -68,7 +68,7 @@ def test_a_decoder_that_is_not_cached_is_named():
 def test_only_the_calls_that_a_library_has_cached_are_promised():
     assert not promises_cache(record_of(("torchvision/io/video.py", "read_video")))
     assert promises_cache(record_of(("torchvision/io/image.py", "read_image")))
-    assert not promises_cache(record_of(source="cv2.VideoCapture(path)", libraries=["cv2"]))
+    assert promises_cache(record_of(source="cv2.VideoCapture(path)", libraries=["cv2"]))
     assert promises_cache(record_of(source="cv2.imread(path)", libraries=["cv2"]))
 
 

@@ -36,21 +36,23 @@ def forecast(loop: LoopStats) -> FastForecast | None:
     reason, needed = loop.facts.get("passed_over"), _cache_bytes(loop)
     room = health.get("cache_room") if (health := loop.record["health"]) else None
     held = 1.0 if not needed or room is None else min(1.0, room / needed)
-    named = [s for s in loop.stages if s.seconds >= NAMED_SHARE * loop.costs.making and not reason]
     command = loop.record.get("command")
     return {
         "speedup": 1.0 if reason else _gain(loop, held),
         "first_epoch_speedup": 1.0 if reason else _gain(loop, 0.0),
-        "stages": {
-            s.name: s.how
-            for s in named
-            if s.frame and (s.how or _left(loop, s, held) > s.seconds / 2)
-        },
+        "stages": {} if reason else _large_stages(loop, held),
         "cache_bytes": needed,
         "cache_room": room,
         "reason": reason,
         "command": f"stoker run --fast {command}" if command else "stoker.enable()",
     }
+
+
+def _large_stages(loop: LoopStats, held: float) -> dict[str, str | None]:
+    if loop.classifier.reads_whole_batches:
+        return {"fetching and collation": "batches"}
+    large = (s for s in loop.stages if s.frame and s.seconds >= NAMED_SHARE * loop.costs.making)
+    return {s.name: s.how for s in large if s.how or _left(loop, s, held) > s.seconds / 2}
 
 
 def _gain(loop: LoopStats, held: float) -> float:
@@ -68,7 +70,11 @@ def _gain(loop: LoopStats, held: float) -> float:
 
 
 def _after(loop: LoopStats, now: Costs, held: float) -> Costs:
-    step = max(0.0, now.step - FREEING_FACTOR * loop.freeing - WAKING_SECONDS) if now.workers else now.step
+    step = (
+        max(0.0, now.step - FREEING_FACTOR * loop.freeing - WAKING_SECONDS)
+        if now.workers
+        else now.step
+    )
     if loop.classifier.reads_whole_batches:
         cpu = GATHERING_SECONDS + sum(stage.left for stage in loop.stages)
         return Costs(cpu, step=step, cores=now.cores)

@@ -18,7 +18,9 @@ from types import FrameType
 #: as the timer does, so a long C call that delays the handler still gets its exact count of ticks.
 TICK_CLOCK = -4
 #: A sample costs about 60 µs, so they thin out once a loader has this many in a process.
-FIRST_INTERVAL_NS, LATER_INTERVAL_NS, SAMPLES_TO_THIN = 3_500_000, 19_000_000, 60
+FIRST_INTERVAL_NS, LATER_INTERVAL_NS, SAMPLES_TO_THIN = 3_500_000, 13_000_000, 60
+#: Each further sample lengthens the interval by this much, up to the last.
+THINNING_NS, LAST_INTERVAL_NS = 100_000, 47_000_000
 SIGEV_THREAD_ID = 4
 
 _Times = ctypes.c_long * 4
@@ -71,7 +73,8 @@ class CpuTimer:
         interval, first = FIRST_INTERVAL_NS, 1
         if samples >= SAMPLES_TO_THIN:
             # A random start, as if the timer had been running, so that all of a batch is seen.
-            interval, first = LATER_INTERVAL_NS, self._phase.randrange(1, LATER_INTERVAL_NS)
+            interval = min(LAST_INTERVAL_NS, LATER_INTERVAL_NS + samples * THINNING_NS)
+            first = self._phase.randrange(1, interval)
             self._last -= (interval - first) / 1e9
         self._library.timer_settime(self._id, 0, _Times(0, interval, 0, first), None)
 

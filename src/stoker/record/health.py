@@ -13,7 +13,7 @@ from stoker.record.health_schema import Health, HealthSample, MemorySample, Proc
 
 MAX_SAMPLES = 256
 #: Reading PSS and USS takes milliseconds, and may use this share of the time.
-MEMORY_SHARE = 0.003
+MEMORY_SHARE = 0.002
 
 
 class HealthLog:

@@ -186,6 +186,7 @@ class LoaderTimer:
                 self._bulky = ROOM_IN_BATCHES * largest.nbytes < room
         if self.batches == SETTLED_BATCHES:
             self.on_settled()
+            self.left_at = perf_counter()  # That was no part of the step.
         self.cuda_timer = self.cuda_timer or CudaTimer.create()
         if self.cuda_timer and self.batches in COPY_STEPS:
             self._copy_timer = CopyTimer(self.cuda_timer, self.copies)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 TICK_SECONDS = 0.2
 #: Saving may use this share of the time.
-SAVING_SHARE = 0.004
+SAVING_SHARE = 0.003
 #: How long past `--seconds` a loop may take to ask for its next batch.
 GRACE_SECONDS = 3.0
 

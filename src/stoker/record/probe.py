@@ -19,7 +19,7 @@ from stoker.record.fetch_stats import MAX_SLOWEST, MAX_SPANS, FetchStats
 from stoker.record.safety import never_raises
 from stoker.record.stack_sampler import stack_sampler
 from stoker.record.worker import WorkerReporter
-from stoker.redaction import redact, redacted
+from stoker.redaction import redact
 
 #: Probing a batch in depth costs about 30 µs. Cheap batches take turns, to keep that under 1%.
 PROBE_EVERY_SECONDS = 0.004
@@ -27,8 +27,10 @@ PROBE_EVERY_SECONDS = 0.004
 MAX_STRIDE = 17
 #: Timing one sample costs 0.5 µs.
 MIN_SAMPLE_SECONDS = 50e-6
-#: Blocked stacks are sampled in the first batches, and later if this share of the time is blocked.
-FIRST_BATCHES, MIN_BLOCKED_SHARE = 2, 0.05
+#: These are always probed in depth.
+FIRST_BATCHES = 2
+#: Blocked stacks are sampled in the first batch, and later if this share of the time is blocked.
+MIN_BLOCKED_SHARE = 0.05
 
 
 class _FetchState(threading.local):
@@ -150,7 +152,7 @@ class Probe:
             name: int | str = operator.index(key)
         except TypeError:
             name = redact(str(key))[:200]
-        self.stats.add_slow([(seconds, name, redacted(sample_path(self._fetch.dataset, key)))])
+        self.stats.add_slow([(seconds, name, sample_path(self._fetch.dataset, key))])
         slowest = self.stats.slowest
         # The threshold stays above the quickest sample kept, so that few samples come here.
         self._slow_enough = 1.1 * slowest[-1][0] if len(slowest) == MAX_SLOWEST else 0.0
@@ -174,7 +176,7 @@ class Probe:
     def _begin_in_depth(self, fetch: _FetchState) -> None:
         totals = self.stats.totals
         blocked = totals.probed_wall - totals.cpu - totals.queued
-        blocks = totals.probed < FIRST_BATCHES or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
+        blocks = not totals.probed or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
         is_due = totals.probed >= self._next_measurement
         fetch.bytes_before = (clocks.bytes_read() or 0) if is_due else None
         fetch.is_watched = stack_sampler.start(self.stats, blocks)

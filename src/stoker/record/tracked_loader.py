@@ -87,8 +87,9 @@ class TrackedLoader:
         if self.report:
             facts["plan"] = self.report.lines()
         watched = list(self.timer.watched)[:-1]
-        if not is_closed or "kept" not in facts:  # At exit, the loop has let go of its batches.
-            facts["kept"] = sum(ref() is not None for _, ref in watched), len(watched)
+        kept = sum(ref() is not None for _, ref in watched), len(watched)
+        # At exit, the loop may have let go of its batches.
+        facts["kept"] = max(kept, facts.get("kept", kept)) if is_closed else kept
 
 
 def _reference(value: Any) -> Callable[[], Any]:

@@ -30,6 +30,7 @@ from stoker.record.files import write_whole
 from stoker.record.health_schema import Unpicklable
 from stoker.record.safety import never_raises
 from stoker.record.worker_state import WorkerStateTracker
+from stoker.redaction import redacted
 
 #: A worker saves after these batches, and then so seldom that saving takes 0.25% of its time.
 EARLY_SAVES, SAVE_PAUSE = (1, 4, 16), 400
@@ -76,6 +77,7 @@ class WorkerReporter:
         native = psutil.Process().num_threads() - threading.active_count()
         stats.native_threads = max(stats.native_threads, native)
         self._state.update(stats)
+        stats.slowest = redacted(stats.slowest)
         if hasattr(os, "sched_getaffinity"):
             stats.affinity = sorted(os.sched_getaffinity(0))
         try:

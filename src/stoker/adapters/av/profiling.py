@@ -3,7 +3,7 @@
 from typing import Any
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Saving, Video
+from stoker.adapters.base.profiling import Hint, Saving, Video
 
 
 def _position(value: Any) -> float | None:
@@ -21,11 +21,12 @@ class Profiling(Adapter):
         opens=("open",),
         seeks=("seek",),
     )
-    advice = {
-        "slow-decode": (
+    hints = (
+        Hint(
+            r"^line:.* av$",
             "Seek to the first frame that you need, with container.seek(pts, stream=stream), and "
-            "stop after the last. A seek goes to a key frame, so encode with many (ffmpeg -g 16)."
-        )
-    }
+            "stop after the last. A seek goes to a key frame, so encode with many (ffmpeg -g 16).",
+        ),
+    )
     #: Frames are kept once they have been converted, so a clip at another start may miss.
     savings = (Saving(r"^line:.* av$|^line:.*\.to_ndarray\(", "caches", 0.7, 1.05, 1e8),)

@@ -106,7 +106,8 @@ def _outlook(loop: LoopStats, growth: _Growth) -> tuple[str, float | None]:
 
 
 def _in_loop(loop: LoopStats) -> Finding | None:
-    if (health := loop.record["health"]) is None or _in_dataset(loop):
+    health, other = loop.record["health"], _in_dataset(loop)
+    if health is None or (other and other.severity != "note"):
         return None
     rise, (kept, watched) = rise_of(loop, "rss"), loop.facts.get("kept", (0, 0))
     held = loop.per_batch("returned_bytes") * loop.batches * kept / (watched or 1)
@@ -128,6 +129,7 @@ def _in_loop(loop: LoopStats) -> Finding | None:
         and rise.seconds > 10
         and not rise.has_levelled
         and loop.runs_on_torch
+        and not other
     ):
         rate = rise.amount / rise.seconds
         seen = f"The training process grew steadily, by {units.size(rise.amount)}."

@@ -70,7 +70,7 @@ def _remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
     hint = hint_for(loop, stage)
     if not stage.how or not loop.runs_on_torch or loop.facts.get("passed_over"):
         return hint or otherwise, 0.0
-    verb = "makes it for whole batches" if stage.how == "batches" else f"{stage.how} it"
+    verb = "does it for whole batches" if stage.how == "batches" else f"{stage.how} it"
     ours = f"stoker.DataLoader {verb} (try `stoker run --fast`)."
     return (f"{hint} Or: {ours}", 0.0) if hint else (ours, stage.left / stage.seconds)
 
