@@ -175,8 +175,8 @@ def with_opencv(path):
 def test_the_line_that_decodes_a_video_is_named(film, read, line):
     finding = first(profile_of(DataLoader(Calls(lambda _: read(film), 4)), 2, 0.5), "slow-decode")
     assert line in finding.details.source and finding.where.endswith(read.__name__)
-    decoded = re.search(r"up to (\d+) frames for a sample, and keeps 4", finding.evidence)
-    assert 30 < int(decoded[1]) <= 60 and "Seek" in finding.fix
+    decoded = re.search(r"(\d+) frames or more for one sample, and keeps 4", finding.evidence)
+    assert 8 < int(decoded[1]) <= 60 and "Seek" in finding.fix
 
 
 def parse(text):

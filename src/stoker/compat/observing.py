@@ -15,7 +15,7 @@ SAMPLER = data.DataLoader, "_index_sampler"
 STARTS, STOP = ("__init__", "_reset"), "_shutdown_workers"
 
 
-def iterator_classes(base: type = ITERATOR) -> list[type]:
+def iterator_classes(base: Any = ITERATOR) -> list[type]:
     """torch's two, and those of libraries."""
     return [each for kind in base.__subclasses__() for each in (kind, *iterator_classes(kind))]
 

@@ -76,7 +76,8 @@ class LoopStats:
         return self.loader["aside"] and self.steady_fraction > limits.PREFETCHER_WAIT
 
     def per_batch(
-        self, total: Literal["rows", "tensors", "objects", "returned_bytes", "pixels"]
+        self,
+        total: Literal["rows", "tensors", "objects", "returned_bytes", "pixels", "clip_frames"],
     ) -> float:
         return getattr(self.fetches.totals, total) / (self.fetches.totals.weighed or 1)
 

@@ -1,9 +1,10 @@
 """Splits a batch's time into stages: reading, decoding, each transform, other code, collation."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from stoker.adapters.base.profiling import Saving
 from stoker.diagnosis import limits
@@ -20,7 +21,7 @@ from stoker.record.frames import SavedFrame, Stack
 MOST_LEFT = 0.75
 
 
-_Seconds = partial(defaultdict, float)
+_Seconds: Callable[[], Any] = partial(defaultdict, float)
 
 
 @dataclass

@@ -98,14 +98,14 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
     more = f" It decodes {decoded / kept:.0f} pixels for each one kept." if is_wasteful else ""
     for stage in _slow_stages(loop, "decode"):
         library = stage.decoder.library if stage.decoder else ""
+        otherwise = libraries.advice("slow-decode", library) or (
+            f"stoker's loader doesn't cache this call of {library}. Decode each file once, "
+            "beforehand, and store the arrays."
+        )
         if stage.how and not loop.runs_on_torch:
-            otherwise = _why_not_cached(loop)
+            fix, left = " ".join(filter(None, [hint_for(loop, stage), _why_not_cached(loop)])), 0.0
         else:
-            otherwise = libraries.advice("slow-decode", library) or (
-                f"stoker's loader doesn't cache this call of {library}. Decode each file once, "
-                "beforehand, and store the arrays."
-            )
-        fix, left = _remedy(loop, stage, otherwise)
+            fix, left = _remedy(loop, stage, otherwise)
         if is_wasteful:
             fix += (
                 " Or store the images smaller"
@@ -127,7 +127,7 @@ def _frames(loop: LoopStats) -> str:
     if decoded <= kept:
         return ""
     keeps = f", and keeps {kept:.0f}" if kept else ""
-    return f" It decodes up to {decoded:,} frames for a sample{keeps}."
+    return f" It decodes {decoded:,} frames or more for one sample{keeps}."
 
 
 def _transform(loop: LoopStats) -> Iterator[Finding]:
