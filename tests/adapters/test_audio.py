@@ -149,6 +149,14 @@ def test_inputs_that_start_to_come_back_are_cached_again(all_is_costly):
     assert ran(loader)[Event.CACHE_HIT] == 128
 
 
+def test_a_changed_setting_costs_one_epoch(all_is_costly):
+    taps = [1.0]
+    loader, _ = epochs(lambda i: scipy.signal.lfilter(taps, [1], [i / 2]), 2, 64)
+    taps.append(2.0)
+    list(loader), list(loader)
+    assert ran(loader)[Event.CACHE_HIT] == 2 * 64
+
+
 def test_a_call_that_is_quicker_than_its_look_up_is_left_alone(monkeypatch):
     monkeypatch.setattr(ledger, "HIT_SECONDS", 9.0)
     loader, seen = epochs(lambda i: scipy.signal.lfilter([1], [1], [i / 2]), length=20)

@@ -103,7 +103,7 @@ def test_any_usual_call_is_cached_text_by_text(seed):
             return tokenizer(*columns, **settings)
         return [tokenizer(*row, **settings) for row in zip(*columns, strict=True)]
 
-    hits, reasons = compare(make, texts)
+    hits, reasons = compare(make, texts, edits=[list] * 4)
     assert hits >= len(texts) and not reasons
 
 
@@ -144,6 +144,15 @@ def test_an_edit_between_two_calls_of_one_fetch_shows(name):
         return before + after
 
     assert compare(make, sentences(), 9, [list])[0] == 18
+
+
+def test_encodings_that_are_first_used_after_an_edit_are_those_of_their_call():
+    tokenizer, texts = new_tokenizer(), sentences()
+    wanted = [described(tokenizer(text)) for text in texts]
+    loader = stoker.DataLoader(Calls(lambda i: tokenizer(texts[i]), 9), 9, collate_fn=list)
+    (_,), (batch,) = list(loader), list(loader)
+    tokenizer.add_tokens(["dogs"])
+    assert described(batch) == wanted and ran(loader)[Event.CACHE_HIT] >= 7
 
 
 def test_a_hit_leaves_its_settings_in_the_native_tokenizer():

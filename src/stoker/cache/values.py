@@ -54,6 +54,10 @@ def put(cache: Cache, key: bytes, parts: list[Any], seconds: float | None = None
     return cache.put_parts(key, [_LENGTH.pack(len(parts[0])), *parts], seconds=seconds) is not None
 
 
+def put_bytes(cache: Cache, key: bytes, data: bytes) -> bool:
+    return put(cache, key, [b"", data])
+
+
 def get(cache: Cache, key: bytes) -> Any:
     """A fresh copy, whose arrays own their memory; or MISSING."""
     if (entry := cache.find(key)) is None:

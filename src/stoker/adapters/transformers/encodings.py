@@ -4,17 +4,18 @@ import json
 import threading
 from array import array
 from collections import UserList
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import zstandard
 
-#: The numbers of tokens and of sequences. The fields follow, and then the `Encoding`, compressed.
+#: The numbers of tokens and sequences. The fields follow, and perhaps the `Encoding`, compressed.
 _COUNT = Struct("2i")
+_ONE = array("i", [1])
 _unbind_copy: Any = torch.unbind_copy  # Its stub has the wrong result.
 _WIDTH = np.dtype(np.int32)
 #: By their keys in a batch, the `Encoding`'s attributes.
@@ -51,48 +52,57 @@ class Layout:
         is_fixed = tensors and padding and padding["length"]
         self._blank: Any = self._fills.repeat(self._length(0), axis=2) if is_fixed else None
 
-    def entry(self, encoding: Any) -> bytes:
+    def entry(self, encoding: Any, is_whole: bool) -> bytes:
         """The fields are stored without padding, which depends on the rest of the batch."""
         mask = encoding.attention_mask
-        count = sum(mask)
+        count = len(mask) - mask.count(0)
         part = slice(len(mask) - count, None) if self._is_left else slice(count)
-        fields = [array("i", getattr(encoding, FIELDS[key])[part]) for key in self._keys]
-        state = _compressor.compress(encoding.__getstate__())
+        fields = [
+            _ONE * count
+            if key == "attention_mask"
+            else array("i", getattr(encoding, FIELDS[key])[part])
+            for key in self._keys
+        ]
+        state = _compressor.compress(encoding.__getstate__()) if is_whole else b""
         return b"".join((_COUNT.pack(count, encoding.n_sequences), *fields, state))
 
-    def data(self, entries: list[bytes], is_batch: bool) -> tuple[Any, "Encodings"]:
-        """A `BatchEncoding`'s two parts. The first is None if the rows can't form a tensor."""
+    def data(self, entries: list[bytes], is_batch: bool) -> tuple[Any, int]:
+        """The fields, or None if the rows can't form a tensor; and the length of a padded row."""
         keys = self._keys
         if len(entries) == 1 and self._blank is not None:
             return self._one(entries)
         counts = [_COUNT.unpack_from(entry)[0] for entry in entries]
         length = self._length(max(counts))
-        encodings = Encodings.lazily(_Stored(entries, len(keys), length, self._padding))
         rows = [
             np.ndarray((len(keys), count), _WIDTH, entry, _COUNT.size)
             for entry, count in zip(entries, counts, strict=True)
         ]
         if not length or max(counts) > length or (not self._padding and min(counts) < length):
             if self._tensors:
-                return None, encodings
-            return self._lists(rows, length, is_batch), encodings
+                return None, length
+            return self._lists(rows, length, is_batch), length
         block = np.empty((len(keys), len(rows), length), np.int64)
         block[:] = self._fills
         for number, row in enumerate(rows):
             start = length - row.shape[1] if self._is_left else 0
             block[:, number, start : start + row.shape[1]] = row
-        return dict(zip(keys, self._converted(block, is_batch), strict=True)), encodings
+        return dict(zip(keys, self._converted(block, is_batch), strict=True)), length
 
-    def _one(self, entries: list[bytes]) -> tuple[Any, "Encodings"]:
+    def stored_encodings(self, entries: list[bytes], length: int) -> Callable[[], Any] | None:
+        """A function that rebuilds them. None if the entries don't have them."""
+        row = len(self._keys) * _WIDTH.itemsize
+        states = [entry[_COUNT.size + row * counts_of(entry)[0] :] for entry in entries]
+        return partial(_rebuilt, states, length, self._padding) if all(states) else None
+
+    def _one(self, entries: list[bytes]) -> tuple[Any, int]:
         """The usual call of a `__getitem__`, where each microsecond shows."""
         block, count = self._blank.copy(), _COUNT.unpack_from(entries[0])[0]
         fields, _, length = block.shape
-        encodings = Encodings.lazily(_Stored(entries, fields, length, self._padding))
         if count > length:
-            return None, encodings
+            return None, length
         row = np.ndarray((fields, 1, count), _WIDTH, entries[0], _COUNT.size)
         block[:, :, slice(length - count, None) if self._is_left else slice(count)] = row
-        return dict(zip(self._keys, self._converted(block, True), strict=True)), encodings
+        return dict(zip(self._keys, self._converted(block, True), strict=True)), length
 
     def _length(self, longest: int) -> int:
         if (padding := self._padding) is None:
@@ -119,44 +129,46 @@ class Layout:
         return data if is_batch else {key: lists[0] for key, lists in data.items()}
 
 
-class _Stored(NamedTuple):
-    entries: list[bytes]
-    fields: int
-    length: int
-    padding: dict[str, Any] | None
-
-
 class Encodings(UserList):
-    """A `BatchEncoding`'s list of `Encoding`s, which are rebuilt only if someone looks at them."""
+    """A `BatchEncoding`'s list of `Encoding`s, which are made only if someone looks at them."""
 
-    _stored: _Stored
+    _make: Callable[[], Any]
 
     @classmethod
-    def lazily(cls, stored: _Stored) -> "Encodings":
+    def lazily(cls, make: Callable[[], Any]) -> "Encodings":
+        """`make` gives the list, or else a function that gives it and can be pickled."""
         encodings = cls.__new__(cls)
-        encodings._stored = stored
+        encodings._make = make
         return encodings
 
     @cached_property
     def data(self) -> list[Any]:  # type: ignore[override]
-        return [_rebuilt(entry, self._stored) for entry in self._stored.entries]
+        made = self._make()
+        return made() if callable(made) else made
 
     def __copy__(self) -> Any:
         return list(self.data)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Those that are stored stay so on their way from a worker."""
+        made = self.data if "data" in vars(self) else self._make()
+        return (Encodings.lazily, (made,)) if callable(made) else (list, (made,))
 
-def _rebuilt(entry: bytes, stored: _Stored) -> Any:
+
+def _rebuilt(states: list[bytes], length: int, padding: dict[str, Any] | None) -> list[Any]:
+    return [_encoding(zstandard.decompress(state), length, padding) for state in states]
+
+
+def _encoding(state: bytes, length: int, padding: dict[str, Any] | None) -> Any:
     from tokenizers import Encoding
 
-    count, padding = _COUNT.unpack_from(entry)[0], stored.padding
-    state = zstandard.decompress(entry[_COUNT.size + stored.fields * count * _WIDTH.itemsize :])
     (encoding := Encoding()).__setstate__(state)
-    if padding is None or len(encoding) == max(count, stored.length):
+    if padding is None or len(encoding) == length:
         return encoding
     # It was stored with another batch, whose longest text was of another length.
     encoding.__setstate__(json.dumps(_unpadded(json.loads(state), padding["direction"])).encode())
     names = ("direction", "pad_id", "pad_type_id", "pad_token")
-    encoding.pad(stored.length, **{name: padding[name] for name in names})
+    encoding.pad(length, **{name: padding[name] for name in names})
     return encoding
 
 

@@ -2,12 +2,14 @@
 
 Its attributes, its added tokens and the settings of each native part are compared with a copy on
 each call. The vocabulary can't be edited in place, only replaced, so each call compares its size
-and two of its tokens, and it is hashed whole once in each epoch, with the class.
+and one of its tokens, and it is hashed whole once in each epoch, with the class.
 """
 
 import copy
 import weakref
-from functools import cache
+from contextlib import suppress
+from functools import cached_property
+from operator import attrgetter
 from types import GetSetDescriptorType
 from typing import Any
 
@@ -28,39 +30,54 @@ _UNSEEN = "the tokenizer has parts of your own, whose state stoker can't see"
 class State:
     """One state of one tokenizer."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, keeps_encodings: bool) -> None:
         own = vars(tokenizer)
         self.backend = backend = own["_tokenizer"]
-        self._epoch, kind = current_epoch(), library_class(type(tokenizer))
-        normalizer = _pickled(backend.normalizer)
-        self._is_large = len(normalizer) > LARGE_BYTES
+        self.epoch, kind = current_epoch(), library_class(type(tokenizer))
+        self._is_large = len(_pickled(backend.normalizer)) > LARGE_BYTES
+        self._model_class: Any = type(backend.model)
+        self._model_settings = attrgetter("__class__.__name__", *_settings_of(self._model_class))
         self._native = self._native_settings()
         settings = {name: value for name, value in own.items() if name not in _UNREAD}
-        parts = kind, settings, self._native, normalizer, _pickled(backend.model)
+        self._saved = backend.to_str()
+        # What comes before that is the truncation and padding of the latest call.
+        lasting = self._saved[max(0, self._saved.find('"added_tokens":')) :]
+        parts = kind, settings, self._native, lasting
         self.digest = fingerprint(parts, _describe) or b""
         self._own = own | copy.deepcopy(settings)
         if not (self.digest and self.is_of(tokenizer)):
             raise Unsure
         #: What the calls have learnt of this state, by their settings.
         self.forms: dict[str, Any] = {}
+        #: Whether the program has been seen to use the `Encoding`s of a result.
+        self.keeps_encodings = keeps_encodings
+
+    def backend_for(self, tokenizer: Any) -> Any:
+        """A native tokenizer in this state: its own, unless that has been edited since."""
+        with suppress(Exception):  # It has been given a part that can't be read.
+            if self.is_of(tokenizer):
+                return self.backend
+        return self._copy
+
+    @cached_property
+    def _copy(self) -> Any:
+        return self.backend.from_str(self._saved)
 
     def is_of(self, tokenizer: Any) -> bool:
-        is_same = vars(tokenizer) == self._own and self._native_settings() == self._native
-        return is_same and self._epoch == current_epoch()
+        return bool(vars(tokenizer) == self._own and self._native_settings() == self._native)
 
     def _native_settings(self) -> Any:
         backend = self.backend
-        model, size = backend.model, backend.get_vocab_size(False)
-        kind: Any = type(model)
+        model, normalizer = backend.model, backend.normalizer
+        splitter, finisher = backend.pre_tokenizer, backend.post_processor
         return (
-            [getattr(model, name) for name in _settings_of(kind)],
-            size,
+            self._model_settings(model) if type(model) is self._model_class else None,
+            size := backend.get_vocab_size(False),
             model.id_to_token(size // 2),
-            model.id_to_token(max(size - 1, 0)),
             backend.get_added_tokens_decoder(),
-            _without_tables(backend.normalizer) if self._is_large else _pickled(backend.normalizer),
-            _pickled(backend.pre_tokenizer),
-            _pickled(backend.post_processor),
+            _without_tables(normalizer) if self._is_large else _pickled(normalizer),
+            None if splitter is None else splitter.__getstate__(),
+            None if finisher is None else finisher.__getstate__(),
         )
 
 
@@ -69,16 +86,27 @@ _states: weakref.WeakKeyDictionary[Any, list[State]] = weakref.WeakKeyDictionary
 _unseen: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
+def known_state(tokenizer: Any, epoch: Any) -> State | None:
+    try:
+        for state in _states.get(tokenizer, ()):
+            if state.epoch == epoch and state.is_of(tokenizer):
+                return state
+    except Exception:  # It has been given a part that can't be read, which `state_of` reports.
+        pass
+    return None
+
+
 def state_of(tokenizer: Any) -> State:
     """Raises NotKnown if the tokenizer is not pure, or not all of it can be seen."""
+    if state := known_state(tokenizer, current_epoch()):
+        return state
     try:
-        for state in (known := _states.get(tokenizer, [])):
-            if state.is_of(tokenizer):
-                return state
+        known = _states.get(tokenizer, [])
         need("_tokenizer" in vars(tokenizer), "the tokenizer is written in Python")
         need(tokenizer not in _unseen, _UNSEEN)
         _refuse_sampling(tokenizer)
-        _states[tokenizer] = [state := State(tokenizer), *known[: KEPT_STATES - 1]]
+        state = State(tokenizer, any(each.keeps_encodings for each in known))
+        _states[tokenizer] = [state, *known[: KEPT_STATES - 1]]
     except NotKnown:
         raise
     except Exception as error:  # A part that is written in Python raises a bare Exception.
@@ -95,7 +123,6 @@ def _refuse_sampling(tokenizer: Any) -> None:
     need(not getattr(model, "alpha", None), "the tokenizer samples its pieces")
 
 
-@cache
 def _settings_of(kind: type) -> list[str]:
     members = vars(kind).items()
     return [name for name, it in members if type(it) is GetSetDescriptorType and name[0] != "_"]

@@ -4,25 +4,25 @@ A native tokenizer's usual call is cached text by text, so that shuffled batches
 Any other is cached whole.
 """
 
-import marshal
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from xxhash import xxh3_128_digest
-
 from stoker import spot_checks
-from stoker.adapters.transformers.encodings import Layout, counts_of
-from stoker.adapters.transformers.tokenizer_state import State, state_of
-from stoker.cache.keys import BY_CONTENT
-from stoker.fallback import Fallback, NotKnown
+from stoker.adapters.transformers.call_forms import Form, last_settings, restore
+from stoker.adapters.transformers.tokenizer_state import State, known_state, state_of
+from stoker.cache import values
+from stoker.fallback import Event, Fallback, NotKnown
 from stoker.patching.patches import fetch
 from stoker.patching.pure_calls import Unsure, attempts, fingerprint, kept
 from stoker.patching.pure_calls.attempts import Attempt
+from stoker.patching.pure_calls.large_values import current_epoch
 
 NAME = "transformers.PreTrainedTokenizer"
 #: With a random `max_length`, say, a state would otherwise collect forms without end.
 MAX_FORMS = 1024
+#: After this many, one call goes the long way, which keeps the counts for its checks.
+QUICK_HITS = 63
 _SETTING_NAMES = """add_special_tokens padding truncation max_length stride is_split_into_words
 padding_side pad_to_multiple_of return_tensors return_token_type_ids return_attention_mask verbose
 return_special_tokens_mask split_special_tokens"""
@@ -33,44 +33,11 @@ _convert_encoding set_truncation_and_padding _get_padding_truncation_strategies"
 _STEPS = frozenset(_STEP_NAMES.split())
 
 
-class _Form:
-    """What the library's own call with some settings has shown of them."""
-
-    def __init__(self, tokenizer: Any, state: State, settings: dict[str, Any], result: Any) -> None:
-        self._backend = backend = state.backend
-        self._prefix = state.digest + repr(settings).encode()
-        self._left = _last_settings(backend)
-        self._layout = Layout(list(result), backend.padding, settings.get("return_tensors"))
-        self._kind = type(result)
-        self._options = {
-            "add_special_tokens": settings.get("add_special_tokens", True),
-            "is_pretokenized": settings.get("is_split_into_words", False),
-        }
-        is_quiet = (
-            backend.truncation or settings.get("max_length") or not settings.get("verbose", 1)
-        )
-        self._warns_above: Any = None if is_quiet else tokenizer.model_max_length
-
-    def batch(self, attempt: Attempt, tokenizer: Any, texts: list[Any], is_batch: bool) -> Any:
-        """None where the library has something to say: an error, or its one warning."""
-        _restore(self._backend, self._left)
-        entries = attempt.each(list(map(self._key, texts)), texts, self._entries)
-        may_warn = self._warns_above and not tokenizer.deprecation_warnings
-        if may_warn and max(map(counts_of, entries))[0] > self._warns_above:
-            return None
-        data, encodings = self._layout.data(entries, is_batch)
-        return data and self._kind(data, encodings, n_sequences=counts_of(entries[0])[1])
-
-    def _key(self, text: Any) -> bytes:
-        """Version 2 of `marshal` writes equal strings alike."""
-        return BY_CONTENT + xxh3_128_digest(self._prefix + marshal.dumps(text, 2))
-
-    def _entries(self, texts: list[Any]) -> list[bytes]:
-        return list(map(self._layout.entry, self._backend.encode_batch(texts, **self._options)))
-
-
 def call(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The stand-in for `__call__`."""
+    is_one_text = len(args) == 1 and type(args[0]) is str
+    if is_one_text and (result := _quick_hit(tokenizer, args[0], kwargs)) is not None:
+        return result
     found = _has_usual_steps(tokenizer.__class__) and _usual_call(args, kwargs)
     if not found:
         return whole(original, tokenizer, *args, **kwargs)
@@ -85,6 +52,22 @@ def call(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: 
     return run() if result is None else result
 
 
+def _quick_hit(tokenizer: Any, text: str, settings: dict[str, Any]) -> Any:
+    """For a `__getitem__` after the first epoch, where an `Attempt` adds half to a hit's time."""
+    resources = fetch.resources
+    cache = resources.cache
+    if cache is None or not (epoch := current_epoch())[1]:
+        return None
+    state = known_state(tokenizer, epoch)
+    if (form := state and state.forms.get(repr(settings))) is None or form.quick_hits >= QUICK_HITS:
+        return None
+    if (entry := values.get(cache, form.key(text))) is values.MISSING:
+        return None
+    form.quick_hits += 1
+    resources.tally[Event.CACHE_HIT] += 1
+    return form.batch(tokenizer, [text], [entry], False)
+
+
 def whole(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The stand-in for any method."""
 
@@ -97,10 +80,10 @@ def whole(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs:
     def pack(result: Any) -> Any:
         if hasattr(tokenizer, "_switch_to_input_mode"):
             raise Fallback("the tokenizer switches between languages")
-        return result, _last_settings(tokenizer.backend_tokenizer)
+        return result, last_settings(tokenizer.backend_tokenizer)
 
     def unpack(stored: Any) -> Any:
-        _restore(tokenizer.backend_tokenizer, stored[1])
+        restore(tokenizer.backend_tokenizer, stored[1])
         return stored[0]
 
     run = partial(original, tokenizer, *args, **kwargs)
@@ -122,13 +105,17 @@ def _by_text(
         is_usual = all(isinstance(each, int | str | None) for each in settings.values())
         is_usual &= settings.get("return_tensors") in (None, "pt", "np")
         if is_usual and state.is_of(tokenizer) and len(state.forms) < MAX_FORMS:
-            state.forms[name] = _Form(tokenizer, state, settings, result)
+            state.forms[name] = Form(tokenizer, state, settings, result)
         return result
-    is_due = spot_checks.is_due(NAME, len(texts))
-    result = form.batch(attempt, tokenizer, texts, is_batch)
-    if is_due and result is not None and (difference := _difference(result, run())):
+    is_due = spot_checks.is_due(NAME, len(texts) + form.quick_hits)
+    entries = attempt.each(list(map(form.key, texts)), texts, form.entries)
+    result = form.batch(tokenizer, texts, entries, is_batch)
+    if is_due and result is not None and (difference := _difference(state, result, run())):
         tally = fetch.resources.tally
+        form.quick_hits = QUICK_HITS
         raise spot_checks.turn_off(NAME, "cached tokens", "the tokenizer's", difference, tally)
+    attempt.count_hits(form.quick_hits)
+    form.quick_hits = 0
     return result
 
 
@@ -182,30 +169,12 @@ def _has_usual_steps(kind: Any) -> bool:
     return hasattr(kind, "backend_tokenizer") and not any(vars(it).keys() & _STEPS for it in own)
 
 
-def _last_settings(backend: Any) -> tuple[Any, ...]:
-    """Each call leaves its settings in the native tokenizer, and a saved one has them."""
-    return backend.truncation, backend.padding, backend.encode_special_tokens
+def _difference(state: State, ours: Any, theirs: Any) -> str:
+    if fingerprint((ours.data, ours.n_sequences)) != fingerprint((theirs.data, theirs.n_sequences)):
+        return "their fields differ"
+    is_same = not state.keeps_encodings or _encodings_of(ours) == _encodings_of(theirs)
+    return "" if is_same else "their encodings differ"
 
 
-def _restore(backend: Any, settings: tuple[Any, ...]) -> None:
-    truncation, padding, splits = settings
-    if backend.truncation != truncation:
-        backend.enable_truncation(**truncation) if truncation else backend.no_truncation()
-    if backend.padding != padding:
-        backend.enable_padding(**padding) if padding else backend.no_padding()
-    if backend.encode_special_tokens != splits:
-        backend.encode_special_tokens = splits
-
-
-def _difference(ours: Any, theirs: Any) -> str:
-    for part, view in (("fields", lambda batch: batch.data), ("encodings", _encodings_of)):
-        if fingerprint(view(ours)) != fingerprint(view(theirs)):
-            return f"their {part} differ"
-    return ""
-
-
-def _encodings_of(batch: Any) -> Any:
-    spans = [
-        (each.tokens, each.offsets, each.word_ids, each.sequence_ids) for each in batch.encodings
-    ]
-    return batch.n_sequences, spans
+def _encodings_of(batch: Any) -> list[Any]:
+    return [(it.tokens, it.offsets, it.word_ids, it.sequence_ids) for it in batch.encodings]

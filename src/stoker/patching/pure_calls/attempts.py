@@ -66,10 +66,13 @@ class Attempt:
         for key in map(as_probe, keys) if self._is_probe else keys:
             found.append(each := results.find(self._cache, key, self.version))
             hits += each is not MISSING
-        if hits:
-            self._ledger.hit(hits)
+        self.count_hits(hits)
         self._is_whole = hits == len(keys)
         return found
+
+    def count_hits(self, count: int) -> None:
+        if count:
+            self._ledger.hit(count)
 
     def run(self, compute: Callable[[], Any], inputs: Callable[[], Any], count: int = 1) -> Any:
         """Make this many results. `inputs` gives something that changes if they are edited."""

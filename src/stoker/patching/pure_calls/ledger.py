@@ -22,7 +22,9 @@ RETURNING_SHARE = 0.1
 #: One in this many is still looked up and stored then, to show if that changes.
 PROBE_EVERY = 32
 
-_FIELDS = _EPOCH, _CHEAP, _NEW, _CALLS, _MISSES, _HITS, _STORED, _STORED_BEFORE = range(8)
+#: `_CHEAP` and `_MISSES` are runs, `_CALLS` picks the probes, and `_HITS` and `_STORED` are this
+#: epoch's. `_NEW` says that its inputs don't come back, and `_PROVEN` that they did last epoch.
+_FIELDS = _EPOCH, _CHEAP, _MISSES, _CALLS, _HITS, _STORED, _STORED_BEFORE, _NEW, _PROVEN = range(9)
 
 
 class Ledger:
@@ -73,7 +75,7 @@ class Ledger:
         counts[_CHEAP] = 0 if is_costly else counts[_CHEAP] + 1
         counts[_MISSES] += is_costly
         has_waited = counts[_MISSES] >= TRIAL_LOOKUPS and counts[_STORED_BEFORE] >= TRIAL_LOOKUPS
-        if has_waited and not counts[_HITS]:
+        if has_waited and not (counts[_HITS] or counts[_PROVEN]):
             counts[_NEW] = 1
         return saved > 0
 
@@ -93,8 +95,11 @@ class Ledger:
     def _start(self, epoch: int) -> None:
         counts = self._counts
         counts[_EPOCH], before = epoch, counts[_STORED_BEFORE]
-        if min(before, counts[_STORED]) >= CHEAP_CALLS and counts[_HITS] < RETURNING_SHARE * before:
+        came_back = counts[_HITS] > RETURNING_SHARE * before
+        # A setting that is changed now and then costs one epoch's hits, and no more.
+        if min(before, counts[_STORED]) >= CHEAP_CALLS and not (came_back or counts[_PROVEN]):
             counts[_NEW] = 1
+        counts[_PROVEN] = int(came_back and epoch > 1)
         counts[_STORED_BEFORE] = counts[_STORED]
         counts[_MISSES] = counts[_HITS] = counts[_STORED] = 0
 

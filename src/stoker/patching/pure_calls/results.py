@@ -42,11 +42,11 @@ def store(
     pays: Callable[[int | None], bool],
 ) -> bool:
     """Whether it was stored anywhere. `pays` is given its size, or None if it has no copy."""
-    in_memory, on_disk = cache.wants(key), bool(version) and cache.disk_wants(key)
+    on_disk = bool(version) and cache.disk_wants(key)
     parts = values.serialized_exactly(result)
     if not pays(None if parts is None else size_of(parts)) or parts is None:
         return False
-    in_memory = in_memory and values.put(cache, key, parts, seconds)
+    in_memory = values.put(cache, key, parts, seconds)
     return (on_disk and _to_disk(cache, key, version or b"", result, seconds)) or in_memory
 
 
