@@ -99,11 +99,12 @@ def test_any_usual_call_is_cached_text_by_text(seed):
 
     def make(batch):
         columns = [batch, [it[:3] for it in batch]][: 1 + is_pair]
-        if is_batch:
-            return tokenizer(*columns, **settings)
-        return [tokenizer(*row, **settings) for row in zip(*columns, strict=True)]
+        calls = [columns] if is_batch else zip(*columns, strict=True)
+        made = [tokenizer(*call, **settings) for call in calls]
+        # Encodings that are used in the fetch are stored. The others are made afterwards.
+        return described(made) if seed % 4 else made
 
-    hits, reasons = compare(make, texts, edits=[list] * 4)
+    hits, reasons = compare(make, texts)
     assert hits >= len(texts) and not reasons
 
 
@@ -153,6 +154,16 @@ def test_encodings_that_are_first_used_after_an_edit_are_those_of_their_call():
     (_,), (batch,) = list(loader), list(loader)
     tokenizer.add_tokens(["dogs"])
     assert described(batch) == wanted and ran(loader)[Event.CACHE_HIT] >= 7
+
+
+@pytest.mark.parametrize("can_tell", [True, False])
+def test_a_model_that_is_replaced_by_one_of_the_same_size_shows(can_tell, monkeypatch):
+    if not can_tell:
+        monkeypatch.setattr("stoker.compat.tokenizers._shows_models", lambda: False)
+    tokenizer, pieces = new_tokenizer(), [*PIECES[:-3], *PIECES[:-4:-1]]
+    other = models.WordPiece(dict(zip(pieces, range(99), strict=False)), unk_token="[UNK]")
+    edits = list, list, lambda: setattr(tokenizer.backend_tokenizer, "model", other)
+    assert compare(tokenizer, sentences(), edits=edits)[0]
 
 
 def test_a_hit_leaves_its_settings_in_the_native_tokenizer():

@@ -5,9 +5,8 @@ So they are made only if someone looks at them, and from then on they are stored
 """
 
 import marshal
-import weakref
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_128_digest
 
@@ -18,13 +17,22 @@ from stoker.cache.keys import BY_CONTENT
 from stoker.patching.patches import fetch
 
 
+class _Call(NamedTuple):
+    tokenizer: Any
+    texts: list[Any]
+    entries: list[bytes]
+    #: Of a padded row.
+    length: int
+    cache: Any
+    epochs: int
+
+
 class Form:
     """What the library's own call with these settings has shown of them."""
 
     def __init__(self, tokenizer: Any, state: State, settings: dict[str, Any], result: Any) -> None:
         self._backend = backend = state.backend
         self._state = state
-        self._cache: Any = weakref.ref(fetch.resources.cache)
         self._prefix = state.digest + repr(settings).encode()
         self._left, self._kind = last_settings(backend), type(result)
         self._layout = Layout(list(result), backend.padding, settings.get("return_tensors"))
@@ -58,28 +66,35 @@ class Form:
         if may_warn and max(map(counts_of, entries))[0] > self._warns_above:
             return None
         data, length = self._layout.data(entries, is_batch)
-        encodings = Encodings.lazily(partial(self._encodings, tokenizer, texts, entries, length))
+        call = _Call(tokenizer, texts, entries, length, fetch.resources.cache, self._state.epoch[1])
+        encodings = Encodings.lazily(partial(self._encodings, call))
         return data and self._kind(data, encodings, n_sequences=counts_of(entries[0])[1])
 
-    def _encodings(
-        self, tokenizer: Any, texts: list[Any], entries: list[bytes], length: int
-    ) -> Any:
+    def _encodings(self, call: _Call) -> Any:
         """The list, or a function that gives it and can be pickled."""
-        if stored := self._layout.stored_encodings(entries, length):
+        if stored := self._layout.stored_encodings(call.entries, call.length):
             return stored
         self._state.keeps_encodings = True
-        backend = self._state.backend_for(tokenizer)
+        backend = self._state.backend_for(call.tokenizer)
         before = last_settings(backend)
         restore(backend, self._left)
         try:
-            encodings = backend.encode_batch(texts, **self._options)
+            encodings = backend.encode_batch(call.texts, **self._options)
         finally:
             restore(backend, before)
-        if cache := self._cache():  # The latest entry under a key is the one that is found.
-            for text, entry, encoding in zip(texts, entries, encodings, strict=True):
-                if not self._layout.stored_encodings([entry], length):
-                    values.put_bytes(cache, self.key(text), self._layout.entry(encoding, True))
+        self._store_again(call, encodings)
         return encodings
+
+    def _store_again(self, call: _Call, encodings: list[Any]) -> None:
+        """The latest entry under a key is the one that is found.
+
+        Once the epoch is over, the cache would take the hidden entries for inputs that never came
+        back, and stop storing.
+        """
+        if call.cache.epochs == call.epochs:
+            for text, entry, encoding in zip(call.texts, call.entries, encodings, strict=True):
+                if not self._layout.stored_encodings([entry], call.length):
+                    values.put_bytes(call.cache, self.key(text), self._layout.entry(encoding, True))
 
 
 def last_settings(backend: Any) -> tuple[Any, ...]:

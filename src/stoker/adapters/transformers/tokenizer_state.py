@@ -1,8 +1,8 @@
 """A native tokenizer's whole state, which is too large to hash for each call.
 
 Its attributes, its added tokens and the settings of each native part are compared with a copy on
-each call. The vocabulary can't be edited in place, only replaced, so each call compares its size
-and one of its tokens, and it is hashed whole once in each epoch, with the class.
+each call. The vocabulary has no setter, so each call compares only its size and one of its tokens.
+At each `iter()`, the model must be the very same one, as must the class and any tables.
 """
 
 import copy
@@ -13,6 +13,7 @@ from operator import attrgetter
 from types import GetSetDescriptorType
 from typing import Any
 
+from stoker.compat.tokenizers import is_same_model
 from stoker.fallback import NotKnown, need
 from stoker.patching.pure_calls import fingerprint
 from stoker.patching.pure_calls.classes import Unsure, library_class
@@ -33,8 +34,9 @@ class State:
     def __init__(self, tokenizer: Any, keeps_encodings: bool) -> None:
         own = vars(tokenizer)
         self.backend = backend = own["_tokenizer"]
-        self.epoch, kind = current_epoch(), library_class(type(tokenizer))
-        self._is_large = len(_pickled(backend.normalizer)) > LARGE_BYTES
+        self.epoch, self._model = current_epoch(), backend.model
+        self._tables = kind, normalizer = _class_and_normalizer(tokenizer)
+        self._is_large = len(normalizer) > LARGE_BYTES
         self._model_class: Any = type(backend.model)
         self._model_settings = attrgetter("__class__.__name__", *_settings_of(self._model_class))
         self._native = self._native_settings()
@@ -55,7 +57,7 @@ class State:
     def backend_for(self, tokenizer: Any) -> Any:
         """A native tokenizer in this state: its own, unless that has been edited since."""
         with suppress(Exception):  # It has been given a part that can't be read.
-            if self.is_of(tokenizer):
+            if self.is_of(tokenizer) and is_same_model(self._model, self.backend.model):
                 return self.backend
         return self._copy
 
@@ -65,6 +67,17 @@ class State:
 
     def is_of(self, tokenizer: Any) -> bool:
         return bool(vars(tokenizer) == self._own and self._native_settings() == self._native)
+
+    def is_current(self, tokenizer: Any, epoch: Any) -> bool:
+        if not self.is_of(tokenizer):
+            return False
+        if self.epoch != epoch and self._has_same_tables(tokenizer):
+            self.epoch = epoch
+        return bool(self.epoch == epoch)
+
+    def _has_same_tables(self, tokenizer: Any) -> bool:
+        is_same = _class_and_normalizer(tokenizer) == self._tables
+        return is_same and is_same_model(self._model, self.backend.model)
 
     def _native_settings(self) -> Any:
         backend = self.backend
@@ -89,7 +102,7 @@ _unseen: weakref.WeakSet[Any] = weakref.WeakSet()
 def known_state(tokenizer: Any, epoch: Any) -> State | None:
     try:
         for state in _states.get(tokenizer, ()):
-            if state.epoch == epoch and state.is_of(tokenizer):
+            if state.is_current(tokenizer, epoch):
                 return state
     except Exception:  # It has been given a part that can't be read, which `state_of` reports.
         pass
@@ -121,6 +134,10 @@ def _refuse_sampling(tokenizer: Any) -> None:
     model = tokenizer.backend_tokenizer.model
     need(not getattr(model, "dropout", None), "the tokenizer uses BPE dropout")
     need(not getattr(model, "alpha", None), "the tokenizer samples its pieces")
+
+
+def _class_and_normalizer(tokenizer: Any) -> tuple[Any, bytes]:
+    return library_class(type(tokenizer)), _pickled(tokenizer.backend_tokenizer.normalizer)
 
 
 def _settings_of(kind: type) -> list[str]:
