@@ -122,3 +122,12 @@ def test_epochs_are_counted():
     cache.open()
     cache.end_epoch()
     assert (cache.epochs, Cache().epochs) == (1, 0)
+
+
+def test_copying_an_entry_that_has_been_released_fails_and_takes_no_memory():
+    cache, first, rest = Cache(), bytearray(3), bytearray(4 * MB)
+    entry = cache.put_parts(b"a", [b"abc", bytes([7]) * len(rest)])
+    assert cache.copy(entry, [first, rest]) and (first, rest[-1]) == (b"abc", 7)
+    cache.release(1)
+    assert not cache.copy(entry, [first, rest])
+    assert os.fstat(cache.store.shared.file).st_blocks * 512 < MB

@@ -1,10 +1,11 @@
 """One loader's use of the job's store."""
 
+import mmap
 import os
 import sys
 import time
 import weakref
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
@@ -125,10 +126,19 @@ class Cache:
     def view(self, entry: Entry) -> memoryview:
         return self.store.memory[entry.offset : entry.offset + entry.size]
 
-    def copy(self, entry: Entry, targets: list[Any]) -> bool:
-        """Through the file, here and in `put_parts`, as the mapping would fault on each page."""
-        whole = self._transfer(os.preadv, targets, entry.offset) == entry.size
-        return whole and self.holds(entry.offset)
+    def copy(self, entry: Entry, targets: list[Any], start: int = 0) -> bool:
+        """Fill contiguous buffers with its bytes from `start` on. False if it has been released.
+
+        Through the mapping, which is as quick as a read of the file at first, and then four times.
+        """
+        source = np.frombuffer(self.view(entry)[start:], np.uint8)
+        for target in targets:
+            flat = np.frombuffer(target, np.uint8)
+            flat[:], source = source[: len(flat)], source[len(flat) :]
+        if not (is_held := self.holds(entry.offset)):  # Reading has made its pages again.
+            first = entry.offset - entry.offset % mmap.PAGESIZE
+            self.store.shared.free(first, entry.offset + entry.size - first)
+        return is_held
 
     def wants(self, key: bytes, size: int = 1, seconds: float | None = None) -> bool:
         """False if it is plain that this entry would be refused."""
@@ -176,7 +186,7 @@ class Cache:
         size = size_of(parts)
         (offset,) = self.reserve([key], [size], seconds)
         try:
-            if offset is None or self._transfer(os.pwritev, parts, offset) != size:
+            if offset is None or self._write(parts, offset) != size:
                 return None
         except OSError:  # A limit on the size of files, or on memory.
             return None
@@ -213,10 +223,11 @@ class Cache:
         store = self._store
         return bool(store and is_by_content(key) and store.clients[self._number]["unrepeated"])
 
-    def _transfer(self, call: Callable[..., int], parts: list[Any], offset: int) -> int:
+    def _write(self, parts: list[Any], offset: int) -> int:
+        """Through the file, as the mapping would fault on each fresh page."""
         done, file = 0, self.store.shared.file
         for start in range(0, len(parts), _PARTS_A_CALL):
-            done += call(file, parts[start : start + _PARTS_A_CALL], offset + done)
+            done += os.pwritev(file, parts[start : start + _PARTS_A_CALL], offset + done)
         return done
 
     def _take(self, store: Store, key: bytes, size: int, seconds: float | None) -> int | None:

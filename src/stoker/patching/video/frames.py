@@ -58,8 +58,7 @@ class Stored(NamedTuple):
 
     def copy_to(self, target: Any) -> bool:
         """Fill a buffer of the same size. False if the cache has given the memory back."""
-        np.copyto(np.frombuffer(target, np.uint8), np.frombuffer(self.pixels, np.uint8))
-        return self.cache.holds(self.entry.offset)
+        return self.cache.copy(self.entry, [target], self.entry.size - len(self.pixels))
 
     def equals(self, pixels: NDArray[Any]) -> bool:
         same = np.array_equal(np.frombuffer(self.pixels, np.uint8), pixels.ravel().view(np.uint8))
