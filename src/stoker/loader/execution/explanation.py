@@ -22,7 +22,7 @@ class RunReport:
         self.notes: tuple[str, ...] = ()
         #: How many workers there were at the latest batch, and whether a copy stands in for them.
         self.workers, self.copied = 0, False
-        self.is_known = self._stream = False
+        self.is_known = self._stream = self._uses_globals = False
         self._cache: weakref.ref[Cache] | None = None
 
     def start_epoch(self, spec: FetchSpec, settings: Settings, plan: Plan) -> None:
@@ -33,6 +33,7 @@ class RunReport:
     def note_plan(self, plan: Plan) -> None:
         """For a batch that the main process has made."""
         self.notes, self.is_known, self.workers = plan.notes, plan.read is not None, 0
+        self._uses_globals = plan.uses_globals
 
     def note_answer(self, info: BatchInfo, workers: int) -> None:
         self.notes, self.workers, self.copied = info.notes or self.notes, workers, False
@@ -60,9 +61,9 @@ class RunReport:
             return f"Batches are made by {workers}, in shared buffers that are used again."
         if self.workers:
             return f"Worker processes follow the work ({self.workers} now), with shared buffers."
-        if self.is_known and not settings.needs_processes:
+        if self.is_known and not (settings.needs_processes or self._uses_globals):
             return "Batches are made ahead of the loop, with no worker process."
-        if tally[Event.SAMPLE_BATCH]:
+        if tally[Event.SAMPLE_BATCH] or (self._uses_globals and tally[Event.WHOLE_BATCH]):
             return (
                 "Batches are made in the training thread, as they are quicker to make than to send."
             )

@@ -34,7 +34,7 @@ def ir_of(name: str, function: Any, result: str, *parameters: Any) -> str:
     compiled, signature = helper(function), _type(result)(*map(_type, parameters))
     compiled.compile(signature)
     text, symbol = compiled.inspect_llvm(signature.args), symbol_of(compiled, signature.args)
-    own = binding.parse_assembly(text, binding.create_context()).get_function(symbol)
+    own = binding.parse_assembly(text).get_function(symbol)
     return text + c_wrapper(name, symbol, [str(each.type) for each in own.arguments])
 
 

@@ -45,11 +45,10 @@ def address_of_kernel(name: str, version: str, make_ir: Callable[[], str]) -> in
     with _lock:
         if (code := _saved(file)) is None:
             _save(file, code := _compiled(make_ir()))
-        context = binding.create_context()
-        engine = binding.create_mcjit_compiler(binding.parse_assembly("", context), _machine())
+        engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
         engine.add_object_file(binding.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        _engines.append((engine, context))
+        _engines.append(engine)
         return engine.get_function_address(ENTRY)
 
 
@@ -65,7 +64,8 @@ def _machine() -> Any:
 
 
 def _compiled(text: str) -> bytes:
-    module = binding.parse_assembly(text, binding.create_context())
+    # In the global context, as the garbage collector could free any other before its module.
+    module = binding.parse_assembly(text)
     module.verify()
     libc = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
     for name in (each.name for each in module.functions if each.is_declaration):
