@@ -166,6 +166,12 @@ def test_a_model_that_is_replaced_by_one_of_the_same_size_shows(can_tell, monkey
     assert compare(tokenizer, sentences(), edits=edits)[0]
 
 
+def test_a_new_token_shows_among_many():
+    tokenizer = new_tokenizer(additional_special_tokens=[f"<{n}>" for n in range(40)])
+    edits = list, list, lambda: tokenizer.add_tokens(["dogs"]), lambda: tokenizer.add_tokens(["a"])
+    assert compare(tokenizer, sentences(), edits=edits)[0]
+
+
 def test_a_hit_leaves_its_settings_in_the_native_tokenizer():
     tokenizer = new_tokenizer()
 

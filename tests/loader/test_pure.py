@@ -182,6 +182,12 @@ def test_state_that_cant_be_seen_is_named_and_nothing_is_cached():
     assert not hits(loader) and any("its TextIOWrapper" in it for it in ran(loader).reasons)
 
 
+def test_a_function_that_edits_its_argument_runs_each_time():
+    doubled = stoker.pure(lambda row: slowly(row.mul_(2).sum()))
+    dataset = Calls(lambda index: (doubled(row := torch.full((2,), index + 1)), row), COUNT)
+    assert_as_in_torch(lambda kind: [list(kind(dataset, 3)) for _ in range(2)])
+
+
 def test_results_stay_off_the_disk(tmp_path):
     loader = stoker.DataLoader(Calls(features, COUNT), 3, cache_dir=tmp_path)
     list(loader), list(loader)

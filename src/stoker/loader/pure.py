@@ -72,8 +72,11 @@ def _call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return found
     given = [*args, *kwargs.values()]
     watched = partial(_watched, run, name, call.generators)
-    result = attempt.run(watched, lambda: [edit_mark(each, None) for each in given])
-    if shares_memory(result, given):
+    before = [edit_mark(each, None) for each in given]
+    result = attempt.run(watched, lambda: None)
+    if before != [edit_mark(each, None) for each in given]:
+        attempt.give_up("it edits its arguments")
+    elif shares_memory(result, given):
         attempt.give_up("it returns its input")
     else:
         attempt.store(key, result)

@@ -77,9 +77,7 @@ class _Call:
     def _checked(self, way: Callable[[list[Any]], Any], images: list[Any]) -> Any:
         if spot_checks.is_due(self.name, len(images)):
             theirs = attempts.inside(partial(self._process, images[:1], **self._settings))
-            if (ours := way(images[:1])) is None:
-                spot_checks.try_again(self.name)
-            elif fingerprint(ours) != fingerprint(theirs):
+            if fingerprint(way(images[:1])) != fingerprint(theirs):
                 tally, what = fetch.resources.tally, f"the cached pixels of {self.name}"
                 raise spot_checks.turn_off(self.name, what, "its own", "values or strides", tally)
         return way(images)
@@ -89,7 +87,7 @@ class _Call:
 
         found = kept_each(self.name, (self._processor, self._settings), images, self._unscaled)
         if found is None:
-            return None
+            return attempts.inside(partial(self._process, images, **self._settings))
         planes, tensors = list(map(torch.as_tensor, found)), self._setting("return_tensors")
         levels = self._levels(len(planes[0]))
         if tensors is None:

@@ -23,6 +23,8 @@ from stoker.patching.pure_calls.large_values import current_epoch
 KEPT_STATES = 4
 #: A normalizer with more state than this has a table of characters, which has no setter.
 LARGE_BYTES = 4096
+#: With more added tokens than this, a call only counts them, and they are one of the tables.
+MANY_TOKENS = 32
 #: Attributes that no call reads: what the native tokenizer was built from, and warnings given.
 _UNREAD = ("_vocab", "_merges", "_tokenizer", "deprecation_warnings")
 _UNSEEN = "the tokenizer has parts of your own, whose state stoker can't see"
@@ -35,7 +37,8 @@ class State:
         own = vars(tokenizer)
         self.backend = backend = own["_tokenizer"]
         self.epoch, self._model = current_epoch(), backend.model
-        self._tables = kind, normalizer = _class_and_normalizer(tokenizer)
+        self._tables = kind, normalizer, added = _tables_of(tokenizer)
+        self._has_many = len(added) > MANY_TOKENS
         self._is_large = len(normalizer) > LARGE_BYTES
         self._model_class: Any = type(backend.model)
         self._model_settings = attrgetter("__class__.__name__", *_settings_of(self._model_class))
@@ -76,7 +79,7 @@ class State:
         return bool(self.epoch == epoch)
 
     def _has_same_tables(self, tokenizer: Any) -> bool:
-        is_same = _class_and_normalizer(tokenizer) == self._tables
+        is_same = _tables_of(tokenizer) == self._tables
         return is_same and is_same_model(self._model, self.backend.model)
 
     def _native_settings(self) -> Any:
@@ -87,7 +90,7 @@ class State:
             self._model_settings(model) if type(model) is self._model_class else None,
             size := backend.get_vocab_size(False),
             model.id_to_token(size // 2),
-            backend.get_added_tokens_decoder(),
+            backend.get_vocab_size(True) if self._has_many else backend.get_added_tokens_decoder(),
             _without_tables(normalizer) if self._is_large else _pickled(normalizer),
             None if splitter is None else splitter.__getstate__(),
             None if finisher is None else finisher.__getstate__(),
@@ -136,8 +139,10 @@ def _refuse_sampling(tokenizer: Any) -> None:
     need(not getattr(model, "alpha", None), "the tokenizer samples its pieces")
 
 
-def _class_and_normalizer(tokenizer: Any) -> tuple[Any, bytes]:
-    return library_class(type(tokenizer)), _pickled(tokenizer.backend_tokenizer.normalizer)
+def _tables_of(tokenizer: Any) -> tuple[Any, bytes, Any]:
+    backend = tokenizer.backend_tokenizer
+    added = backend.get_added_tokens_decoder()
+    return library_class(type(tokenizer)), _pickled(backend.normalizer), added
 
 
 def _settings_of(kind: type) -> list[str]:

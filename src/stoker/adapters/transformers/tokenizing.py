@@ -17,6 +17,7 @@ from stoker.patching.patches import fetch
 from stoker.patching.pure_calls import Unsure, attempts, fingerprint, kept
 from stoker.patching.pure_calls.attempts import Attempt
 from stoker.patching.pure_calls.large_values import current_epoch
+from stoker.patching.pure_calls.ledger import ledger_of
 
 NAME = "transformers.PreTrainedTokenizer"
 #: With a random `max_length`, say, a state would otherwise collect forms without end.
@@ -56,7 +57,7 @@ def _quick_hit(tokenizer: Any, text: str, settings: dict[str, Any]) -> Any:
     """For a `__getitem__` after the first epoch, where an `Attempt` adds half to a hit's time."""
     resources = fetch.resources
     cache = resources.cache
-    if cache is None or not (epoch := current_epoch())[1]:
+    if cache is None or not (epoch := current_epoch())[1] or ledger_of(cache, NAME).is_resting:
         return None
     state = known_state(tokenizer, epoch)
     if (form := state and state.forms.get(repr(settings))) is None or form.quick_hits >= QUICK_HITS:

@@ -48,6 +48,8 @@ def begin(name: str, place: str = "") -> "Attempt | None":
 class Attempt:
     """The time from its start to `find` counts as that of making the keys."""
 
+    _is_suspect = False
+
     def __init__(self, name: str, cache: Cache, ledger: Ledger) -> None:
         self._name, self._cache, self._ledger = name, cache, ledger
         self.version = results.version_of(cache, name)
@@ -84,16 +86,21 @@ class Attempt:
         made = inside(compute)
         self._seconds = (time.perf_counter() - start) / count
         if before:
-            ledger.checked += 1
-            if before[1].generator():
-                ledger.refusal = "it draws random numbers"
-            elif before[0] != inputs():
-                ledger.refusal = "it changes its arguments or its own settings"
+            self._judge(before[1].generator() is not None, before[0] != inputs())
         return made
+
+    def _judge(self, has_drawn: bool, has_edited: bool) -> None:
+        """One such result is only left out, as a first call may import a module or build a table."""
+        ledger = self._ledger
+        self._is_suspect = has_drawn or has_edited
+        ledger.suspect += self._is_suspect
+        ledger.checked += not self._is_suspect
+        if ledger.suspect > 1:
+            ledger.refusal = "it draws random numbers" if has_drawn else "it edits its inputs"
 
     def store(self, key: bytes, result: Any, pack: Callable[[Any], Any] | None = None) -> None:
         cache, version = self._cache, self.version
-        if self._ledger.refusal:
+        if self._is_suspect or self._ledger.refusal:
             return
         key = as_probe(key) if self._is_probe else key
         if not results.is_wanted(cache, key, version):

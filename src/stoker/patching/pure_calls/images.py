@@ -26,7 +26,8 @@ def image_state(image: Any) -> Any:
     except Exception as error:  # The call itself raises it again, in the library's own way.
         raise Unsure from error
     palette = image.palette and (image.palette.mode, image.getpalette(None))
-    return "image", image.mode, image.size, pixels, palette, image.info
+    info = {name: it if type(it) is bytes else repr(it) for name, it in image.info.items()}
+    return "image", image.mode, image.size, pixels, palette, info
 
 
 def only_once(images: Sequence[Any], compute: Callable[[], Any]) -> Callable[[], Any]:

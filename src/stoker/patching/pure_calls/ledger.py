@@ -34,8 +34,8 @@ class Ledger:
         self._key = cache.private(b"ledger " + name.encode())
         self._counts: Any = [0] * len(_FIELDS)
         self._offset: int | None = None
-        #: Of this process's results, how many have been checked for signs that it is not pure.
-        self.checked = 0
+        #: Of this process's results, how many showed no sign that it is not pure, and how many did.
+        self.checked = self.suspect = 0
         #: Why this process no longer caches it at all.
         self.refusal = ""
         self._share(cache, create=False)
@@ -45,7 +45,7 @@ class Ledger:
         counts = self._counts
         if counts[_EPOCH] != (epoch := cache.epochs):
             self._start(epoch)
-        if counts[_NEW] or counts[_CHEAP] >= CHEAP_CALLS:
+        if self.is_resting:
             counts[_CALLS] += 1
             return counts[_CALLS] % PROBE_EVERY == 0 and not self.refusal
         return not self.refusal
@@ -54,6 +54,11 @@ class Ledger:
     def reason(self) -> str:
         """Why it is left alone, for `explain()`. Empty if that is no loss."""
         return self.refusal or ("its inputs don't come back" if self.is_probing else "")
+
+    @property
+    def is_resting(self) -> bool:
+        """Whether it doesn't pay, for either reason."""
+        return bool(self._counts[_NEW] or self._counts[_CHEAP] >= CHEAP_CALLS)
 
     @property
     def is_probing(self) -> bool:

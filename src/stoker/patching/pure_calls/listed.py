@@ -25,18 +25,21 @@ def patches(calls: Iterable[Any], survey: Survey) -> list[Patch]:
     functions, methods, imported = {}, [], _imported_by_name(survey)
     for call in calls:
         home, _, name = call.path.rpartition(".")
-        library = home.partition(".")[0]
         # Some packages import a function when it is first named, so only those in use are named.
-        is_named = (name in survey.names and library in survey.packages) or (
-            library,
-            name,
-        ) in imported
-        owner = _resolved(home, imports=is_named and name != "forward")
+        is_named = (home.partition(".")[0], name) in imported or _is_spelt(home, name, survey)
+        owner = _resolved(home, imports=is_named)
         if isinstance(owner, type):
             methods += on_method(owner, name, _serving(call)) if name in vars(owner) else []
         elif hasattr(owner, name) if is_named else _may_be_called(call, owner, name, survey):
             functions[call.path] = _serving(call)
     return [*by_name(functions, survey.namespaces), *methods]
+
+
+def _is_spelt(home: str, name: str, survey: Survey) -> bool:
+    """`text.split()` must not import `librosa.effects`."""
+    library, *modules = home.split(".")
+    is_reached = home in sys.modules or survey.names.issuperset(modules)
+    return name in survey.names and library in survey.packages and is_reached
 
 
 def _imported_by_name(survey: Survey) -> set[tuple[str, str]]:
