@@ -217,18 +217,22 @@ def test_an_image_processor_is_cached_image_by_image(name, backend, tensors):
     assert hits >= len(images) and not reasons
 
 
-def test_an_image_that_is_in_the_cache_is_neither_decoded_nor_stored_whole(image_folder):
+@pytest.mark.parametrize("loads", [False, True])
+def test_an_image_whose_result_is_in_the_cache_is_not_decoded(image_folder, loads):
     processor = transformers.ViTImageProcessor(size=SQUARE)
     paths = sorted(image_folder.glob("class1/0*.jpg"))
 
     def sample(index):
-        return processor(Image.open(paths[index]).convert("RGB"), return_tensors="pt").pixel_values
+        image = Image.open(paths[index])
+        if loads:
+            assert image.load()  # It is then lazy only once the cache has it.
+        return processor(image.convert("RGB"), return_tensors="pt").pixel_values
 
     loader = stoker.DataLoader(Calls(sample, len(paths)), 2)
     list(loader)
     ran(loader).clear()
     assert_same(list(loader), list(data.DataLoader(loader.dataset, 2)))
-    assert ran(loader)[Event.CACHE_HIT] == len(paths) and not ran(loader)[Event.PILLOW_DECODE]
+    assert ran(loader)[Event.CACHE_HIT] >= len(paths) and not ran(loader)[Event.PILLOW_DECODE]
 
 
 @pytest.mark.parametrize("name", ["DetrImageProcessor", "DetrImageProcessorPil"])

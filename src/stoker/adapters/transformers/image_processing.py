@@ -19,7 +19,6 @@ from stoker.adapters.transformers.levels import Levels
 from stoker.fallback import Fallback, NotKnown, need
 from stoker.patching.patches import fetch
 from stoker.patching.pure_calls import attempts, fingerprint, kept, kept_each
-from stoker.patching.pure_calls.images import only_once
 
 MAX_TABLES = 64
 _GENERAL = ("BaseImageProcessor", "TorchvisionBackend", "PilBackend")
@@ -51,7 +50,7 @@ def call(original: Callable[..., Any], processor: Any, /, *args: Any, **kwargs: 
         return attempts.inside(run)
     if len(images) > 1 or any(map(_names_a_file, (*args[1:], settings.get("segmentation_maps")))):
         return attempts.inside(run)
-    return kept(made.name, (processor, args, kwargs), only_once(images, run))
+    return kept(made.name, (processor, args, kwargs), run)
 
 
 class _Call:
@@ -76,8 +75,9 @@ class _Call:
 
     def _checked(self, way: Callable[[list[Any]], Any], images: list[Any]) -> Any:
         if spot_checks.is_due(self.name, len(images)):
+            ours = way(images[:1])
             theirs = attempts.inside(partial(self._process, images[:1], **self._settings))
-            if fingerprint(way(images[:1])) != fingerprint(theirs):
+            if fingerprint(ours) != fingerprint(theirs):
                 tally, what = fetch.resources.tally, f"the cached pixels of {self.name}"
                 raise spot_checks.turn_off(self.name, what, "its own", "values or strides", tally)
         return way(images)
@@ -103,14 +103,14 @@ class _Call:
 
     def _unscaled(self, images: list[Any]) -> list[Any]:
         settings = self._settings | _UNSCALED | {"return_tensors": None}
-        made = only_once(images, partial(self._process, images, **settings))()["pixel_values"]
+        made = self._process(images, **settings)["pixel_values"]
         return [_compact(each) for each in made]
 
     def _padded(self, images: list[Any]) -> Any:
         """With the annotations, which the scaling of levels doesn't touch."""
         settings = self._settings | _UNSCALED
-        compute = only_once(images, lambda: _narrowed(self._process(images, **settings)))
-        result = kept(self.name, (self._processor, settings, images), compute)
+        inputs = self._processor, settings, images
+        result = kept(self.name, inputs, lambda: _narrowed(self._process(images, **settings)))
         planes, mask = result["pixel_values"][0], result.get("pixel_mask")
         result["pixel_values"] = pixels = torch.empty((1, *planes.shape), dtype=torch.float32)
         self._levels(len(planes)).apply(planes, pixels[0])

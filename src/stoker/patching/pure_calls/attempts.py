@@ -90,7 +90,7 @@ class Attempt:
         return made
 
     def _judge(self, has_drawn: bool, has_edited: bool) -> None:
-        """One such result is only left out, as a first call may import a module or build a table."""
+        """One such result is only left out: a first call may import a module or build a table."""
         ledger = self._ledger
         self._is_suspect = has_drawn or has_edited
         ledger.suspect += self._is_suspect
