@@ -3,6 +3,7 @@
 import pickle
 import random
 
+import datasets
 import numpy as np
 import pytest
 import tokenizers
@@ -15,7 +16,9 @@ from torch.utils import data
 from toy_data import Calls
 
 import stoker
+from stoker.adapters.datasets.caching import decodes_media
 from stoker.fallback import Event
+from stoker.inspection.survey import Survey
 from stoker.patching.pure_calls import fingerprint, ledger
 
 WORDS = ["the", "a", "cat", "Cat", "dogs", "sat", "on", "mats", "and", "ran", "é"]
@@ -288,3 +291,9 @@ def test_a_feature_extractor_is_cached_clip_by_clip(name):
     for call in calls:
         hits, reasons = compare(call, clips, 2)
         assert hits >= 8 and not reasons
+
+
+def test_only_a_column_of_sound_has_its_decoder_imported_early():
+    rows = datasets.Dataset.from_dict({"file": [{"path": "a", "bytes": None}]})
+    assert decodes_media(Survey(rows.cast_column("file", datasets.Audio())))
+    assert not decodes_media(Survey(rows.cast_column("file", datasets.Image())))

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 class Caching(Adapter):
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
-        """An `Audio` column imports its decoder at the first row, too late for the plan."""
-        if "AudioDecoder" not in survey.names or "torchcodec" in sys.modules:
+        """An `Audio` or `Video` column imports its decoder at the first row, too late for the plan."""
+        if not decodes_media(survey) or "torchcodec" in sys.modules:
             return ()
         try:
             import_module("torchcodec.decoders")
@@ -24,3 +24,8 @@ class Caching(Adapter):
             return ()
         adapter = adapter_for("torchcodec")
         return adapter.caching(survey) if adapter else ()
+
+
+def decodes_media(survey: "Survey") -> bool:
+    """Only those two features set this attribute. Every dataset's code names their decoders."""
+    return "_hf_encoded" in survey.names
