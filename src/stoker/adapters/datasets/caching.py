@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class Caching(Adapter):
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
-        """An `Audio` or `Video` column imports its decoder at the first row, too late for the plan."""
+        """A column of sound or video imports its decoder at the first row, after the plan."""
         if not decodes_media(survey) or "torchcodec" in sys.modules:
             return ()
         try:
