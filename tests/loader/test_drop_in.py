@@ -6,6 +6,7 @@ import itertools
 import multiprocessing
 import os
 import pickle
+import time
 from threading import Event, Thread
 
 import numpy as np
@@ -403,3 +404,13 @@ def test_auto_keeps_its_workers_while_another_thread_runs_the_users_code(monkeyp
         assert os.getpid() not in flat(loader)
     finally:
         done.set()
+
+
+def test_auto_delivers_what_its_last_worker_made_before_it_goes_on_alone(monkeypatch):
+    monkeypatch.setattr(limits, "HANDOVER_SECONDS", 1.0)
+    loader = stoker.DataLoader(Calls(int, 40), num_workers="auto", prefetch_factor=6)
+    batches = []
+    for batch in loader:
+        batches.append(batch)
+        time.sleep(0.005)  # A step, in which the worker finishes all that it was given.
+    assert flat(batches) == list(range(40))

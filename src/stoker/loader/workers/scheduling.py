@@ -206,7 +206,9 @@ class Autoscaled(Balanced):
             if spare := [worker for worker in workers[self.size :] if not worker.jobs]:
                 self._pool.release(*spare)
         self._left_at = time.perf_counter()
-        if self._left_at - start < limits.HANDOVER_SECONDS and not (workers or self.size):
+        # The batches that released workers have made come first.
+        is_alone = not (workers or self.size or self._open)
+        if is_alone and self._left_at - start < limits.HANDOVER_SECONDS:
             self._untimed, self._left_at = UNTIMED_BATCHES, None
         return delivery
 
