@@ -87,6 +87,24 @@ def test_a_hit_is_a_fresh_copy_of_the_librarys_result(name, all_is_costly):
     assert ran(loaders[-1])[Event.CACHE_HIT] >= 2 * COUNT and not ran(loaders[-1]).reasons
 
 
+@pytest.mark.parametrize(("subtype", "bytes_each"), [("PCM_16", 2), ("PCM_24", 4), ("FLOAT", 4)])
+def test_sound_is_stored_in_16_bits_where_that_is_exact(
+    subtype, bytes_each, tmp_path, monkeypatch, all_is_costly
+):
+    monkeypatch.setattr("stoker.cache.keys.SETTLE_SECONDS", 0)
+    stereo = np.resize(clip(0), (40_000, 2))
+    stereo[-1] = -1, 0.999
+    soundfile.write(path := tmp_path / "a.wav", stereo, RATE, subtype)
+    readers = [
+        lambda: soundfile.read(path, dtype="float32"),
+        lambda: librosa.load(path, sr=None, mono=False),
+    ]
+    loader, seen = epochs(lambda i: fingerprint(readers[i]()), length=2)
+    assert seen == [[[fingerprint(read()) for read in readers]]] * 2
+    assert ran(loader)[Event.CACHE_HIT] == 2
+    assert engine_of(loader).cache.used // (2 * stereo.size) == bytes_each
+
+
 def test_edits_of_a_setting_and_of_an_earlier_result_show(all_is_costly):
     def run(kind):
         resample, mel, gain = T.Resample(RATE, 4000), T.MelSpectrogram(4000, n_mels=9), [1]

@@ -30,6 +30,8 @@ class PureCall(NamedTuple):
     unless: tuple[str, ...] = ()
     #: Arguments that ask for a piece of the file, which may never be asked for again.
     pieces: tuple[str, ...] = ()
+    #: Whether it gives samples and their rate. They are stored in 16 bits where that is exact.
+    gives_sound: bool = False
     #: Is given the call's arguments, and says whether that call is pure.
     when: Callable[..., bool] | None = None
     #: For `fingerprint`: gives the state of the library's own objects, or NotImplemented.

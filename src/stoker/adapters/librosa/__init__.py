@@ -12,7 +12,7 @@ _EFFECTS = "hpss harmonic percussive pitch_shift time_stretch split preemphasis"
 
 class Librosa(Profiling):
     pure_calls = (
-        PureCall("librosa.load", takes_bytes=True, pieces=("offset",)),
+        PureCall("librosa.load", takes_bytes=True, pieces=("offset",), gives_sound=True),
         *computations("librosa.feature", _FEATURES),
         *computations("librosa", _CORE),
         *computations("librosa", "stft istft", unless=("out",)),

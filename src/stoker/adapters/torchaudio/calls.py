@@ -18,7 +18,7 @@ _TABLES = (
 
 
 CALLS = (
-    PureCall("torchaudio.load", takes_bytes=True, pieces=("frame_offset",)),
+    PureCall("torchaudio.load", takes_bytes=True, pieces=("frame_offset",), gives_sound=True),
     *(PureCall(f"torchaudio.transforms.{name}.forward", "data") for name in TRANSFORMS),
     *computations("torchaudio.functional", _FUNCTIONAL),
     *computations("torchaudio.compliance.kaldi", "fbank mfcc spectrogram", unless=("dither",)),

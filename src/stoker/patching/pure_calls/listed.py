@@ -17,6 +17,7 @@ from stoker.cache.keys import BY_CONTENT, BY_SETTINGS, key_of_file
 from stoker.inspection.code import is_user_file, package_of
 from stoker.inspection.survey import Survey
 from stoker.patching.patches import Patch, by_name, on_method, suspended
+from stoker.patching.pure_calls import sounds
 from stoker.patching.pure_calls.keeping import kept
 
 
@@ -92,11 +93,12 @@ def serve(call: Any, original: Callable[..., Any], /, *args: Any, **kwargs: Any)
         return run()
     # Some choose their decoder by the suffix, and two links to one file may differ there.
     inputs = os.path.splitext(args[0])[1], args[1:], kwargs
+    forms: Any = {"pack": sounds.pack, "unpack": sounds.unpack} if call.gives_sound else {}
     if not _sets_any(call.pieces, call, original, args, kwargs):
-        return kept(call.path, inputs, partial(_decoded, run), call.describe, file)
+        return kept(call.path, inputs, partial(_decoded, run), call.describe, file, **forms)
     if file.startswith(WHILE_MOUNTED):  # Only a key that starts with it is safe on disk.
         return run()
-    return kept(call.path, (file, inputs), partial(_decoded, run), call.describe)
+    return kept(call.path, (file, inputs), partial(_decoded, run), call.describe, **forms)
 
 
 def _from_stream(
