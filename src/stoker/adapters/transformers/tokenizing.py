@@ -60,7 +60,8 @@ def _quick_hit(tokenizer: Any, text: str, settings: dict[str, Any]) -> Any:
     if cache is None or not (epoch := current_epoch())[1] or ledger_of(cache, NAME).is_resting:
         return None
     state = known_state(tokenizer, epoch)
-    if (form := state and state.forms.get(repr(settings))) is None or form.quick_hits >= QUICK_HITS:
+    form = state.forms.get(repr(settings)) if state else None
+    if form is None or form.quick_hits >= QUICK_HITS:
         return None
     if (entry := values.get(cache, form.key(text))) is values.MISSING:
         return None
