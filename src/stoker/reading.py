@@ -1,5 +1,6 @@
 """What a reader of whole batches takes and gives."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,14 @@ Allocate = Callable[[Sequence[int], torch.dtype], torch.Tensor]
 #: it doesn't cover. After any exception the engine fetches that batch the ordinary way, which
 #: gives the right data or raises the user's own error.
 Reader = Callable[[Rows], Any]
+
+
+class _Waits(threading.local):
+    #: How long this thread's readers have waited for slow storage, in all.
+    seconds = 0.0
+
+
+waits = _Waits()
 
 
 def fresh(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:

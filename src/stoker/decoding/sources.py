@@ -14,6 +14,7 @@ from stoker.cache.keys import key_of_bytes, key_of_identity
 from stoker.decoding import files
 from stoker.decoding.batch import ImageBatch
 from stoker.fallback import Fallback
+from stoker.reading import waits
 from stoker.transforms import launch
 from stoker.transforms.kernels.picture import JOB
 from stoker.transforms.launch import address_of
@@ -65,6 +66,7 @@ class Storage:
         launch.run(task, address_of(jobs), len(jobs), threads)
         blocked = time.perf_counter() - start - (time.thread_time() - busy)
         self.slow[task] = blocked * threads / len(jobs) > SLOW_FILE_SECONDS
+        waits.seconds += blocked if self.slow[task] else 0
         if jobs["failed"].any():
             raise Fallback("a file could not be read in one piece")
 

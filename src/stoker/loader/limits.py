@@ -31,6 +31,8 @@ DEEP_BYTES, DEEP_MEMORY_SHARE, DEEP_BATCHES_PER_WORKER = 512 * MB, 0.1, 32
 AUTO_LOOKAHEAD = 64
 #: Known code reads a batch in the background for each of this many threads, and at least two.
 THREADS_A_READ = 2
+#: Up to this many times as many are read at once, where reads wait for storage.
+WAITING_FACTOR = 4
 #: A quicker read of known code is not worth handing to a thread.
 INLINE_READ_SECONDS = 300e-6
 #: Known code on tensors is not read on threads. After this many slow reads in a row, workers do it.

@@ -18,6 +18,7 @@ from stoker.loader.execution.known_code import Missed
 from stoker.loader.execution.local import LocalExecutor, background
 from stoker.loader.execution.seeding import batch_seed
 from stoker.processes.threads import ThreadPool
+from stoker.reading import waits
 
 _WHOLE = Event.WHOLE_BATCH
 
@@ -63,6 +64,7 @@ class ReadAhead:
         self._job, self._on_workers = job, on_workers
         self._read, self._tally = executor.wrap("batch", self._known.read), self._known.tally
         self._ahead, self._pin = self._known.resources.ahead, executor.settings.pin
+        self._depth = self._ahead
         self._epoch_seed = job(0, None).epoch_seed
         self._successor: BatchSource | None = None
         self._flight: deque[tuple[int, Any, Future[Any]]] = deque()
@@ -142,10 +144,11 @@ class ReadAhead:
     def _launch(self) -> None:
         if self._plan.uses_globals:
             return
-        while self._seconds > limits.INLINE_READ_SECONDS and len(self._flight) < self._ahead:
+        while self._seconds > limits.INLINE_READ_SECONDS and len(self._flight) < self._depth:
             if (item := self._queue.take()) is None:
                 return
-            self._threads = self._threads or background(self._ahead, self._executor.settings)
+            most = self._ahead * limits.WAITING_FACTOR
+            self._threads = self._threads or background(most, self._executor.settings)
             future = self._threads.submit(self._read_one, *item, torch.Generator())
             self._flight.append((*item, future))
 
@@ -155,9 +158,12 @@ class ReadAhead:
     def _read_one(self, number: int, keys: Any, generator: torch.Generator) -> Any:
         if self._plan.draws:
             generator.manual_seed(batch_seed(self._epoch_seed, number))
-        start = time.perf_counter()
+        start, waited = time.perf_counter(), waits.seconds
         batch = self._read(keys, generator)
         if self._pin and type(batch) is not Missed:
             batch = loading.pin(batch)
-        self._seconds = time.perf_counter() - start
+        self._seconds = seconds = time.perf_counter() - start
+        # While some reads wait for the storage, as many others as before should be working.
+        working = max(seconds - (waits.seconds - waited), seconds / limits.WAITING_FACTOR, 1e-9)
+        self._depth = max(self._ahead, round(self._ahead * seconds / working))
         return batch
