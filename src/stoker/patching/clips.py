@@ -7,9 +7,8 @@ import numpy as np
 import torch
 
 from stoker.decoding.batch import ImageBatch
-from stoker.fallback import Event, Fallback
+from stoker.patching import single
 from stoker.patching.patches import fetch
-from stoker.transforms.draws import drawn
 from stoker.transforms.program import Form, Program
 
 #: A spot check takes this many frames, which show that they share their draws.
@@ -45,33 +44,14 @@ def sample_of(clip: torch.Tensor) -> torch.Tensor:
 
 def run(program: Program, clip: Any, generator: torch.Generator = torch.default_generator) -> Any:
     """The result, or None if this clip must go the ordinary way. Nothing is drawn then."""
-    tally = fetch.resources.tally
-    try:
-        frames = _Frames(clip)
-        if program.draws:
-            out = drawn(
-                generator,
-                lambda state: frames.draw_once(program, state),
-                lambda: frames.produce(program),
-            )
-        else:
-            frames.draw_once(program, None)
-            out = frames.produce(program)
-    except _Unchanged:
-        return None
-    except Fallback as reason:
-        tally.fell_back(reason)
-        return None
-    except Exception as error:  # Such as a kernel that can't be compiled.
-        tally.failed("A fused pipeline", error)
-        return None
-    tally[Event.FUSED_CALL] += 1
+    return single.counted(_run, program, clip, generator)
+
+
+def _run(program: Program, clip: Any, generator: torch.Generator) -> Any:
+    frames, size = _Frames(clip), None if program.form.scaling else tuple(clip.shape[-2:])
+    out = single.drawing(frames, program, generator, size, lambda: frames.produce_all(program))
     out = out if clip.ndim == 4 else out.unflatten(0, clip.shape[:-3])
     return out if program.form.container == "tensor" else out.as_subclass(type(clip))
-
-
-class _Unchanged(Exception):
-    """No step was drawn that does anything, so the library would return the clip itself."""
 
 
 class _Frames(ImageBatch):
@@ -84,17 +64,14 @@ class _Frames(ImageBatch):
             pixels = frames.copy().transpose(0, 2, 3, 1) if planar else pixels.copy()
         super().__init__(len(frames), frames.shape[1], fetch.resources)
         self.set_rows(pixels, np.arange(len(frames)), planar)
-        self._size = frames.shape[2:]
 
-    def draw_once(self, program: Program, state: torch.Tensor | None) -> None:
-        """Every frame gets the operations that are drawn for the first."""
-        self.draw(program, 1, state)
-        if not program.form.scaling and self.leaves_as_it_is(self._size):
-            raise _Unchanged
+    def produce_all(self, program: Program) -> torch.Tensor:
+        """Every frame gets the operations that were drawn for the first."""
         jobs = self.jobs
         for field in ("operations", "out_height", "out_width"):
             jobs[field] = jobs[field][0]
         self._drawn = self.count
+        return self.produce(program)
 
 
 def _tv_classes() -> tuple[type, ...]:

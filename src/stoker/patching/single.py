@@ -60,20 +60,14 @@ def is_costly_to_copy(image: Any) -> bool:
 
 def run(program: Program, image: Any, generator: torch.Generator = torch.default_generator) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
-    is_pillow, form, tally = isinstance(image, Image.Image), program.form, fetch.resources.tally
-    # A step that does nothing returns its input itself, with its attributes and its memory.
-    may_pass = not form.scaling and is_pillow == (form.container == "pil")
-    size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
-    lazy = lazy_of(image) if is_pillow else None
+    return counted(_run, program, image, generator)
+
+
+def counted(make: Callable[..., Any], *arguments: Any) -> Any:
+    """What a fused call gives, or None. The call or its fallback is counted."""
+    tally = fetch.resources.tally
     try:
-        if lazy and may_pass and not program.first_steps.steps:
-            return _put_off(program, image, lazy, generator)
-        if is_pillow:
-            pixels, edits = lazy.use() if lazy else (Pixels.of(image), ())
-            program = with_edits(edits, program) if edits else program
-            out = _render(rendering.batch_of(pixels, program), program, generator, size)
-        else:
-            out = _render(_batch_of_array(image), program, generator, size)
+        made = make(*arguments)
     except _Unchanged:
         return None
     except Fallback as reason:
@@ -83,11 +77,28 @@ def run(program: Program, image: Any, generator: torch.Generator = torch.default
         tally.failed("A fused pipeline", error)
         return None
     tally[_FUSED_CALL] += 1
+    return made
+
+
+def _run(program: Program, image: Any, generator: torch.Generator) -> Any:
+    is_pillow, form = isinstance(image, Image.Image), program.form
+    # A step that does nothing returns its input itself, with its attributes and its memory.
+    may_pass = not form.scaling and is_pillow == (form.container == "pil")
+    size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
+    if is_pillow:
+        lazy = lazy_of(image)
+        if lazy and may_pass and not program.first_steps.steps:
+            return _put_off(program, image, lazy, generator)
+        pixels, edits = lazy.use() if lazy else (Pixels.of(image), ())
+        program = with_edits(edits, program) if edits else program
+        batch = rendering.batch_of(pixels, program)
+    else:
+        batch = _batch_of_array(image)
+    out = drawing(batch, program, generator, size, partial(batch.produce, program, True))
     if form.container == "pil":
         pixels = rendering.as_pixels(out)
-        return new_image(
-            LazyImage(pixels), pixels.mode, pixels.size, image.info if is_pillow else {}
-        )
+        info = image.info if is_pillow else {}
+        return new_image(LazyImage(pixels), pixels.mode, pixels.size, info)
     return out if form.container == "tensor" else as_tv_image(out)
 
 
@@ -95,8 +106,7 @@ def _put_off(program: Program, image: Any, lazy: LazyImage, generator: torch.Gen
     """Only draw. The kernel calls stay pending, to be made with those of any later steps."""
     batch, channels = ImageBatch(1, BANDS[image.mode], fetch.resources), program.form.channels
     batch.set(0, (0, 0, image.height, image.width, batch.channels))
-    edit = _drawing(batch, program, generator, image.size[::-1], partial(batch.drawn, channels))
-    fetch.resources.tally[_FUSED_CALL] += 1
+    edit = drawing(batch, program, generator, image.size[::-1], partial(batch.drawn, channels))
     mode = "RGB" if channels == 3 else "L"
     return new_image(lazy.then(edit), mode, (edit.width, edit.height), image.info)
 
@@ -116,20 +126,14 @@ def _batch_of_array(image: Any) -> ImageBatch:
     return batch
 
 
-def _render(
-    batch: ImageBatch, program: Program, generator: torch.Generator, size: tuple[int, ...] | None
-) -> torch.Tensor:
-    return _drawing(batch, program, generator, size, lambda: batch.produce(program, True))
-
-
-def _drawing(
+def drawing(
     batch: ImageBatch,
     program: Program,
     generator: torch.Generator,
     size: tuple[int, ...] | None,
     finish: Callable[[], Any],
 ) -> Any:
-    """`size` is that at which an image that no step touches is not copied."""
+    """Draw for the first image, and finish. At `size`, one that no step touches is not copied."""
 
     def draw(state: torch.Tensor | None) -> None:
         batch.draw(program, 1, state)
