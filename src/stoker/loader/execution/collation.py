@@ -45,6 +45,26 @@ def is_plain(value: Any) -> bool:
     return type(value) is torch.Tensor and is_dense(value)
 
 
+def _is_forward(value: Any) -> bool:
+    """Whether it is an array with no negative stride, which torch would refuse."""
+    return type(value) is np.ndarray and not (value.ndim and min(value.strides) < 0)
+
+
+def _dtype_of(value: Any) -> torch.dtype | None:
+    """None unless a copy of its elements is all that collation does with it."""
+    if _is_forward(value):
+        return _DTYPES.get(value.dtype)
+    return value.dtype if is_plain(value) else None
+
+
+def _address_of(value: Any) -> int:
+    return value.ctypes.data if type(value) is np.ndarray else value.data_ptr()
+
+
+def _copied_to(row: torch.Tensor, value: Any) -> Any:
+    return copy_into(row.numpy() if type(value) is np.ndarray else row, value)
+
+
 def avoid_torchs_shared_memory() -> None:
     """For a worker: `default_collate`, called by the user's code, would use /dev/shm there."""
     if loading.collate_rules.get(torch.Tensor) is loading.stock_tensor_rule:
@@ -55,13 +75,16 @@ class Collation:
     """Collates one batch.
 
     A large field is copied to its place as soon as its sample is made, while it is still in the
-    CPU's cache, and the next sample then reuses its memory.
+    CPU's cache, and the next sample then reuses its memory. The first sample is copied last, and
+    so is whatever shares its memory: torch sees only the final state of a buffer that is reused.
     """
 
     def __init__(self, size: int, allocate: Allocate) -> None:
         self._size, self._allocate = size, allocate
-        #: For each large field, by its path in a sample: its tensor, and the rows that are filled.
+        #: For each large field, by its path in a sample: its tensor, and each sample's value.
         self._columns: dict[tuple[Any, ...], tuple[torch.Tensor, list[Any]]] = {}
+        #: The first sample's containers, by their paths.
+        self._containers: dict[tuple[Any, ...], Any] = {}
         self._rules = dict(loading.collate_rules)
         self._stock = (
             self._rules.get(torch.Tensor) in (loading.stock_tensor_rule, stack)
@@ -73,9 +96,9 @@ class Collation:
 
     def place(self, sample: Any, first: bool) -> Any:
         """The sample with its large fields moved into the batch. The first decides which."""
-        return (
-            self._place(sample, (), first) if self._columns or (first and self._stock) else sample
-        )
+        if first and self._stock:
+            self._add_columns(sample, ())
+        return self._place(sample, ()) if self._columns and not first else sample
 
     def collate(self, samples: Any) -> Any:
         try:
@@ -84,31 +107,39 @@ class Collation:
             # The rules refer to this object, and the cycle would keep the batch's buffers lent.
             self._rules.clear()
 
-    def _place(self, value: Any, path: tuple[Any, ...], first: bool) -> Any:
+    def _add_columns(self, value: Any, path: tuple[Any, ...]) -> None:
         kind = type(value)
-        if kind is tuple or kind is list:
-            if len(value) > limits.PLACED_FIELDS:
-                return value
-            return kind([self._place(item, (*path, i), first) for i, item in enumerate(value)])
+        if kind is dict or (kind in (tuple, list) and len(value) <= limits.PLACED_FIELDS):
+            self._containers[path] = value
+            for key, item in value.items() if kind is dict else enumerate(value):
+                self._add_columns(item, (*path, key))
+        elif (dtype := _dtype_of(value)) is not None and value.nbytes >= limits.RECYCLED_BYTES:
+            self._columns[path] = (self._allocate((self._size, *value.shape), dtype), [value])
+
+    def _place(self, value: Any, path: tuple[Any, ...]) -> Any:
+        if path in self._columns:
+            return self._moved(value, *self._columns[path])
+        kind, first = type(value), self._containers.get(path)
+        if kind is not type(first) or value is first:
+            return value
         if kind is dict:
-            return {key: self._place(item, (*path, key), first) for key, item in value.items()}
-        if kind is not np.ndarray and not is_plain(value):
+            return {key: self._place(item, (*path, key)) for key, item in value.items()}
+        return kind([self._place(item, (*path, i)) for i, item in enumerate(value)])
+
+    @staticmethod
+    def _moved(value: Any, column: torch.Tensor, rows: list[Any]) -> Any:
+        first = rows[0]
+        fits = type(value) is type(first) and _dtype_of(value) is column.dtype
+        if not fits or value.shape != first.shape or _address_of(value) == _address_of(first):
             return value
-        dtype = _DTYPES.get(value.dtype) if kind is np.ndarray else value.dtype
-        if first and dtype is not None and value.nbytes >= limits.RECYCLED_BYTES:
-            self._columns[path] = (self._allocate((self._size, *value.shape), dtype), [])
-        if path not in self._columns:
-            return value
-        column, rows = self._columns[path]
-        if dtype is not column.dtype or value.shape != column.shape[1:]:
-            return value
-        row = column[len(rows)]
-        rows.append(copy_into(row.numpy() if kind is np.ndarray else row, value))
+        rows.append(_copied_to(column[len(rows)], value))
         return rows[-1]
 
     def _filled(self, values: Sequence[Any]) -> torch.Tensor | None:
-        for column, rows in self._columns.values():
+        for path, (column, rows) in self._columns.items():
             if len(values) == self._size and list(map(id, rows)) == list(map(id, values)):
+                del self._columns[path]  # A sample may hold one tensor twice.
+                _copied_to(column[0], rows[0])
                 return column
         return None
 
@@ -121,7 +152,7 @@ class Collation:
         if column is not None:
             return column
         if first.dtype not in _DTYPES or not all(
-            type(array) is np.ndarray and array.dtype == first.dtype and array.shape == first.shape
+            _is_forward(array) and array.dtype == first.dtype and array.shape == first.shape
             for array in arrays
         ):
             return loading.stock_array_rule(arrays, collate_fn_map=collate_fn_map)

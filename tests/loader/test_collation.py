@@ -1,0 +1,51 @@
+"""Large fields go into the batch as they are made, and the batch is still torch's."""
+
+import numpy as np
+import pytest
+import torch
+from same_batches import assert_as_in_torch
+from torch.utils import data
+from toy_data import Calls
+
+import stoker
+from stoker.loader import limits
+
+SIZE = limits.RECYCLED_BYTES
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy, lambda array: array[:]])
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_a_buffer_that_the_dataset_reuses(wrap, batch_size):
+    buffer = np.zeros(SIZE, np.uint8)
+
+    def sample(index):
+        buffer[:] = index
+        return wrap(buffer), np.full(SIZE, index, np.uint8)
+
+    assert_as_in_torch(lambda kind: list(kind(Calls(sample, 7), batch_size)))
+
+
+@pytest.mark.parametrize("wrap", [lambda held: held, lambda held: (held, 1)])
+def test_a_dict_that_the_dataset_reuses(wrap):
+    held = {}
+
+    def sample(index):
+        held["image"] = torch.full((SIZE,), index)
+        return wrap(held)
+
+    assert_as_in_torch(lambda kind: list(kind(Calls(sample, 7), 3)))
+
+
+def test_a_tensor_that_a_sample_holds_twice_is_copied_twice():
+    dataset = Calls(lambda index: (torch.zeros(SIZE),) * 2, 1)
+    ((image, target),) = stoker.DataLoader(dataset)
+    assert not image.add_(1).equal(target)
+
+
+@pytest.mark.parametrize("kind", [data.DataLoader, stoker.DataLoader])
+@pytest.mark.parametrize("size", [4, SIZE])
+@pytest.mark.parametrize("mirrored", [0, 1])
+def test_an_array_with_a_negative_stride_is_refused(kind, size, mirrored):
+    dataset = Calls(lambda index: np.zeros(size)[:: -1 if index == mirrored else 1], 2)
+    with pytest.raises(ValueError, match="stride"):
+        list(kind(dataset, 2))
