@@ -3,6 +3,7 @@
 import os
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+import albucore
 import albumentations as A
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from albumentations.pytorch import ToTensorV2
 from same_batches import assert_as_in_torch, ran
 from torch.utils import data
+from toy_data import Calls
 
 import stoker
 from stoker.adapters.cv2.kernels import compiler
@@ -21,8 +23,8 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning:albumentations"),
 ]
 STEPS = [
-    lambda: A.RandomResizedCrop((112, 128)),
-    lambda: A.Resize(130, 101),
+    lambda: A.RandomResizedCrop((132, 128)),
+    lambda: A.Resize(130, 131),
     lambda: A.LongestMaxSize(170),
     lambda: A.SmallestMaxSize(120, interpolation=cv2.INTER_CUBIC),
     lambda: A.RandomScale(0.3),
@@ -100,15 +102,31 @@ def test_normalising_other_images(channels, dtype, is_fast, mean):
     assert counts(make, batch_size=2)[Event.FUSED_CALL] == 8 * is_fast
 
 
-def test_workers_give_torchs_batches_and_explain_names_the_transforms():
+def test_workers_give_torchs_batches():
     def make():
         steps = [STEPS[0](), A.RGBShift(p=1), A.Normalize(), ToTensorV2()]
         return Photos(A.Compose(steps, seed=1))
 
     assert counts(make, batch_size=2, num_workers=1)[Event.FUSED_CALL] >= 24
-    text = " ".join(stoker.DataLoader(make()).explain().split())
-    assert all(f"quicker code for {name}" in text for name in ("A.Normalize", "A.RGBShift"))
-    assert "HSV" not in text
+
+
+def test_explain_names_no_kernel_that_did_not_run():
+    loader = stoker.DataLoader(Photos(A.Compose([A.Resize(32, 32), A.Rotate(p=1)])))
+    list(loader)
+    assert "cv2.resize" not in loader.explain()
+
+
+def test_an_image_of_planes_is_still_edited_in_place():
+    shift = A.RGBShift(p=0)
+
+    def sample(index):
+        planes = np.full((3, 20, 30), 100, np.uint8)
+        for image in (planes.transpose(1, 2, 0), np.dstack(planes)):
+            image = shift(image=image)["image"]
+            albucore.functions.apply_lut(image, np.array([1.0, 2.0, 3.0]), "add", True)
+        return planes
+
+    assert counts(lambda: Calls(sample, 2))[Event.FUSED_CALL] == 4
 
 
 def test_noise_drawn_in_the_tensors_memory_order_is_torchs():

@@ -1,7 +1,9 @@
 """Plain OpenCV code: stoker's kernels give its bytes, and leave it the calls that they can't do."""
 
+import ctypes
 import functools
 import itertools
+import mmap
 import zlib
 
 import cv2
@@ -14,7 +16,7 @@ from toy_data import Calls
 
 import stoker
 from stoker import spot_checks
-from stoker.adapters.cv2 import colours, geometry
+from stoker.adapters.cv2 import arguments, colours, geometry
 from stoker.adapters.cv2.arguments import noise
 from stoker.adapters.cv2.kernels import compiler, linear, pixels
 from stoker.fallback import Event
@@ -30,6 +32,13 @@ def one_thread():
     cv2.setNumThreads(0)
     yield
     cv2.setNumThreads(before)
+
+
+@pytest.fixture
+def any_size(monkeypatch):
+    """The kernels take the calls that they would leave to OpenCV only for speed."""
+    monkeypatch.setattr(arguments, "LEAST_BYTES", 0)
+    monkeypatch.setattr(geometry, "_LEAST_COVERED", 0)
 
 
 def compared(function, count, **options):
@@ -55,11 +64,11 @@ def resized(index):
     return [cv2.resize(image, (width, height))]
 
 
-def test_linear_resizing_gives_opencvs_bytes():
+def test_linear_resizing_gives_opencvs_bytes(any_size):
     assert compared(resized, 105)[Event.FUSED_CALL] == 105
 
 
-def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch, tmp_path):
+def test_the_kernels_for_processors_without_avx512_give_the_same(any_size, monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     narrow = frozenset(name for name in compiler.features() if name in ("avx", "avx2", "fma"))
     for module in (compiler, pixels):
@@ -71,7 +80,7 @@ def test_the_kernels_for_processors_without_avx512_give_the_same(monkeypatch, tm
 
 
 @needs_avx512
-def test_masks_are_resized_exactly():
+def test_masks_are_resized_exactly(any_size):
     def sample(index):
         random = np.random.default_rng(index)
         width, height = map(int, random.integers(96, 150, 2))
@@ -83,7 +92,7 @@ def test_masks_are_resized_exactly():
     assert compared(sample, 60)[Event.FUSED_CALL] == 60
 
 
-def test_turning_warps_give_opencvs_bytes():
+def test_turning_warps_give_opencvs_bytes(any_size):
     def sample(index):
         random = np.random.default_rng(index)
         image = random_view(random, *random.integers(100, 130, 2), 3)
@@ -115,7 +124,7 @@ def test_every_colour_goes_to_hsv_and_back_as_in_opencv():
 def test_hsv_at_any_width_and_in_place():
     def sample(index):
         random = np.random.default_rng(index)
-        image = random_view(random, 240, 40 + 13 * index, 3)
+        image = random_view(random, 130, 128 + 13 * index, 3)
         hsv = cv2.cvtColor(image, cv2.COLOR_BGR2HSV)
         back = cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB)
         assert cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR, dst=hsv) is hsv
@@ -134,7 +143,7 @@ def looked_up(index):
 
 
 @needs_avx512
-def test_tables_give_opencvs_bytes():
+def test_tables_give_opencvs_bytes(any_size):
     assert compared(looked_up, 16)[Event.FUSED_CALL] == 16
 
 
@@ -145,6 +154,61 @@ def test_wide_median_filters_give_opencvs_bytes():
         return [cv2.medianBlur(image, [7, 7, 9, 15][index % 4])]
 
     assert compared(sample, 12)[Event.FUSED_CALL] == 12
+
+
+@pytest.mark.skipif(not hasattr(mmap, "PROT_READ"), reason="needs mprotect")
+def test_no_kernel_reads_outside_its_image(any_size):
+    size = 32 * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for edge in (pages, pages[-mmap.PAGESIZE :]):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(edge.ctypes.data), mmap.PAGESIZE, 0)
+    memory = pages[mmap.PAGESIZE : -mmap.PAGESIZE]
+    memory[:] = noise(size)
+    memory.flags.writeable = False
+    shapes = itertools.product((1, 2, 67), (1, 5, 131), (1, 3, 4))
+    for shape, at_end, down in itertools.product(shapes, (True, False), (1, -1)):
+        count = np.prod(shape)
+        image = (memory[-count:] if at_end else memory[:count]).reshape(shape)[::down]
+        assert_same(geometry._resize(image, (71, 33))(), cv2.resize(image.copy(), (71, 33)))
+        if shape[2] == 1 and pixels.has_table_instructions():
+            got = geometry._resize(image[..., 0], (71, 33), interpolation=cv2.INTER_NEAREST)()
+            assert_same(got, cv2.resize(image.copy(), (71, 33), interpolation=cv2.INTER_NEAREST))
+
+
+def test_calls_that_opencv_does_sooner_are_left_to_it():
+    small, image, photo = noise(32, 32, 3), noise(200, 200, 3), np.zeros((1200, 1600, 3), np.uint8)
+    moved = cv2.getRotationMatrix2D((100, 100), 20, 1) + np.array([[0, 0, 150], [0, 0, 0]])
+
+    def sample(index):
+        return (
+            cv2.resize(small, (96, 96)),
+            cv2.resize(small, (48, 48), interpolation=cv2.INTER_CUBIC),
+            cv2.cvtColor(noise(400, 60, 3), cv2.COLOR_HSV2RGB),
+            cv2.warpAffine(image, cv2.getRotationMatrix2D((100, 100), 20, 0.5), (200, 200)),
+            cv2.warpAffine(image, moved, (200, 200)),
+            cv2.warpAffine(photo, cv2.getRotationMatrix2D((800, 600), 20, 1), (1600, 1200)),
+        )
+
+    tally = compared(sample, 2)
+    assert not (tally[Event.FUSED_CALL] or tally[Event.CACHE_HIT] or tally.reasons)
+
+
+def test_large_images_are_left_to_opencvs_threads():
+    image = noise(300, 300, 3)
+    cv2.setNumThreads(2)
+    tally = compared(lambda _: [cv2.resize(image, (400, 400))], 2)
+    assert tally.reasons == {"OpenCV's own threads are quicker for large images": 2}
+
+
+@pytest.mark.parametrize(
+    "replacement", [geometry.RESIZE, geometry.WARP, colours.LOOK_UP], ids=lambda each: each.path
+)
+def test_each_example_reaches_its_kernel(replacement):
+    for args, kwargs in replacement._examples():
+        is_nearest = kwargs.get("interpolation") == cv2.INTER_NEAREST
+        assert replacement._work(args, kwargs) or (
+            is_nearest and not pixels.has_table_instructions()
+        )
 
 
 def test_other_calls_and_errors_are_opencvs():
@@ -187,7 +251,7 @@ def test_a_version_with_other_values_keeps_its_own_code(monkeypatch, tmp_path):
     assert "cv2.resize runs as written: this version gives" in " ".join(loader.explain().split())
 
 
-def test_a_difference_while_running_turns_the_kernel_off(monkeypatch):
+def test_a_difference_while_running_turns_the_kernel_off(any_size, monkeypatch):
     compared(resized, 1)
     monkeypatch.setenv("STOKER_STRICT", "0")
     monkeypatch.setattr(spot_checks, "_turned_off", {})

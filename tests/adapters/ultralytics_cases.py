@@ -104,6 +104,21 @@ def test_code_between_the_mosaic_and_its_warp_sees_the_whole_canvas(root, monkey
     assert counts(lambda: yolo(root))[Event.CACHE_HIT]
 
 
+def test_a_warp_that_was_replaced_only_while_planning_gets_a_painted_mosaic(root, monkeypatch):
+    warp = augment.RandomPerspective.apply_image
+
+    def run(kind):
+        made = yolo(root, imgsz=64)
+        loader = kind(made, 6, collate_fn=made.collate_fn)
+        with monkeypatch.context() as patch:
+            patch.setattr(augment.RandomPerspective, "apply_image", lambda *args: warp(*args))
+            batches = iter(loader)
+            first = next(batches)
+        return [first, *batches]
+
+    assert_as_in_torch(run)
+
+
 def test_the_infinite_loader_with_workers_and_a_closed_mosaic(root):
     """Last, as `stoker.enable` stays on."""
     loaders = []

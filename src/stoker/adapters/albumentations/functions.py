@@ -47,11 +47,12 @@ def _normalize_examples() -> Iterator[Call]:
 
 
 def _apply_tables(img: Any, value: Any, operation: Any, inplace: Any) -> Work | None:
-    """With a value for each channel, the library doesn't write to the image even if `inplace`."""
     channels = channels_of(img)
-    if channels in (3, 4) and type(value) is np.ndarray and value.shape == (channels,):
-        return partial(_with_tables, img, value, operation)
-    return None
+    if channels not in (3, 4) or type(value) is not np.ndarray or value.shape != (channels,):
+        return None
+    # With a value for each channel, the library writes to the image only if it is made of planes.
+    is_edited = inplace and img[..., 0].flags.c_contiguous
+    return None if is_edited else partial(_with_tables, img, value, operation)
 
 
 def _with_tables(image: Any, value: Any, operation: str) -> Any:

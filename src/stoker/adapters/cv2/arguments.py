@@ -7,10 +7,10 @@ import numpy as np
 
 from stoker.fallback import Fallback
 
-#: For fewer pixels, OpenCV has finished before a kernel has been called.
-LEAST_PIXELS = 96 * 96
-#: OpenCV gives each of its threads this many pixels, and more threads than these beat a kernel.
-_PIXELS_A_THREAD, _FEW_THREADS = 1 << 16, 2
+#: For a smaller result, OpenCV has finished before a kernel has been called.
+LEAST_BYTES = 128 * 128 * 3
+#: OpenCV gives a thread 65,536 pixels. With work for more than two, its threads beat a kernel.
+_MOST_UNSHARED_PIXELS = 2 << 16
 
 
 def channels_of(image: Any) -> int:
@@ -25,10 +25,11 @@ def noise(*shape: int) -> Any:
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
-def is_worthwhile(count: int) -> bool:
-    if count > _FEW_THREADS * _PIXELS_A_THREAD and cv2.getNumThreads() > _FEW_THREADS:
+def is_worthwhile(count: int, size: int) -> bool:
+    """For a result with this many pixels, of `size` bytes each."""
+    if count > _MOST_UNSHARED_PIXELS and cv2.getNumThreads() > 1:
         raise Fallback("OpenCV's own threads are quicker for large images")
-    return count >= LEAST_PIXELS
+    return count * size >= LEAST_BYTES
 
 
 def is_size(size: Any) -> bool:

@@ -22,9 +22,8 @@ def replacing(survey: "Survey", signs: Mapping[str, set[str]]) -> Fusing:
     obstacles = {each: each.obstacle(found) for each in used}
     notes = [
         f"{each.name} runs as written: {obstacle}."
-        if obstacle
-        else f"stoker has quicker code for {each.name}, which gives the same values."
         for each, obstacle in obstacles.items()
+        if obstacle
     ]
     patches = [patch for patch in found if not obstacles[patch.replacement]]
     return Fusing(patches, notes, renders=False)

@@ -30,9 +30,12 @@ def _can_write(source: Any, dst: Any) -> bool:
 
 def _convert(src: Any, code: Any, dst: Any = None) -> Work | None:
     is_known = type(code) is int and (code in _TO_HSV or code in _FROM_HSV)
-    if is_known and channels_of(src) == 3 and _can_write(src, dst):
-        return partial(_converted, src, code, dst) if is_worthwhile(src.size // 3) else None
-    return None
+    if not (is_known and channels_of(src) == 3 and _can_write(src, dst)):
+        return None
+    # OpenCV does each row's end, which in a narrow image is most of the work.
+    is_wide = code in _TO_HSV or src.shape[1] >= 2 * _WIDEST_REGISTER
+    is_useful = is_wide and is_worthwhile(src.size // 3, 3)
+    return partial(_converted, src, code, dst) if is_useful else None
 
 
 def _converted(image: Any, code: int, target: Any) -> Any:
@@ -72,13 +75,17 @@ def _look_up(src: Any, lut: Any, dst: Any = None) -> Work | None:
         return None
     is_one = lut.shape in ((256,), (1, 256), (256, 1)) and pixels.has_table_instructions()
     is_each = channels > 1 and lut.shape in ((1, 256, channels), (256, 1, channels))
-    if (is_one or is_each) and _can_write(src, dst) and is_worthwhile(src.size // channels):
+    if (
+        (is_one or is_each)
+        and _can_write(src, dst)
+        and is_worthwhile(src.size // channels, channels)
+    ):
         return partial(looked_up, src, lut.reshape(256, -1).T, dst)
     return None
 
 
 def _look_up_examples() -> Iterator[Call]:
-    yield (noise(99, 101, 3), noise(256, 1, 3)), {}
+    yield (noise(129, 131, 3), noise(256, 1, 3)), {}
 
 
 CONVERT = Replacement("cv2.cvtColor", _convert, _convert_examples, name="cv2.cvtColor with HSV")

@@ -7,13 +7,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from stoker.adapters.cv2.arguments import LEAST_PIXELS, channels_of, noise
+from stoker.adapters.cv2.arguments import channels_of, noise
 from stoker.adapters.cv2.kernels import median
 from stoker.adapters.cv2.kernels.compiler import compiled
 from stoker.adapters.cv2.kernels.rows import SLACK
 from stoker.patching.replacements import Call, Replacement, Work
 
 _SIDES = range(7, median.LARGEST_SIDE + 1, 2)
+#: For fewer, OpenCV is as quick.
+_LEAST_PIXELS = 96 * 96
 
 
 def _median(src: Any, ksize: Any) -> Work | None:
@@ -23,7 +25,7 @@ def _median(src: Any, ksize: Any) -> Work | None:
         or (channels := channels_of(src)) not in (1, 3)
     ):
         return None
-    is_large = src.shape[1] * channels >= SLACK and src.size >= LEAST_PIXELS * channels
+    is_large = src.shape[1] * channels >= SLACK and src.size >= _LEAST_PIXELS * channels
     return partial(_filtered, src, ksize, channels) if is_large else None
 
 

@@ -1,5 +1,6 @@
 """Quicker `cv2.resize` and `cv2.warpAffine`, with the same bytes."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from types import ModuleType
@@ -17,8 +18,12 @@ from stoker.patching.replacements import Call, Replacement, Work
 
 _MASK_DTYPES = tuple(map(np.dtype, (np.uint8, np.int32, np.float32)))
 _LEVELS = frozenset(range(256))
-#: In bytes. The kernel's offsets have 32 bits.
-_LARGEST_WARPED = 2**28
+#: In bytes. The kernel reads a copy, and is slower than OpenCV once that leaves the CPU's cache.
+_LARGEST_WARPED = 2**22
+#: The share of a warp's result that must come from the image. OpenCV only fills the rest.
+_LEAST_COVERED = 0.7
+#: In pixels, of the source or the result. A smaller image is resized sooner than it is looked up.
+_LEAST_CACHED = 160 * 160
 _COSTLY = (cv2.INTER_AREA, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
 _RESIZING = PureCall("cv2.resize", "data")
 
@@ -40,7 +45,7 @@ def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> W
         kernel, size = nearest, src.itemsize
     else:
         return None
-    is_useful = fits and shape != (height, width) and is_worthwhile(height * width)
+    is_useful = fits and shape != (height, width) and is_worthwhile(height * width, size)
     return partial(_resized, kernel, src, height, width, size) if is_useful else None
 
 
@@ -59,18 +64,25 @@ def _resized(kernel: ModuleType, image: Any, height: int, width: int, size: int)
 
 
 def _resize_examples() -> Iterator[Call]:
-    yield (noise(61, 83, 3), (131, 101)), {}
-    yield (noise(260, 170, 3)[3:, 5:], (97, 99)), {}
-    yield (noise(61, 150).astype(np.float32), (100, 99)), {"interpolation": cv2.INTER_NEAREST}
+    yield (noise(61, 83, 3), (151, 131)), {}
+    yield (noise(260, 170, 3)[3:, 5:], (129, 131)), {}
+    yield (noise(61, 150).astype(np.float32), (120, 109)), {"interpolation": cv2.INTER_NEAREST}
 
 
 def _resize_once(resize: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The slow interpolations go through the cache, but not for a crop, which seldom comes back."""
-    mode, image = kwargs.get("interpolation"), args[0] if args else None
-    is_whole = type(image) is np.ndarray and image.flags.c_contiguous
-    if is_whole and type(mode) is int and mode in _COSTLY and len(args) < 3 and "dst" not in kwargs:
+    mode = kwargs.get("interpolation")
+    is_costly = type(mode) is int and mode in _COSTLY and 0 < len(args) < 3 and "dst" not in kwargs
+    if is_costly and _is_worth_caching(args[0], args[1] if args[1:] else kwargs.get("dsize")):
         return pure_calls.serve(_RESIZING, resize, *args, **kwargs)
     return resize(*args, **kwargs)
+
+
+def _is_worth_caching(image: Any, size: Any) -> bool:
+    if type(image) is not np.ndarray or not image.flags.c_contiguous:
+        return False
+    is_large = math.prod(image.shape[:2]) >= _LEAST_CACHED
+    return is_large or (is_size(size) and size[0] * size[1] >= _LEAST_CACHED)
 
 
 def _warp(
@@ -85,14 +97,25 @@ def _warp(
     is_usual = type(flags) is type(borderMode) is int and flags == cv2.INTER_LINEAR
     if not is_usual or borderMode != cv2.BORDER_CONSTANT or channels_of(src) != 3:
         return None
-    if not (_is_turned(M) and is_size(dsize) and _is_colour(borderValue)):
+    if not is_size(dsize):
         return None
     # The source is copied, which a small part of a large image would not pay for.
     count = dsize[0] * dsize[1]
-    is_useful = src.size <= min(6 * count, _LARGEST_WARPED) and min(src.shape[:2]) > 1
-    return (
-        partial(_warped, src, M, dsize, borderValue) if is_useful and is_worthwhile(count) else None
-    )
+    fits = src.size <= min(6 * count, _LARGEST_WARPED) and min(src.shape[:2]) > 1
+    if not (fits and is_worthwhile(count, 3) and _is_turned(M) and _is_colour(borderValue)):
+        return None
+    is_useful = _covered(M, src.shape, dsize) >= _LEAST_COVERED * count
+    return partial(_warped, src, M, dsize, borderValue) if is_useful else None
+
+
+def _covered(matrix: Any, shape: tuple[int, ...], size: Any) -> float:
+    """About how many of the result's pixels come from the image, were it only scaled and moved."""
+    (a, b, x), (c, d, y) = matrix.tolist()
+    scale, half_height, half_width = math.sqrt(abs(a * d - b * c)), shape[0] / 2, shape[1] / 2
+    across, down = a * half_width + b * half_height + x, c * half_width + d * half_height + y
+    width = min(across + scale * half_width, size[0]) - max(across - scale * half_width, 0)
+    height = min(down + scale * half_height, size[1]) - max(down - scale * half_height, 0)
+    return max(width, 0) * max(height, 0)
 
 
 def _is_turned(matrix: Any) -> bool:

@@ -48,11 +48,13 @@ def patches(augment: Any) -> list[Patch]:
     steps = augment.Mosaic, augment.RandomPerspective
     if is_user_file(augment.__file__) or any("apply_image" not in vars(kind) for kind in steps):
         return []
-    return [
+    found = [
         *on_method(augment.Compose, "__call__", _compose),
         *on_method(augment.Mosaic, "apply_image", _lay_out),
         *on_method(augment.RandomPerspective, "apply_image", _warp),
     ]
+    # All or none: without the last, a canvas would never be painted.
+    return found if len(found) == 1 + len(steps) else []
 
 
 def _compose(call: Callable[..., Any], pipeline: Any, data: Any) -> Any:
