@@ -43,7 +43,10 @@ class StackClassifier:
 
     def classify(self, stack: Stack, is_blocked: bool) -> StackLabel:
         if COLLATE in stack:
-            return StackLabel("collate", "collation", _place(stack[stack.index(COLLATE) + 1 :]))
+            inside = stack[stack.index(COLLATE) + 1 :]
+            called = (f for f in inside if not _is_plumbing(f) and library_of(f) != "torch")
+            first = next(called, None)
+            return StackLabel("collate", "collation", first and _user_or(inside, first))
         if decoding := self._decoding(stack):
             # A video decoder's caller sleeps while the decoder's own threads work.
             is_read = is_blocked and not (stack[-1].note and not path_of(stack[-1]))

@@ -23,6 +23,6 @@ class Profiling(Adapter):
     )
     savings = (
         Saving(_TOKENIZING, "caches", 0.1, 1.05, needs_fixed_input=True),
-        Saving(rf"^transformers/{_PROCESSORS}", "caches", 0.08, 1.05, needs_fixed_input=True),
+        Saving(rf"^transformers/{_PROCESSORS}", "caches", 0.05, 1.05, needs_fixed_input=True),
         Saving(r"^transformers/tokenization_utils_base\.py:\w+\.pad$", "batches", 0.15),
     )
