@@ -129,3 +129,14 @@ def test_the_transforms_that_are_promised_are_those_with_a_translator():
     from stoker.adapters.torchvision import profiling, translators
 
     assert {*profiling.FUSED.split(), "Compose", "RandomApply"} == set(translators.TRANSLATORS)
+
+
+def test_a_column_is_not_blamed_for_the_images_that_are_decoded_beside_it():
+    record = record_of(
+        ("datasets/formatting/formatting.py", "PythonFormatter.format_batch"),
+        ("PIL/ImageFile.py", "ImageFile.load"),
+    )
+    record.loaders[0].work.frames[-2].append("'boxes' (nested lists)")
+    assert "with_format" not in finding_in(record, "slow-decode")[0].fix
+    record.loaders[0].work.stacks[0][0].pop()
+    assert "with_format" in finding_in(record, "slow-dataset-code")[0].fix

@@ -20,7 +20,7 @@ _STANDARD_HINTS = (
     ),
     Hint(
         r"^(gzip|bz2|lzma)\.py:\w+\.seek$|^_compression\.py:DecompressReader\.seek",
-        "A compressed file is unpacked from its start to reach any part. Unpack the files once, "
+        "A compressed file is read from its start to reach any part. Decompress the files once, "
         "beforehand.",
     ),
     Hint(
@@ -57,7 +57,9 @@ _FETCHERS = ("__getitem__", "__getitems__", "__iter__", "__next__", "__call__", 
 def hint_for(loop: LoopStats, stage: Stage) -> str | None:
     calls = loop.classifier.calls
     known = [hint for adapter in calls.adapters(stage.stacks) for hint in adapter.hints]
-    for hint in (*known, *_STANDARD_HINTS, *_LINE_HINTS):
+    # The others are about the user's own code.
+    general = (*_STANDARD_HINTS, *_LINE_HINTS) if stage.path else ()
+    for hint in (each for each in (*known, *general) if stage.name.startswith(each.stage)):
         last = -1 if hint in _LINE_HINTS else 0
         found = [
             (seconds, frame.note)
@@ -66,7 +68,7 @@ def hint_for(loop: LoopStats, stage: Stage) -> str | None:
         ]
         if found and sum(seconds for seconds, _ in found) >= hint.share * stage.seconds:
             return hint.fix.replace("{}", max(found)[1])
-    if stage.kind != "code":
+    if stage.kind != "code" or not stage.path:
         return None
     built, _, method = (stage.inner_call or "").rpartition(".")
     once = f"Build the {built} once, in __init__, and keep it." if method == "__init__" else None
@@ -77,6 +79,8 @@ def how_to_keep(loop: LoopStats, stage: Stage) -> str:
     """The means by which stoker can keep this stage's results, on this dataset."""
     if loop.gives_fixed_samples:
         return "keep each sample, with `dataset = stoker.cached(dataset)`"
+    if not stage.path:  # No function of the user's runs there.
+        return "use more workers"
     run = " and run with --fast" * loop.runs_on_torch
     frame = stage.user_frame
     name = plain_name(frame) if frame and not loop.classifier.first_draw(frame) else ""

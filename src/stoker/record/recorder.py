@@ -62,7 +62,6 @@ class Recorder:
         if tracked is None:
             tracked = self._start_tracking(place, known)
             loop = calling_line()
-            tracked.files = [loop[0]] if loop else []
             tracked.timer.facts = known | {
                 "length": length,
                 "containers": dataset_state.container_lengths(dataset) if is_loader else {},

@@ -29,8 +29,6 @@ class TrackedLoader:
     #: Of the workers that have exited.
     finished: FetchStats = field(default_factory=FetchStats)
     faults: WorkerFaults = field(default_factory=WorkerFaults)
-    #: The user's files in which its transforms may be built, beside those that fetches run.
-    files: list[str] = field(default_factory=list)
     #: The source of `explain()`, under stoker's loader.
     report: RunReport | None = None
 
@@ -71,7 +69,12 @@ class TrackedLoader:
             "work": stats.to_json(),
             "steps": steps.to_json(),
             "step_lines": source_lines.step_lines(
-                stats, [*self.files, *(file for file, _ in places)], is_closed
+                stats,
+                [
+                    *(code.co_filename for code, _ in timer.outer_calls),
+                    *(file for file, _ in places),
+                ],
+                is_closed,
             ),
             "first_draws": source_lines.first_draws(stats),
             "sources": {f"{file}:{line}": source_lines.source(file, line) for file, line in places},

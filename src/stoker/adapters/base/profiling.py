@@ -32,6 +32,8 @@ class Hint(NamedTuple):
     fix: str
     #: The least share of the stage that they take.
     share: float = 0.4
+    #: How the stage's name starts, where other stages run inside these calls too.
+    stage: str = ""
 
 
 class Saving(NamedTuple):

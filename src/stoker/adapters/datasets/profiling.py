@@ -54,15 +54,24 @@ class Profiling(Adapter):
             r"^datasets/formatting/(torch|np)_formatter.*nested lists",
             "Store the column as arrays, with dataset.cast_column(name, "
             "datasets.Array2D(shape, dtype)) (up to Array5D), or as raw bytes.",
+            stage="column",
         ),
         Hint(
             r"^datasets/.*PythonFormatter.*nested lists",
             'Each number becomes a Python object. Use dataset.with_format("numpy"), and store the '
             "column as datasets.Array2D(shape, dtype) (up to Array5D).",
+            stage="column",
         ),
         Hint(
             r"^datasets/.*PythonFormatter.*\(lists",
             'Each number becomes a Python object. Use dataset.with_format("numpy").',
+            stage="column",
+        ),
+        Hint(
+            r"^datasets/.*:BufferShuffledExamplesIterable\._iter_arrow$",
+            "The shuffle buffer copies whole rows. Drop the columns that you don't use before it, "
+            "with select_columns(), or shuffle the table once and save it.",
+            stage="shuffle()",
         ),
         Hint(
             r"^datasets/.*:_query_table_with_indices_mapping",
