@@ -54,6 +54,8 @@ class LoopStats:
     def gives_fixed_samples(self) -> bool:
         """Whether `stoker.cached` would take its dataset: it has keys, and was seen not to draw."""
         is_fixed = self.fetches.is_random is False and not self.fetches.draws
+        # A generator that is made for each sample is seen only in the source.
+        is_fixed = is_fixed and not self.loader.get("first_draws")
         return is_fixed and self.facts.get("stream") is False
 
     @property

@@ -71,7 +71,7 @@ def _once_each(findings: Iterable[Finding]) -> list[Finding]:
 
 def _speed_findings(loop: LoopStats) -> tuple[Rule | None, list[Finding]]:
     """The rule that gave the most important one, and all of them in that order."""
-    is_lost = bool((hang := loop.loader["hang"]) and "unpicklable" in hang)
+    is_lost = bool((hang := loop.loader["hang"]) and "unpicklable" in hang and not hang["resolved"])
     rules = [rule for rule in all_rules() if rule.is_about_speed and loop.batches and not is_lost]
     found = [(rule, finding) for rule in rules for finding in rule.findings(loop)]
     best_gain = max((finding.predicted_speedup or 1 for _, finding in found), default=1)

@@ -16,7 +16,7 @@ from stoker.record.fetch_stats import FetchStats
 from stoker.redaction import redact
 
 MAX_FILES = 300
-_DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|\brng\b")
+_DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|rng\b")
 
 
 @cache

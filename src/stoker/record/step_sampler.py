@@ -40,7 +40,9 @@ class StepSampler:
             return
         began, (ident, native_id) = timer.left_at, timer.thread_ids
         stack = _stack(sys._current_frames().get(ident), timer)
-        is_asleep = clocks.is_asleep(native_id)
+        is_asleep = (
+            clocks.is_asleep(native_id) is not False
+        )  # Where it can't be told, none is blamed.
         if timer.left_at != began or timer.waiting_since:
             return
         if self._open is None or self._open[0] is not timer:

@@ -91,7 +91,7 @@ class WorkerReporter:
     def _note_lost(self, message: Any, error: Exception) -> None:
         """torch's queue prints the error and drops the batch, which the loop then waits for."""
         file = self._stem.with_suffix(".lost")
-        if not file.exists() and type(message) is tuple and len(message) == 2:
+        if not file.exists() and type(message) is tuple and list(map(type, message[:-1])) == [int]:
             write_whole(file, {"worker": self.id, **unpicklable.describe(message[1], error)})
 
     @never_raises

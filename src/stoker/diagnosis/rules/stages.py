@@ -8,9 +8,6 @@ from stoker import units
 from stoker.diagnosis import libraries, limits
 from stoker.diagnosis.advice import hint_for, how_to_keep
 from stoker.diagnosis.loop import LoopStats
-from stoker.diagnosis.model import (
-    STACKING_SECONDS,
-)
 from stoker.diagnosis.rule import Rule
 from stoker.diagnosis.rules.samples import fetch_severity, has_tiny_samples
 from stoker.diagnosis.schema import StageKind
@@ -26,7 +23,7 @@ _RANDOM = re.compile(r"Rand")
 _SHRINKS = re.compile(r"Resize|Crop|MaxSize")
 
 
-def _slow_stages(loop: LoopStats, kind: StageKind) -> Iterator[Stage]:
+def slow_stages(loop: LoopStats, kind: StageKind) -> Iterator[Stage]:
     """The stages of this kind that are worth a change."""
     if not fetch_severity(loop) or has_tiny_samples(loop):
         return
@@ -39,7 +36,7 @@ def _slow_stages(loop: LoopStats, kind: StageKind) -> Iterator[Stage]:
             yield stage
 
 
-def _finding(
+def stage_finding(
     kind: str, loop: LoopStats, stage: Stage, more: str, fix: str, left: float = 0.0
 ) -> Finding:
     """`more` is further evidence, and `left` the share of the stage that is left after the fix."""
@@ -65,7 +62,7 @@ def _finding(
     )
 
 
-def _remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
+def remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
     """The library's own remedy and stoker's, where they apply, and the share that is left."""
     hint = hint_for(loop, stage)
     if not stage.how or not loop.runs_on_torch or loop.facts.get("passed_over"):
@@ -77,7 +74,7 @@ def _remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
 
 def _read(loop: LoopStats) -> Iterator[Finding]:
     ratio = loop.fetches.totals.read_bytes / (loop.fetches.totals.returned_bytes or 1)
-    for stage in _slow_stages(loop, "read"):
+    for stage in slow_stages(loop, "read"):
         more, overlap = (
             "",
             "more workers"
@@ -89,14 +86,14 @@ def _read(loop: LoopStats) -> Iterator[Finding]:
             more = f" It reads {ratio:,.0f} bytes for each one returned." if ratio >= 2 else ""
             fix = "Store it in chunks about the size of a sample, with light compression or none."
             fix += " `stoker formats` measures the choices." * (not loop.facts.get("stream"))
-        yield _finding("slow-read", loop, stage, more, *_remedy(loop, stage, fix))
+        yield stage_finding("slow-read", loop, stage, more, *remedy(loop, stage, fix))
 
 
 def _decode(loop: LoopStats) -> Iterator[Finding]:
     decoded, kept = loop.fetches.inputs.get(DECODED, {}).get("pixels", 0), loop.per_batch("pixels")
     is_wasteful = 0 < DECODE_AMPLIFICATION * kept < decoded
     more = f" It decodes {decoded / kept:.0f} pixels for each one kept." if is_wasteful else ""
-    for stage in _slow_stages(loop, "decode"):
+    for stage in slow_stages(loop, "decode"):
         library = stage.decoder.library if stage.decoder else ""
         otherwise = libraries.advice("slow-decode", library) or (
             f"stoker's loader doesn't cache this call of {library}. Decode each file once, "
@@ -105,14 +102,14 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
         if stage.how and not loop.runs_on_torch:
             fix, left = " ".join(filter(None, [hint_for(loop, stage), _why_not_cached(loop)])), 0.0
         else:
-            fix, left = _remedy(loop, stage, otherwise)
+            fix, left = remedy(loop, stage, otherwise)
         if is_wasteful:
             fix += (
                 " Or store the images smaller"
                 + ": `stoker pack --max-side`" * (not loop.facts.get("stream"))
                 + "."
             )
-        yield _finding("slow-decode", loop, stage, more + _frames(loop), fix, left)
+        yield stage_finding("slow-decode", loop, stage, more + _frames(loop), fix, left)
 
 
 def _why_not_cached(loop: LoopStats) -> str:
@@ -131,7 +128,7 @@ def _frames(loop: LoopStats) -> str:
 
 
 def _transform(loop: LoopStats) -> Iterator[Finding]:
-    for stage in _slow_stages(loop, "transform"):
+    for stage in slow_stages(loop, "transform"):
         given, kept = loop.fetches.inputs.get(stage.name, {}), loop.per_batch("pixels")
         shape = "x".join(map(str, given.get("shape", ())))
         more = f" Its input is {shape} {given['dtype']}." if shape else ""
@@ -149,31 +146,16 @@ def _transform(loop: LoopStats) -> Iterator[Finding]:
             cheaper = "Make it cheaper, or run it on whole batches on the GPU."
             if loop.gives_fixed_samples or not _RANDOM.match(stage.name):
                 cheaper += f" Or {how_to_keep(loop, stage)}."
-            fix, left = _remedy(loop, stage, cheaper)
-        yield _finding("slow-transform", loop, stage, more, fix, left)
+            fix, left = remedy(loop, stage, cheaper)
+        yield stage_finding("slow-transform", loop, stage, more, fix, left)
 
 
 def _dataset_code(loop: LoopStats) -> Iterator[Finding]:
-    for stage in _slow_stages(loop, "code"):
+    for stage in slow_stages(loop, "code"):
         fix = f"Do this once, in __init__ or beforehand, or {how_to_keep(loop, stage)}."
-        yield _finding(
-            "slow-dataset-code", loop, stage, stage.inner_words, *_remedy(loop, stage, fix)
+        yield stage_finding(
+            "slow-dataset-code", loop, stage, stage.inner_words, *remedy(loop, stage, fix)
         )
-
-
-def _collate(loop: LoopStats) -> Iterator[Finding]:
-    for stage in _slow_stages(loop, "collate"):
-        if loop.facts.get("collate") or stage.frame:
-            fix = "Build the batch with whole-tensor calls, such as torch.stack or pad_sequence."
-            yield _finding(
-                "slow-collate", loop, stage, stage.inner_words, *_remedy(loop, stage, fix)
-            )
-        elif not loop.workers:  # In a worker, torch's collation is a part of the transfer.
-            fix = (
-                "Return a few arrays, not lists of numbers. stoker.DataLoader reuses batch memory."
-            )
-            left = min(0.5, loop.rows * STACKING_SECONDS / stage.seconds)
-            yield _finding("slow-collate", loop, stage, "", fix, left)
 
 
 RULES = (
@@ -181,5 +163,4 @@ RULES = (
     Rule(_decode, blames_computing=True),
     Rule(_transform, blames_computing=True),
     Rule(_dataset_code, blames_computing=True),
-    Rule(_collate, blames_computing=True),
 )

@@ -27,7 +27,9 @@ def _slow_step(loop: LoopStats) -> Finding | None:
         return None
     stacks = FetchStats.from_json(loop.loader["steps"]).stacks
     stages: dict[str, Stage] = {}
-    for stack, (cpu, _) in stacks.items():
+    for stack, (awake, asleep) in stacks.items():
+        # A thread that computes is seen asleep at times, as it waits for the sampler's GIL.
+        cpu = awake + asleep if awake > asleep else awake
         own = [frame for frame in stack if not path_of(frame)]
         if cpu and own and not _is_model(loop, stack[stack.index(own[0]) :]):
             name = plain_name(own[-1])
