@@ -24,30 +24,37 @@ class StepSampler:
         self._samples, self._last = 0, time.perf_counter()
         #: A step counts once it is over: after a `break`, what follows is no step.
         self._open: tuple[LoaderTimer, float, FetchStats] | None = None
+        #: The last sample's stack, and whether the thread was known to be awake.
+        self._seen: tuple[Stack, bool] | None = None
 
     @property
     def interval(self) -> float:
         return min(LAST_INTERVAL, FIRST_INTERVAL * (1 + self._samples / SAMPLES_TO_THIN))
 
     def sample(self, timers: Iterable[LoaderTimer]) -> None:
+        """A sample stands for half the gap on each side, as the GIL makes gaps uneven."""
         now = time.perf_counter()
-        seconds, self._last = now - self._last, now
+        half, self._last = (now - self._last) / 2, now
         self._samples += 1
+        self._count(half)
         self.settle()
-        timers = [timer for timer in timers if not timer.is_background]
+        self._seen = self._look([timer for timer in timers if not timer.is_background])
+        self._count(half)
+
+    def _look(self, timers: list[LoaderTimer]) -> tuple[Stack, bool] | None:
         timer = max((t for t in timers if t.is_in_step), key=lambda t: t.left_at, default=None)
         if timer is None or any(each.waiting_since for each in timers):
-            return
-        began, (ident, native_id) = timer.left_at, timer.thread_ids
-        stack = _stack(sys._current_frames().get(ident), timer)
-        is_asleep = (
-            clocks.is_asleep(native_id) is not False
-        )  # Where it can't be told, none is blamed.
-        if timer.left_at != began or timer.waiting_since:
-            return
+            return None
         if self._open is None or self._open[0] is not timer:
-            self._open = timer, began, FetchStats()
-        self._open[2].add_stack(stack, 0.0 if is_asleep else seconds, seconds if is_asleep else 0.0)
+            self._open = timer, timer.left_at, FetchStats()
+        ident, native_id = timer.thread_ids
+        stack = _stack(sys._current_frames().get(ident), timer)
+        return stack, clocks.is_asleep(native_id) is False
+
+    def _count(self, seconds: float) -> None:
+        if self._open and self._seen:
+            stack, is_awake = self._seen
+            self._open[2].add_stack(stack, seconds * is_awake, seconds * (not is_awake))
 
     def settle(self) -> None:
         if self._open and (timer := self._open[0]).left_at != self._open[1]:
