@@ -47,7 +47,7 @@ def patches(survey: Survey) -> list[Patch]:
 def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
     """It returns access to the pixels, so they stay put off only if the caller drops that."""
     is_dropped = is_plain(image) and drops_result(sys._getframe(2), "load")
-    if is_dropped and (lazy_of(image) if fetch.fuses else lazy_part(image)):
+    if is_dropped and lazy_of(image):
         return None
     if not opened.load(image):
         return load(image)
