@@ -53,10 +53,18 @@ class Approximate(NamedTuple):
     level: float
 
 
+class Replaced(NamedTuple):
+    """Calls of a library's function that stoker's own code has answered."""
+
+    #: As users know it.
+    name: str
+
+
+Counted = Event | Reason | Approximate | Replaced
 _warned: set[Reason] = set()
 
 
-class Tally(Counter[Event | Reason | Approximate]):
+class Tally(Counter[Counted]):
     """What a loader has done. Workers send theirs with each batch."""
 
     def fell_back(self, text: object, count: int = 1) -> None:
@@ -73,7 +81,7 @@ class Tally(Counter[Event | Reason | Approximate]):
         self.add({reason: 1})
         return reason
 
-    def add(self, counts: dict[Event | Reason | Approximate, int]) -> None:
+    def add(self, counts: dict[Counted, int]) -> None:
         for key, count in counts.items():
             self[key] += count
             is_new = type(key) is Reason and not key.foreseen and key not in _warned
@@ -86,7 +94,7 @@ class Tally(Counter[Event | Reason | Approximate]):
                     stacklevel=2,
                 )
 
-    def take(self) -> dict[Event | Reason | Approximate, int]:
+    def take(self) -> dict[Counted, int]:
         """The counts since the last call."""
         return {key: self.pop(key) for key in list(self)}
 

@@ -110,10 +110,11 @@ def test_workers_give_torchs_batches():
     assert counts(make, batch_size=2, num_workers=1)[Event.FUSED_CALL] >= 24
 
 
-def test_explain_names_no_kernel_that_did_not_run():
-    loader = stoker.DataLoader(Photos(A.Compose([A.Resize(32, 32), A.Rotate(p=1)])))
+def test_explain_names_only_the_kernels_that_ran():
+    loader = stoker.DataLoader(Photos(A.Compose([A.Resize(32, 32), A.Normalize()])))
     list(loader)
-    assert "cv2.resize" not in loader.explain()
+    text = " ".join(loader.explain().split())
+    assert "has run for A.Normalize." in text and "cv2.resize" not in text
 
 
 def test_an_image_of_planes_is_still_edited_in_place():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from stoker import spot_checks
-from stoker.fallback import Event, Fallback, NotKnown
+from stoker.fallback import Event, Fallback, NotKnown, Replaced
 from stoker.inspection.code import package_of
 from stoker.patching.patches import Patch, fetch, suspended
 
@@ -44,6 +44,7 @@ class Replacement:
     ) -> None:
         self.path, self.name, self._function = path, name or path, function
         self._examples, self._otherwise = examples, otherwise
+        self._counted = Replaced(self.name)
         self.original: Any = None
         #: Why it is not used. None until the examples have been tried.
         self._obstacle: str | None = None
@@ -66,6 +67,7 @@ class Replacement:
                 is_due = spot_checks.is_due(self.path)
                 result = self._checked(work, args, kwargs) if is_due else work()
                 tally[Event.FUSED_CALL] += 1
+                tally[self._counted] += 1
                 return result
         except Fallback as reason:
             tally.fell_back(reason)

@@ -4,7 +4,7 @@ import weakref
 
 from stoker import units
 from stoker.cache.client import Cache
-from stoker.fallback import Event, Tally
+from stoker.fallback import Event, Replaced, Tally
 from stoker.loader.execution.jobs import BatchInfo, FetchSpec
 from stoker.loader.execution.settings import Settings
 from stoker.loader.planning.plan import Plan
@@ -72,6 +72,8 @@ class RunReport:
     def _counts(self) -> list[str]:
         counts = [f"{event}: {self.tally[event]:,}" for event in Event if self.tally[event]]
         lines = [f"So far, {'; '.join(counts)}."] if counts else []
+        if names := sorted(key.name for key in self.tally if type(key) is Replaced):
+            lines.append(f"Quicker code, with the same values, has run for {', '.join(names)}.")
         for reason, count in list(self.tally.reasons.items())[:SHOWN_REASONS]:
             lines.append(f"It fell back {units.count(count, 'time', 'times')}: {reason}.")
         return lines
