@@ -188,3 +188,16 @@ def test_a_class_with_its_own_increments_is_left_to_the_library():
     tally = ran(compared(lambda: stored([Shifted(**each.to_dict()) for each in usual()])))
     assert not tally[Event.WHOLE_BATCH] and not tally[Event.WHOLE_COLLATION]
     assert any("Shifted" in reason for reason in tally.reasons)
+
+
+@pytest.mark.parametrize("used", [4, GRAPHS])
+def test_a_snapshot_checks_few_cached_graphs(used, monkeypatch):
+    monkeypatch.setattr("stoker.adapters.torch_geometric.stored.CHECKED_GRAPHS", 5)
+
+    def make():
+        dataset = stored(usual())
+        assert len(list(dataset)) == GRAPHS
+        return dataset[:used]
+
+    loader = compared(make, num_workers=1)
+    assert ("no worker process" in " ".join(loader.explain().split())) == (used == 4)

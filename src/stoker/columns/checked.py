@@ -35,15 +35,15 @@ class SpotChecked:
         path = self.what + self.outline
         if not spot_checks.is_due(path, spot_checks.SAMPLES_A_CHECK // BATCHES_A_CHECK):
             return self.ours(argument)
-        wanted = None
+        wanted, is_stale = None, False
         try:
             got, state = self._trial(argument)
             # A snapshot can't be compared with a dataset that has been edited since.
-            if got is None or not self.guards.is_current():
+            if got is None or (is_stale := not self.guards.is_current()):
                 return got if self.drawing is None else self.ours(argument)
             wanted = self.theirs(argument)
         finally:
-            if wanted is None and self.guards.is_live:
+            if wanted is None and (self.guards.is_live or not is_stale):
                 spot_checks.try_again(path)
         if is_same((got, state), (wanted, self._state())):
             return wanted

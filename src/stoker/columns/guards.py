@@ -10,7 +10,7 @@ import ctypes
 import inspect
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
-from operator import call, is_
+from operator import call, eq, is_
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -19,6 +19,7 @@ import torch
 
 from stoker.columns.values import ARRAYS, SMALL_ARRAY
 from stoker.fallback import NotKnown, need
+from stoker.inspection.naming import use_of
 
 MISSING: Any = object()
 #: A longer list or dict is only ever indexed, for each batch anew.
@@ -51,7 +52,8 @@ class Guards:
         functions, values = self._equal
         try:
             same = all(map(is_, map(call, getters), objects))
-            return same and list(map(call, functions)) == values
+            # It stops at the first change: to read the map of a file that has shrunk is fatal.
+            return same and all(map(eq, map(call, functions), values))
         except (LookupError, AttributeError, ValueError):  # It has been deleted.
             return False
 
@@ -158,7 +160,7 @@ class Guards:
         """As Python looks it up. A property is returned as it is, for the caller to follow."""
         kind = self.class_of(owner)
         if not any(kind.__getattribute__ is lookup for lookup in _ORDINARY_LOOKUPS):
-            raise NotKnown(f"{kind.__name__} has its own way of looking up attributes")
+            raise NotKnown(use_of(owner, name))
         shared = self.of_class(kind, name)
         if type(shared) is property:
             return shared
@@ -171,9 +173,9 @@ class Guards:
         ):
             return value
         if shared is MISSING and of_class(kind, "__getattr__") is not MISSING:
-            raise NotKnown(f"{kind.__name__}.__getattr__ supplies .{name}")
+            raise NotKnown(f"it gets .{name} from {kind.__name__}.__getattr__")
         if shared is MISSING or hasattr(type(shared), "__get__"):
-            return bound(shared, owner)
+            return bound(shared, owner, name)
         return shared
 
     def default_tensors(self) -> torch.dtype:
@@ -233,11 +235,11 @@ def of_class(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
 
 
-def bound(shared: Any, owner: Any) -> Any:
+def bound(shared: Any, owner: Any, name: str) -> Any:
     if type(shared) is FunctionType:
         return MethodType(shared, owner)
     if type(shared) is staticmethod:
         return shared.__func__
     if shared is MISSING:
         return MISSING
-    raise NotKnown(f"it uses compiled code or a descriptor of {type(owner).__name__}")
+    raise NotKnown(use_of(owner, name))

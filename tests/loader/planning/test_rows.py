@@ -179,6 +179,7 @@ return i * 2**62
 try:;     return self.x[i]; except IndexError:;     return self.x[0]
 return self.frame[["label", "w"]].iloc[i]["label"]
 return self.x[i] if isinstance(i, int) else self.y[i]
+return self.y[i] if self.x.is_cuda else self.x[i]
 """
 
 
@@ -195,6 +196,27 @@ def test_anything_else_is_refused_without_running(written, body, capsys):
     assert_same(dataset.x, Holder().x)
     assert (dataset.seen, dataset.labels[0], capsys.readouterr().out) == ([], 0, "")
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("return torch.randn(6)", "it calls randn() (case0.py"),
+        ("return np.sin(self.a[i])", "it calls sin() (case0.py"),
+        ("return torch.nn.functional.pad(self.x[i], (1, 1))", "it calls pad() (case0.py"),
+        ("return np.random.default_rng(i)", "it calls default_rng()"),
+        ("return torch.default_generator.seed()", "it uses Generator.seed"),
+        ("return np.load('a.npy')[i]", "it reads a file for each sample"),
+        ("return open('a.txt', encoding='utf8')", "it calls open() with these arguments"),
+        ("return torch.tensor(data=i)", "it calls tensor() with no positional argument"),
+        ("return self.x[i].device", "it reads .device of a Tensor"),
+        ("while True:;     return i", "it has a while loop"),
+    ],
+)
+def test_the_reason_is_in_the_users_terms(written, body, reason):
+    with pytest.raises(NotKnown) as raised:
+        whole_batches(written(body), Resources())
+    assert reason in str(raised.value)
 
 
 def test_the_reason_names_the_line(written):

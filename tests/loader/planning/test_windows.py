@@ -102,6 +102,30 @@ def test_a_file_that_is_replaced_is_mapped_again(path):
     assert_read_whole(compared(make, lambda dataset: write(np.ones(TOKENS))))
 
 
+def test_a_small_file_that_shrinks_is_not_read_past_its_end(path):
+    def get(self, index):
+        return np.memmap(self.path, np.int64, "r")[index]
+
+    def make():
+        np.arange(1000).tofile(path)
+        return Made(get, 60, path=path)
+
+    assert_read_whole(compared(make, lambda dataset: np.ones(60, np.int64).tofile(path)))
+
+
+def test_workers_start_at_once_where_a_snapshot_would_not_cover_a_batch():
+    def get(self, index):
+        return self.values[index]
+
+    def run(kind):
+        dataset = Made(get, 8, values=[1, np.int64(2)] * 4)
+        batches = iter(kind(dataset, 4, num_workers=1))
+        dataset.values[:] = [0] * 8
+        return list(batches)
+
+    assert_as_in_torch(run)
+
+
 def test_draws_are_taken_back_from_a_batch_that_is_not_read_whole():
     dataset = Made(cut_short, 40, x=np.arange(2000))
     tally = ran(compared(lambda: dataset, size=1))

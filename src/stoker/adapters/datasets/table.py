@@ -26,6 +26,8 @@ def source(dataset: Any, guards: Guards) -> Source:
     guards.require(dataset, "datasets.arrow_dataset.Dataset", "__getitem__ __getitems__ _getitem")
     data, indices, style, options, chosen, has_all, info = guards.attributes(dataset, _STATE)
     need(style != "custom", "the Dataset has a transform")
+    if style == "torch":
+        guards.default_tensors()
     need(not guards.equal(lambda: bool(options)), "the Dataset's format has options")
     formatted = guards.equal(lambda: None if chosen is None else tuple(chosen))
     styles = {name: style for name in data.column_names if formatted is None or name in formatted}

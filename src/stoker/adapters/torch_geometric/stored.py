@@ -18,6 +18,8 @@ from stoker.fallback import Fallback, need
 from stoker.reading import Rows, fresh
 
 Read = Callable[[Rows], Any]
+#: A snapshot checks the cached graphs before its first batch. For more, workers start sooner.
+CHECKED_GRAPHS = 10_000
 
 
 def source(dataset: Any, guards: Guards) -> Source:
@@ -31,7 +33,9 @@ def source(dataset: Any, guards: Guards) -> Source:
     need(indices is None or type(indices) in (list, range), "its indices are not a list")
     gather, indices = _gatherer(data, slices, guards), guards.kept(indices)
     if not guards.is_live:
-        _check_cached(dataset, gather, np.arange(dataset.len()))
+        used = np.arange(dataset.len()) if indices is None else as_int64(indices)
+        need(len(_cached_rows(dataset, used)) <= CHECKED_GRAPHS, "it has cached too many graphs")
+        _check_cached(dataset, gather, used)
 
     def read(rows: Rows) -> Graphs:
         if indices is not None:
@@ -49,16 +53,19 @@ def _fetch(dataset: Any, rows: list[int]) -> list[Any]:
     return [twin[row] for row in rows]
 
 
+def _cached_rows(dataset: Any, rows: Rows) -> list[int]:
+    cached = vars(dataset).get("_data_list")
+    return [row for row in rows.tolist() if cached[row] is not None] if cached else []
+
+
 def _check_cached(dataset: Any, gather: Read, rows: Rows) -> Graphs | None:
     """A graph that has been fetched comes from a list from then on, whatever the tensors hold.
 
     Gives the graphs if the list has them all, and raises Fallback if it has some that differ.
     """
-    cached = vars(dataset).get("_data_list")
-    known = [row for row in rows.tolist() if cached[row] is not None] if cached else []
-    if not known:
+    if not (known := _cached_rows(dataset, rows)):
         return None
-    graphs = graphs_of([cached[row] for row in known])
+    graphs = graphs_of([dataset._data_list[row] for row in known])
     if not is_same(graphs, gather(np.array(known))):
         raise Fallback("the dataset's cached graphs differ from its stored tensors")
     return graphs if len(known) == len(rows) else None

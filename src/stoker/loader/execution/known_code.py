@@ -47,10 +47,15 @@ class KnownCode:
                 self._follow_imports()
         return self.plan.read is not None
 
-    def snapshot(self) -> Plan | None:
-        """A plan that may stand in for workers."""
-        spec, is_light = self._spec, self.plan.gathers
-        return planner.snapshot(spec.dataset, spec.collate_fn, self.resources) if is_light else None
+    def snapshot(self, length: int) -> Plan | None:
+        """A plan that may stand in for workers.
+
+        One batch is tried first. Workers that took over later would see the edits made meanwhile.
+        """
+        spec, rows = self._spec, np.arange(min(length, self._spec.batch_size or 1))
+        if not self.plan.gathers or type(self.read(rows, torch.Generator())) is Missed:
+            return None
+        return planner.snapshot(spec.dataset, spec.collate_fn, self.resources)
 
     def _follow_opening(self) -> None:
         """Many datasets open their file in their first sample, and only index it from then on."""

@@ -33,7 +33,7 @@ def copy_rows(known: KnownCode, length: int) -> Reader | None:
     """A reader that no later edit to the dataset can reach, if there is one."""
     if copy := _copied_rows(known, length):
         return copy
-    plan = known.snapshot() if length else None
+    plan = known.snapshot(length) if length else None
     return _SnapshotReader(plan) if plan else None
 
 

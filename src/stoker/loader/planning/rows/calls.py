@@ -114,6 +114,8 @@ def attribute(owner: Any, name: str) -> Any:
     if kind in PATHS and name in _PATH_ATTRIBUTES:
         return _apply(operator.attrgetter(name), owner)
     if name not in _ARRAY_ATTRIBUTES:
+        if not callable(getattr(kind, name, None)):
+            raise NotKnown(f"it reads .{name} of a {kind.__name__}")
         return Method(owner, name)
     if isinstance(owner, Dense):
         return _ARRAY_ATTRIBUTES[name](owner, operator.attrgetter(name))

@@ -20,7 +20,8 @@ from stoker.columns.guards import Guards
 from stoker.columns.operations import binary, is_plain
 from stoker.columns.values import CONTAINERS, SCALARS, Items, Varying, example_of, varies
 from stoker.fallback import Fallback, NotKnown
-from stoker.inspection.code import is_installed
+from stoker.inspection.code import is_user_file
+from stoker.inspection.naming import call_of
 from stoker.loader.planning.rows.pictures import Opened, ReaderFailed
 from stoker.loader.planning.rows.semantics import Semantics
 from stoker.loader.planning.rows.source import syntax_of
@@ -43,6 +44,16 @@ _OPERATORS: dict[type, Any] = {
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
+}
+_STATEMENTS: dict[type, str] = {
+    ast.Try: "a try block",
+    ast.With: "a with block",
+    ast.While: "a while loop",
+    ast.Import: "an import",
+    ast.ImportFrom: "an import",
+    ast.Raise: "a raise statement",
+    ast.FunctionDef: "a nested function",
+    ast.AugAssign: "an assignment in place",
 }
 
 
@@ -74,21 +85,21 @@ class Proof:
     def _run(self, function: FunctionType, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         special = inspect.CO_GENERATOR | inspect.CO_VARKEYWORDS
         if self._depth >= MAX_CALL_DEPTH or function.__code__.co_flags & special:
-            raise NotKnown("it calls code that stoker can't follow")
+            raise NotKnown(call_of(function, arguments))
         if function is get_worker_info:
             raise NotKnown("it asks which worker it runs in")
-        definition = syntax_of(function)
-        self.python.guards.same(partial(getattr, function, "__code__"))
-        frame = Frame(self, function, _parameters(function, arguments, keywords))
         self._depth += 1
         try:
+            definition = syntax_of(function)
+            self.python.guards.same(partial(getattr, function, "__code__"))
+            frame = Frame(self, function, _parameters(function, arguments, keywords))
             if isinstance(definition, ast.Lambda):
                 return frame.value(definition.body)
             return (frame.block(definition.body) or Returned(None)).value
-        except Located:
+        except NotKnown:
             # The user's own line says more than a line inside a library that it calls.
-            if is_installed(function.__code__.co_filename) and self._depth > 1:
-                raise NotKnown("it calls code that stoker doesn't know") from None
+            if not is_user_file(function.__code__.co_filename) and self._depth > 1:
+                raise NotKnown(call_of(function, arguments)) from None
             raise
         finally:
             self._depth -= 1
@@ -96,7 +107,7 @@ class Proof:
 
 def _parameters(function: FunctionType, arguments: list[Any], keywords: Any) -> dict[str, Any]:
     if "__signature__" in vars(function):
-        raise NotKnown("it calls a function that disguises its signature")
+        raise NotKnown(call_of(function, arguments))
     given = inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
     given.apply_defaults()
     return dict(given.arguments)
@@ -177,7 +188,7 @@ class Frame:
             case ast.Pass():
                 pass
             case _:
-                raise NotKnown("it has a statement that stoker doesn't follow")
+                raise NotKnown(f"it has {_STATEMENTS.get(type(node), 'another kind of statement')}")
         return None
 
     def _assign(self, target: ast.expr, value: Any) -> None:
@@ -194,7 +205,7 @@ class Frame:
 
     def _with(self, opened: Any, target: ast.expr, body: list[ast.stmt]) -> Returned | None:
         if not isinstance(opened, Opened):
-            raise NotKnown("it enters a context that stoker doesn't know")
+            raise NotKnown("it has a with block")
         self._assign(target, opened)
         returned = self.block(body)
         opened.closed.append(True)
@@ -275,7 +286,7 @@ class Frame:
                 return python.call(pattern, self._values(parts), {})
             case ast.FormattedValue(inner, -1, style):
                 return python.call(format, [self.value(inner), self.value(style) or ""], {})
-        raise NotKnown("it has an expression that stoker doesn't follow")
+        raise NotKnown("it computes something that stoker can't compute for a whole batch")
 
     def _named(self, name: str) -> Any:
         code = self.function.__code__

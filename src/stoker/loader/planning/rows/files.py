@@ -21,6 +21,7 @@ def memmap(
 
 
 def load(guards: Guards, file: Any, mmap_mode: Any = None, *rest: Any, **more: Any) -> Any:
+    need(mmap_mode is not None, "it reads a file for each sample")
     _guard(guards, file, mmap_mode)
     need(not (rest or more), "it gives further options to np.load")
     need(os.fspath(file).endswith(".npy"), "it opens an archive for each sample")
@@ -28,7 +29,7 @@ def load(guards: Guards, file: Any, mmap_mode: Any = None, *rest: Any, **more: A
 
 
 def _guard(guards: Guards, path: Any, mode: Any) -> None:
-    need(type(mode) is str and mode == "r", "it opens a file other than as a read-only map")
+    need(type(mode) is str and mode == "r", 'it maps a file without mode "r"')
     need(type(path) in PATHS, "it maps another file for each sample")
     need(guards.is_live, "workers would see a file that takes the place of this one")
     guards.equal(partial(_identity, path))

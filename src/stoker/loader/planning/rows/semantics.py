@@ -1,5 +1,6 @@
 """What Python's operations mean for constants, columns and the objects that a dataset holds."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ import torch
 
 from stoker import adapters
 from stoker.adapters.base import Tables
-from stoker.columns.guards import MISSING, Guards, bound, origin
+from stoker.columns.guards import MISSING, Guards, bound, of_class, origin
 from stoker.columns.operations import MAX_FIELDS, is_plain, subscript, unpacked
 from stoker.columns.values import ARRAYS, CONTAINERS, Column, Index, example_of, varies
 from stoker.fallback import NotKnown, need
 from stoker.inspection.datasets import runs_as
+from stoker.inspection.naming import call_of
 from stoker.loader.planning.rows import calls, files, pictures
 from stoker.loader.planning.rows.draws import Draws, is_draw
 from stoker.resources import Resources
@@ -59,7 +61,8 @@ class Semantics:
     def attribute(self, owner: Any, name: str) -> Any:
         owner = self._unwrapped(owner)
         if type(owner) is Super:
-            value = bound(self.guards.of_class(type(owner.owner), name, owner.after), owner.owner)
+            shared = self.guards.of_class(type(owner.owner), name, owner.after)
+            value = bound(shared, owner.owner, name)
         elif tables := self._tables_of(owner):
             value = tables.attribute(owner, name, self.guards)
         elif isinstance(owner, pictures.Opened | pictures.Picture) and name == "convert":
@@ -120,8 +123,10 @@ class Semantics:
         if type(function) is MethodType:
             return self.call(function.__func__, [function.__self__, *arguments], keywords)
         if rule := self._rule_for(function):
+            need(_takes(rule, arguments, keywords), f"{call_of(function, [])} with these arguments")
             return rule(*arguments, **keywords)
         if calls.is_known(function):
+            need(arguments, f"{call_of(function, [])} with no positional argument")
             if function in (np.array, np.asarray) and (tables := self._tables_of(arguments[0])):
                 arguments = [tables.as_array(arguments[0]), *arguments[1:]]
             return calls.call_function(function, arguments, keywords)
@@ -129,9 +134,10 @@ class Semantics:
             return self._run(function, arguments, keywords)
         if _is_users(type(function)) and not keywords:
             return self._special(function, "__call__", *arguments)
-        if len(arguments) == 1 and not keywords and pictures.is_image(arguments[0]):
+        is_transform = _is_transform(type(function)) and len(arguments) == 1 and not keywords
+        if is_transform and pictures.is_image(arguments[0]):
             return pictures.transformed(arguments[0], function, self._resources, self.guards)
-        raise NotKnown("it calls code that stoker doesn't know")
+        raise NotKnown(call_of(function, arguments))
 
     def _rule_for(self, function: Any) -> Callable[..., Any] | None:
         rules: list[tuple[Any, Callable[..., Any]]] = [
@@ -186,7 +192,7 @@ class Semantics:
         return self._special(value, "__len__")
 
     def _special(self, owner: Any, name: str, *arguments: Any) -> Any:
-        method = bound(self.guards.of_class(self.guards.class_of(owner), name), owner)
+        method = bound(self.guards.of_class(self.guards.class_of(owner), name), owner, name)
         if method is MISSING:
             raise NotKnown(f"{type(owner).__name__} has no {name}")
         return self.call(method, list(arguments), {})
@@ -199,8 +205,21 @@ class Semantics:
         return value
 
 
+def _is_transform(kind: type) -> bool:
+    return issubclass(kind, torch.nn.Module) or kind.__module__.startswith("torchvision")
+
+
 def _is_users(kind: type) -> bool:
-    return not issubclass(kind, torch.nn.Module) and not kind.__module__.startswith("torchvision")
+    is_python = type(of_class(kind, "__call__")) in (FunctionType, staticmethod)
+    return is_python and not _is_transform(kind)
+
+
+def _takes(rule: Callable[..., Any], arguments: list[Any], keywords: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(rule).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_instance(value: Any, kinds: Any) -> bool:
