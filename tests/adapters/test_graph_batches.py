@@ -201,3 +201,15 @@ def test_a_snapshot_checks_few_cached_graphs(used, monkeypatch):
 
     loader = compared(make, num_workers=1)
     assert ("no worker process" in " ".join(loader.explain().split())) == (used == 4)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_graphs_that_differ_in_a_dtype_are_left_to_the_library(workers):
+    graphs = usual()
+    for each in graphs[5::2]:
+        each.y = each.y.double()
+
+    def run(kind):
+        return [*map(contents, kind(graphs, 4, collate_fn=Collater(None), num_workers=workers))]
+
+    assert_as_in_torch(run)

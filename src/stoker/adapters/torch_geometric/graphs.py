@@ -70,6 +70,8 @@ def _joined(name: str, values: list[Any], axis: int) -> Any:
         raise Fallback(f"{name!r} is not a dense tensor, a number or text")
     if not first.is_cpu:
         raise Fallback(f"{name!r} is not on the CPU")
+    if len({value.dtype for value in values}) > 1:  # In a worker, PyG casts all to the first's.
+        raise Fallback(f"the graphs differ in the dtype of {name!r}")
     if not first.ndim:
         return Joined(torch.stack(values), None)
     return Joined(torch.cat(values, axis), np.array([value.shape[axis] for value in values]))
