@@ -138,7 +138,7 @@ def _add_with_labels(found: Annotations, folder: str) -> list[str]:
 
 def _add_listed(found: Annotations, file: str) -> None:
     """Takes in the folders of its images, which need not lie in the checked one."""
-    home, places = os.path.dirname(file), set()
+    home, places = os.path.dirname(file), set[str]()
     lines = (line.replace("\\", "/") for line in lines_of(file))
     for line in {os.path.dirname(line): line for line in lines}.values():
         paths = (os.path.join(home, line), os.path.join(home, line.partition("/")[2]))

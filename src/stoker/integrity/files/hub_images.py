@@ -37,7 +37,7 @@ class HubImages:
 def hub_images(dataset: Any) -> HubImages | None:
     """None unless it is such a dataset, with one image in each row besides any masks."""
     library = sys.modules.get("datasets")
-    if not isinstance(dataset, getattr(library, "Dataset", ())):
+    if type(dataset) is not getattr(library, "Dataset", None):
         return None
     names = [name for name, kind in dataset.features.items() if type(kind).__name__ == "Image"]
     names = [name for name in names if not MASK_COLUMN.search(name)]

@@ -149,8 +149,8 @@ class Rows:
         for name, column in columns.items():
             if name not in self.columns and (found := profile(name, column, asked)):
                 self.columns[name] = found
-        if not (self._count or asked or self.label) and (name := only_class_column(self.columns)):
-            self.columns[name] = ColumnProfile(Role.LABEL)
+        if not (self._count or asked or self.label) and (only := only_class_column(self.columns)):
+            self.columns[only] = ColumnProfile(Role.LABEL)
         return columns
 
     def _split(self, name: str) -> int:
