@@ -520,6 +520,16 @@ def speakers_are_the_classes(folder):
     return splits(part(held_out > 0), part(held_out == 0))
 
 
+@honest
+def graphs_are_taken_apart(folder):
+    from torch_geometric.data import Batch, Data
+
+    graphs = [
+        Data(torch.tensor(ROWS[n : n + 9]), torch.tensor([[0], [1]])) for n in range(0, 90, 9)
+    ]
+    return train(graphs, collate_fn=Batch.from_data_list)
+
+
 # Order
 
 
@@ -556,6 +566,15 @@ def each_batch_has_two_classes(folder):
 
     rows = TensorDataset(torch.tensor(ROWS), torch.arange(200) // 20)
     return {"train": DataLoader(rows, batch_sampler=Balanced())}
+
+
+@honest
+def spectrograms_are_in_decibels(folder):
+    from torchaudio import transforms
+
+    steps = torch.nn.Sequential(transforms.Spectrogram(64), transforms.AmplitudeToDB())
+    waves = torch.randn(16, 1, 2000, generator=torch.manual_seed(0)) * 9
+    return train(Calls(lambda n: steps(waves[n]).clamp(min=0), 16))
 
 
 # Labels and text

@@ -120,7 +120,7 @@ class _SplitCheck:
     def _targets(self) -> None:
         served, has_others = self.served, len(self.splits) > 1
         if served.fetched.has_planes or (has_others and not self.split.is_stream):
-            survey = self.probe("the files that it opens", check_targets, keys=served.fetched.keys)
+            survey = self.probe("what a fetch reads", check_targets, keys=served.fetched.keys)
             served.survey = survey or served.survey
             served.checks += served.survey.checks
         if (has_others or served.survey.files) and not self.split.is_stream:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stoker.inspection.code import package_of
 from stoker.inspection.samples import MAX_DEPTH, Members, leaves, members_of
 from stoker.redaction import redact
 
@@ -37,6 +38,10 @@ def frozen(sample: Any) -> Fields:
 def _members(value: Any) -> Members | None:
     if isinstance(value, _LEAVES) or (isinstance(value, list) and value and _are_numbers(value)):
         return None
+    if isinstance(value, type):
+        return []
+    if package_of(value) == "torch_geometric" and hasattr(value, "to_dict"):
+        return members_of(value.to_dict())
     if hasattr(type(value), "to_numpy") and not isinstance(value, Mapping):
         return [("", value.to_numpy())]
     return members_of(value)

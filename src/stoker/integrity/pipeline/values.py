@@ -1,5 +1,6 @@
 """Fetches samples from all over a dataset, and looks at what is in them."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
 from stoker.processes.errors import one_line
 from stoker.processes.isolate import heartbeat
 from stoker.units import count
+
+_AUDIO_LIBRARIES = ("torchaudio", "librosa")
 
 
 @dataclass
@@ -104,7 +107,9 @@ def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
         image: Any = as_channels(fields[picture])
         low, high = (np.float64(end(image, axis=(1, 2))) for end in (np.min, np.max))
         seen.pictures.append((key, float(np.max(high - low)), float(np.max([high, -low]))))
-        seen.floats = image.dtype.kind == "f"
+        # A spectrogram has one channel too, and a scale of its own.
+        is_sound = len(image) == 1 and not sys.modules.keys().isdisjoint(_AUDIO_LIBRARIES)
+        seen.floats = image.dtype.kind == "f" and not is_sound
         seen.has_negatives |= bool(np.min(low) < -limits.UNSCALED_PIXEL)
 
 

@@ -16,6 +16,7 @@ from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.images import planes
 from stoker.integrity.pipeline.samples import fields_of
+from stoker.splits import is_image_name
 
 #: A file's path, or the bytes of an image that is kept in a table or an archive.
 Source = str | bytes
@@ -91,6 +92,9 @@ def decoded(sources: list[Any]) -> Iterator[np.ndarray]:
 
 def opened(source: Any) -> Image.Image | None:
     """Not yet decoded. None unless Pillow knows its format."""
+    # ultralytics replaces Image.open with one that tries to install a decoder when it fails.
+    if isinstance(source, str) and not is_image_name(source):
+        return None
     with suppress(Exception):
         return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
     return None
