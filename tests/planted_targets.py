@@ -460,6 +460,15 @@ def two_objects_are_split_with_two_seeds(sound, folder):
     return splits(cut[0][0], cut[1][1])
 
 
+@honest
+def recordings_share_a_sentence(folder):
+    def part(seed):
+        waves = torch.randn(48, 400, generator=torch.manual_seed(seed))
+        return Made(lambda self, n: (waves[n], self.said[n]), 48, said=texts())
+
+    return splits(part(0), part(1))
+
+
 def windows(series, stride=1):
     return Calls(lambda n: (series[n * stride :][:24], series[n * stride + 24]), 570 // stride)
 

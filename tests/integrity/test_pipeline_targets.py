@@ -113,3 +113,12 @@ def test_a_scripts_model_and_loop_tell_whether_labels_are_shifted_twice(step, tm
     assert names == ["lm.py:8 (train_loader)", "lm.py:8 (val_loader)"]
     blamed = [f.where for f in data["findings"] if "shifts them again" in f.evidence]
     assert blamed == (names if step.startswith("model") else [])
+
+
+def test_a_loader_that_skips_torchs_constructor_is_found(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "from torchdata.stateful_dataloader import StatefulDataLoader\n"
+        "for batch in StatefulDataLoader(range(9), 3): raise SystemExit(1)"
+    )
+    found = on_target([str(script)], lambda t: [(s.name, s.loader.batch_size) for s in t.sources])
+    assert found == [("train.py:2", 3)]

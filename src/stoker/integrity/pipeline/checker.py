@@ -124,7 +124,12 @@ class _SplitCheck:
             served.survey = survey or served.survey
             served.checks += served.survey.checks
         if (has_others or served.survey.files) and not self.split.is_stream:
-            rows = partial(read_rows, keys=served.keys, opened=served.survey.files)
+            rows = partial(
+                read_rows,
+                keys=served.keys,
+                opened=served.survey.files,
+                has_signal=served.fetched.has_signal,
+            )
             served.rows = probe("its table", rows, self.split, self.notes) or served.rows
         if not self.split.bare and not self.notes.has("unreadable"):
             served.batch_fields = self.probe("whole batches", check_batches) or []

@@ -22,6 +22,8 @@ class FetchedSamples:
     has_pictures: bool = False
     #: Some array has a height and a width.
     has_planes: bool = False
+    #: Some array is an image or a long run of floats. Any text beside it is then a caption.
+    has_signal: bool = False
     #: Of the largest sample's arrays.
     sample_bytes: int = 0
     #: Every field, those that hold numbers, and those taken for the picture or the label.
@@ -42,6 +44,8 @@ class FetchedSamples:
             self.numeric_fields |= arrays.keys()
             self.known_fields.update(filter(None, [picture_field(fields)]))
             self.has_planes |= any(planes(value) is not None for value in arrays.values())
+            floats = (value.size for value in arrays.values() if value.dtype.kind == "f")
+            self.has_signal |= self.has_planes or max(floats, default=0) > limits.SIGNAL_FLOATS
         if not isinstance(key, int | str):
             key = repr(key)
         if (label := label_field(fields)) is not None and not is_null(fields[label]):
@@ -90,4 +94,6 @@ def content_of(fields: Fields) -> int | None:
         and len(np.unique(largest.ravel()[:: 1 + largest.size // 512])) < 4
     ):
         return None
-    return digest(largest)
+    # Two graphs may have the same nodes, or the same edges.
+    edges = [value for path, value in fields.items() if "edge_" in path]
+    return digest(largest, *edges, *[fields.get("['x']")] * bool(edges))

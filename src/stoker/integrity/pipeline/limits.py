@@ -91,6 +91,7 @@ RUN_FLOATS, RUN_INTEGERS = 16, 32
 #: The share of an evaluation's windows that must overlap. Text repeats itself more than signals do.
 OVERLAPPING_FLOATS, OVERLAPPING_INTEGERS = 0.1, 0.3
 MIN_GROUPS = 4
+SIGNAL_FLOATS = 256
 
 #: A stream's labels are read for this many times a probe's seconds.
 ORDER_PROBES, MAX_STREAM_LABELS = 4, 500_000

@@ -46,16 +46,20 @@ class Rows:
     names: dict[Any, str] = field(default_factory=dict)
 
 
-def read_rows(split: Split, _: ProbeResults, keys: list[Any], opened: dict[Any, list[str]]) -> Rows:
+def read_rows(
+    split: Split, _: ProbeResults, keys: list[Any], opened: dict[Any, list[str]], has_signal: bool
+) -> Rows:
     keys = sorted(set(keys)) if keys and type(keys[0]) is int else []
     table = table_of(split.dataset, keys)
     first = {key: paths[0] for key, paths in opened.items()}
     listed = _files(table, keys, first)
-    rows = Rows(listed or first, bool(listed), _texts(table, keys) or _arrays(split, keys))
+    rows = Rows(listed or first, bool(listed))
     names = next((column for column in table.values() if _names_files(column)), None)
     rows.names = listed or (
         first if names is None else dict(zip(keys, map(str, names), strict=True))
     )
+    if not rows.names:  # Beside files, a text or an array is a target, which samples may share.
+        rows.contents = ({} if has_signal else _texts(table, keys)) or _arrays(split, keys)
     for name, column in table.items():
         if _GROUP_COLUMN.search(name) and not _names_files(column):
             cells = zip(keys, column, strict=True)
