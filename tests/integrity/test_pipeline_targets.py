@@ -1,6 +1,5 @@
 import base64
 import io
-from functools import partial
 
 import numpy as np
 import planted_targets as planted
@@ -37,24 +36,25 @@ def checked(loaders):
     return result.notes
 
 
-def raised(loaders):
-    notes = isolated(partial(checked, loaders))
-    assert not [line for line in notes.skipped if "failed" in line]
-    return [finding for finding in notes.findings if finding.severity != "note"]
+def raised(*cases):
+    """For each set of loaders, its errors and warnings."""
+    results = isolated(lambda: list(map(checked, cases)))
+    assert not [line for notes in results for line in notes.skipped if "failed" in line]
+    return [[f for f in notes.findings if f.severity != "note"] for notes in results]
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_found_and_its_twin_is_silent(name, folder):
     kind, words, build = FAULTS[name]
-    found = raised(build(False, folder))
+    found, in_twin = raised(build(False, folder), build(True, folder))
     assert [finding.kind for finding in found] == [kind], found
     assert words in found[0].evidence + found[0].fix
-    assert raised(build(True, folder)) == []
+    assert in_twin == []
 
 
 @pytest.mark.parametrize("name", HONEST)
 def test_honest_code_is_silent(name, folder):
-    assert raised(HONEST[name](folder)) == []
+    assert raised(HONEST[name](folder)) == [[]]
 
 
 def colours(preview):
@@ -104,10 +104,13 @@ for batch in train_loader:
 
 
 @pytest.mark.parametrize("step", ["model(**batch)", "torch.nn.functional.cross_entropy(...)"])
-def test_a_scripts_model_and_loop_tell_whether_labels_are_shifted_twice(step, tmp_path):
+def test_a_scripts_model_and_loop_tell_whether_labels_are_shifted_twice(
+    step, tmp_path, monkeypatch
+):
     from transformers import GPT2LMHeadModel  # noqa: F401  Once, and not in each child.
 
     (script := tmp_path / "lm.py").write_text(SCRIPT.replace("STEP", step))
+    monkeypatch.setattr(sandbox, "isolated", lambda work, _: work())  # The script has a child.
     data = on_target([str(script)], lambda target: stoker.check(target).data)
     names = [split["name"] for split in data["splits"]]
     assert names == ["lm.py:8 (train_loader)", "lm.py:8 (val_loader)"]

@@ -1,6 +1,7 @@
 """What a split's table and files say of each sample: its file, its text, and its groups."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,17 +61,20 @@ def read_rows(
     )
     if not rows.names:  # Beside files, a text or an array is a target, which samples may share.
         rows.contents = ({} if has_signal else _texts(table, keys)) or _arrays(split, keys)
-    for name, column in table.items():
-        if _GROUP_COLUMN.search(name) and not _names_files(column):
-            cells = zip(keys, column, strict=True)
-            known = {key: str(cell) for key, cell in cells if not is_missing(cell)}
-            rows.groups[f"the column {name}"] = {
-                k: v for k, v in known.items() if v not in ("", "-1")
-            }
+    rows.groups = dict(_groups_in_columns(table, keys))
     rows.groups["the files' names"] = _groups_in_names(rows.names)
     if len(set(rows.files.values())) <= len(rows.files) / 2:
         rows.groups["the files"] = {k: p for k, p in rows.files.items() if RECORDING.search(p)}
     return rows
+
+
+def _groups_in_columns(table: Table, keys: list[Any]) -> Iterator[tuple[str, dict[Any, str]]]:
+    for name, column in table.items():
+        if _GROUP_COLUMN.search(name) and not _names_files(column):
+            cells = (
+                (k, str(cell)) for k, cell in zip(keys, column, strict=True) if not is_missing(cell)
+            )
+            yield f"the column {name}", {key: cell for key, cell in cells if cell not in ("", "-1")}
 
 
 def _names_files(column: np.ndarray) -> bool:
