@@ -12,7 +12,7 @@ from toy_data import Made
 import stoker
 from stoker.api.open_target import on_target
 from stoker.inspection.generators import seed_globals
-from stoker.integrity.pipeline import checker, sandbox
+from stoker.integrity.pipeline import checker, limits, sandbox
 from stoker.integrity.pipeline.split import Split
 from stoker.integrity.thumbnails import SIDE
 from stoker.processes.isolate import isolated
@@ -29,6 +29,7 @@ def folder(tmp_path_factory):
 def checked(loaders):
     """All probes share one child, which is quicker than a child for each."""
     sandbox.isolated = lambda work, _: work()
+    limits.MAX_REDRAWN, limits.PREVIEW_BATCH, limits.PREVIEW_DRAWS = 4, 2, 1
     seed_globals(0)
     splits = [Split(role, role, loader, seconds=60) for role, loader in loaders.items()]
     result = checker.check_pipeline(splits, None)
