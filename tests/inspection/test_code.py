@@ -12,13 +12,12 @@ from stoker.inspection import code
 def test_an_installed_file_is_a_librarys(folder):
     file = os.path.join(os.sep, "usr", "lib", folder, "PIL", "Image.py")
     assert code.library_path(file) == code.short_path(file) == "PIL/Image.py"
-    assert code.is_installed(file) and not code.is_user_file(file)
+    assert not code.is_user_file(file)
 
 
 def test_the_standard_library_and_stoker_are_libraries():
     assert code.library_path(json.__file__) == "json/__init__.py"
     assert code.library_path(code.__file__) == "stoker/inspection/code.py"
-    assert not code.is_installed(json.__file__)
 
 
 def test_scripts_and_notebook_cells_are_the_users():

@@ -304,3 +304,23 @@ def test_a_hugging_face_stream_is_whole_again_after_its_resumed_epoch(taken):
     second.load_state_dict(through_a_file(first.state_dict()))
     expected = [*batches, *first, *first]
     assert_same([*second, *second, *second][: len(expected)], expected)
+
+
+def seeded_on_first_use(self, index):
+    if self.rng is None:
+        self.rng = np.random.default_rng(3)
+    return self.rng.random()
+
+
+@pytest.mark.parametrize("taken", [2, 4])
+def test_a_generator_made_on_first_use_goes_on_with_no_workers(taken):
+    """Hugging Face's masking collator makes its own so, when it has a seed."""
+    unbroken, broken, resumed = (
+        stoker.DataLoader(Made(seeded_on_first_use, 8, rng=None), 2) for _ in range(3)
+    )
+    wanted = [*unbroken, *unbroken]
+    got = list(itertools.islice(broken, taken))
+    resumed.load_state_dict(broken.state_dict())
+    while len(got) < len(wanted):
+        got += resumed
+    assert_same(got, wanted)

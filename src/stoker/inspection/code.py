@@ -33,11 +33,6 @@ def is_user_file(file: str) -> bool:
     return library_path(file) is None
 
 
-def is_installed(file: str) -> bool:
-    """Whether the file is in `site-packages` or `dist-packages`. The standard library is not."""
-    return any(folder in file for folder in _INSTALL_FOLDERS)
-
-
 def short_path(file: str) -> str:
     """For messages: `PIL/Image.py` for a library's file, `train.py` for the user's."""
     return library_path(file) or os.path.basename(file)

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 from stoker.adapters import Consumer
 from stoker.compat import loading
 from stoker.inspection.code import is_user_file
-from stoker.inspection.generators import mixed, reachable_generators, restore
+from stoker.inspection.generators import mixed, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
 from stoker.loader.execution.index_queue import IndexQueue, is_settled
@@ -79,7 +79,7 @@ class Epoch:
     def _wrapped(self, source: BatchSource) -> BatchSource:
         saved = self.position.generators
         if saved and not self.settings.workers:
-            for name, generator in reachable_generators(self.spec.random_parts).items():
+            for name, generator in resuming.generators_to_restore(self.spec, saved).items():
                 if name in saved and not (
                     self.progress.order_state and self.progress.order_state.owns(generator)
                 ):

@@ -49,8 +49,8 @@ class LazyImage:
     def key(self) -> bytes | None:
         """Bytes that stand for its pixels, if it comes from a file that may be cached."""
         pixels, edits = self.parts
-        is_named = pixels.key and not any(type(edit) is Drawn for edit in edits)
-        return b"%b%r" % (pixels.key, edits) if is_named else None
+        is_drawn = any(type(edit) is Drawn for edit in edits)
+        return b"%b%r" % (pixels.key, edits) if pixels.key and not is_drawn else None
 
     def result(self) -> Pixels:
         pixels, edits = self.parts

@@ -61,7 +61,7 @@ def _start_enhancer(kind: Augmentation, start: Callable[..., None], own: Any, im
             info = image.info if kind in _KEEPING_INFO else {}
             own.image = image
             if kind == Augmentation.SATURATION:
-                own.intermediate_mode = "L"
+                vars(own)["intermediate_mode"] = "L"
             own.degenerate = new_image(
                 lazy.then(ops.Enhance(kind, 0)), image.mode, image.size, info
             )

@@ -121,8 +121,8 @@ def _affine(image: Any, given: dict[str, Any]) -> ops.Affine | None:
 def _expand(expand: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     given = named(("image", "border", "fill"), args, kwargs)
     image, border = given.get("image"), given.get("border", 0)
-    sides = (border,) * 4 if type(border) is int else border if type(border) is tuple else ()
-    sides = integers(sides * 2 if len(sides) == 2 else sides, 4)
+    widths = (border,) * 4 if type(border) is int else border if type(border) is tuple else ()
+    sides = integers(widths * 2 if len(widths) == 2 else widths, 4)
     if not (sides and isinstance(image, Image.Image) and image.mode in ("L", "RGB")):
         return expand(*args, **kwargs)
     left, top, right, bottom = sides

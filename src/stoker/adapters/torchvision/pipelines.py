@@ -96,7 +96,7 @@ class _Fused:
             if program.approximate and not program.form.scaling:
                 program, count, reason = fuse(self.steps[start:end], form)
             # A mere change of an array's container saves nothing, and may share its memory.
-            works = program.steps or program.retouches or program.form.scaling
+            works = bool(program.steps or program.retouches or program.form.scaling)
             works = works or (form.container == "pil" != program.form.container)
             usable = works and program.form.container != "array"
             found = self._programs[key] = program if usable else None, count, reason

@@ -2,13 +2,22 @@
 
 import copy
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from stoker.inspection.generators import GLOBALS, mixed, same_state, state_of
+from stoker.inspection.generators import (
+    GLOBALS,
+    mixed,
+    preserved,
+    reachable_generators,
+    same_state,
+    state_of,
+)
 from stoker.loader.execution.index_queue import IndexQueue
+from stoker.loader.execution.jobs import FetchSpec
 from stoker.loader.execution.seeding import rank
 from stoker.loader.state.order import Order
 from stoker.loader.state.position import Position
@@ -109,3 +118,14 @@ def unrestored(saved: dict[str, Any]) -> dict[str, Any]:
     """The saved states of those global generators that the caller has not put back."""
     states = {name: saved[name] for name in GLOBALS.keys() & saved.keys()}
     return {n: state for n, state in states.items() if not same_state(GLOBALS[n], state)}
+
+
+def generators_to_restore(spec: FetchSpec, saved: dict[str, Any]) -> dict[str, Any]:
+    """With no workers. A sample is fetched if some of them are made only on first use."""
+    named = reachable_generators(spec.random_parts)
+    if spec.stream or all(name in named or name in GLOBALS for name in saved):
+        return named
+    with preserved(*named.values()), suppress(Exception):  # The first batch reports any error.
+        sample = spec.dataset[0]
+        spec.collate_fn([sample] if spec.batched else sample)
+    return reachable_generators(spec.random_parts)

@@ -145,9 +145,8 @@ def gather(typing: Any, address: Any, offsets: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         wide, words = ir.VectorType(I64, LANES), args[1].type
-        start = _shuffle(
-            builder, *[builder.insert_element(wide(None), args[0], I32(0))] * 2, [0] * LANES
-        )
+        first = builder.insert_element(wide(None), args[0], I32(0))
+        start = _shuffle(builder, first, first, [0] * LANES)
         pointers = ir.VectorType(I32.as_pointer(), LANES)
         places = builder.inttoptr(builder.add(start, builder.sext(args[1], wide)), pointers)
         every = ir.VectorType(ir.IntType(1), LANES)([1] * LANES)

@@ -55,7 +55,9 @@ class Step:
     def words(self) -> list[float]:
         """The routine's address, the step's length in bytes, and the arguments."""
         if self._words is None:
-            numbers = [value.address if type(value) is Routine else value for value in self.values]
+            numbers = [
+                value.address if isinstance(value, Routine) else value for value in self.values
+            ]
             self._words = [self.routine.address, 8 * (2 + len(numbers)), *numbers]
         return self._words
 
