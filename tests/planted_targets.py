@@ -181,7 +181,7 @@ def volumes(*steps):
         near = [np.linalg.norm(grid.T - rng.uniform(5, 15, 3), axis=-1) < 5 for _ in range(2)]
         label = np.where(near[0], 1, 2 * near[1])[None].astype(np.float32)
         rows.append({"image": np.float32(label / 3 + rng.random(label.shape) / 9), "label": label})
-    return train(data.Dataset(rows, transforms.Compose(steps)))
+    return train(data.Dataset(rows, transforms.Compose(steps).set_random_state(0)))
 
 
 @fault("bad-targets", "nearest")

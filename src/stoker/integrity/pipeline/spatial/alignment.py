@@ -52,12 +52,19 @@ def check_alignment(split: Split, notes: ProbeResults, keys: list[Any], survey: 
             if after and read == fetched[1]:  # Another file may be another view, or another date.
                 found = _weigh(evidence[name], key, before, after, groups)
                 if found and evidence[name].proves(found):
-                    return _report(split, notes, name[0], found, evidence[name].keys[found])
+                    site = name[0] or _likeliest(evidence)
+                    return _report(split, notes, site, found, evidence[name].keys[found])
             if clock.is_up() and seed >= limits.MISALIGNED_SAMPLES:
                 return notes.skip(split, f"the random draws of all but {seed} samples")
         if evidence and all(each.is_cleared for each in evidence.values()):
             break
     return None
+
+
+def _likeliest(evidence: dict[SiteName, _Evidence]) -> str:
+    """For a fault that whole redraws proved before any one site did."""
+    faults = {name: each.faulty for (name, _), each in evidence.items() if name and each.faulty}
+    return max(faults, key=faults.__getitem__, default="")
 
 
 def _redraws(
