@@ -53,6 +53,8 @@ CALLS = {
     "functional": lambda i: torchaudio.functional.resample(tensor(i), RATE, 3000),
     "fbank": lambda i: kaldi.fbank(tensor(i), sample_frequency=RATE),
     "resample_poly": lambda i: scipy.signal.resample_poly(clip(i), 3, 8),
+    "filtfilt": lambda i: scipy.signal.filtfilt([1, 2], [1], clip(i)),
+    "sosfiltfilt": lambda i: scipy.signal.sosfiltfilt([[1, 2, 1, 1, 0, 0]], [clip(i)] * 2),
     "zoom": lambda i: scipy.ndimage.zoom(clip(i)[:900].reshape(30, 30), 1.5),
     "soundfile": lambda i: soundfile.read(wav(i))[0],
     "wavfile": lambda i: scipy.io.wavfile.read(wav(i))[1].copy(),

@@ -17,6 +17,8 @@ from toy_data import Calls
 
 import stoker
 from stoker.adapters.datasets.caching import decodes_media
+from stoker.adapters.transformers import tokenizer_state
+from stoker.compat.tokenizers import is_same_model
 from stoker.fallback import Event
 from stoker.inspection.survey import Survey
 from stoker.patching.pure_calls import fingerprint, ledger
@@ -184,6 +186,43 @@ def test_a_hit_leaves_its_settings_in_the_native_tokenizer():
         return tokenizer.backend_tokenizer.truncation, tokenizer.backend_tokenizer.padding
 
     assert compare(make, sentences())[0]
+
+
+def test_encodings_pass_for_a_list():
+    def make(batch):
+        made = tokenizer(batch).to("cpu")
+        parts = made[:2], made.encodings + [], [] + made.encodings, made.encodings.copy()  # noqa: RUF005
+        return isinstance(made.encodings, list), [type(it) is list for it in parts]
+
+    tokenizer = new_tokenizer()
+    assert compare(make, sentences())[0]
+
+
+def test_a_tokenizer_that_keeps_changing_is_not_read_for_each_call(monkeypatch):
+    def sample(index):
+        tokenizer.src_lang = index % 7
+        return tokenizer("a cat")["input_ids"]
+
+    tokenizer, read, reads = new_tokenizer(), tokenizer_state.State, []
+    monkeypatch.setattr(tokenizer_state, "State", lambda *args: reads.append(1) or read(*args))
+    loader = stoker.DataLoader(Calls(sample, 40), 40, collate_fn=list)
+    assert list(loader) == [[sample(0)] * 40] and len(reads) <= tokenizer_state.KEPT_STATES
+    assert "keep changing" in "".join(ran(loader).reasons)
+
+
+def test_threads_that_share_a_tokenizer_keep_their_own_settings():
+    def sample(index):
+        text = "a cat " * 200 + "e " * index
+        return len(tokenizer(text, truncation=True, max_length=5 + index % 3)["input_ids"])
+
+    tokenizer = new_tokenizer()
+    loader = stoker.DataLoader(Calls(sample, 96), 96, collate_fn=list, threads=4)
+    assert [*loader, *loader] == [[5, 6, 7] * 32] * 2 and ran(loader)[Event.CACHE_HIT]
+
+
+def test_only_a_model_is_looked_into():
+    model = models.BPE()
+    assert is_same_model(model, model) and not is_same_model(None, None)
 
 
 def test_bpe_dropout_is_not_cached():

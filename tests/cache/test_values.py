@@ -37,5 +37,8 @@ def test_an_exact_copy_has_the_same_strides_and_flags():
     for got, wanted in zip(back, arrays, strict=True):
         assert (got.strides, got.flags.writeable) == (wanted.strides, wanted.flags.writeable)
     assert back_tensor.equal(tensor) and back_tensor.stride() == tensor.stride()
-    for inexact in (cube[::-1], torch.ones(1).expand(3), torch.ones(1, requires_grad=True)):
+    for backwards in (cube[::-1], cube[:, ::-2, ::-1]):
+        copy = values.deserialized(values.serialized_exactly(backwards))
+        assert copy.strides == backwards.strides and (copy == backwards).all()
+    for inexact in (torch.ones(1).expand(3), torch.ones(1, requires_grad=True)):
         assert values.serialized_exactly(inexact) is None

@@ -110,15 +110,17 @@ class _ExactPickler(_Pickler):
         if array is value and is_writeable:
             return number
         strides = value.strides if is_numpy else value.stride()
-        span = _span(value.shape, strides, value.itemsize if is_numpy else 1)
+        span = _span(value.shape, map(abs, strides), value.itemsize if is_numpy else 1)
         most = max(MAX_SPREAD * value.nbytes, MAX_SPREAD_BYTES)
         if span is None or span * (1 if is_numpy else value.itemsize) > most:
-            raise pickle.PicklingError("an array's items overlap, run backwards or lie far apart")
+            raise pickle.PicklingError("an array's items overlap or lie far apart")
         return number, None if array is value else (strides, span), is_writeable
 
     def left_to_pickle(self, value: Any) -> None:
         if isinstance(value, torch.Tensor) and not is_plain_tensor(value):
             raise pickle.PicklingError("a tensor has a graph, or is not in the CPU's memory")
+        if isinstance(value, np.memmap) and value.filename:
+            raise pickle.PicklingError("an array maps a file")
 
     def reducer_override(self, value: Any) -> Any:
         """The batches of Hugging Face leave attributes out of their pickles."""
@@ -218,6 +220,9 @@ class _Unpickler(pickle.Unpickler):
 def _with_gaps(array: Any, strides: Any, span: int) -> Any:
     if type(array) is not np.ndarray:
         return blank(array.shape, array.dtype, strides).copy_(array)
-    spread = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), strides=strides)
+    start = sum(
+        -step * (size - 1) for step, size in zip(strides, array.shape, strict=True) if step < 0
+    )
+    spread = np.ndarray(array.shape, array.dtype, np.empty(span, np.uint8), start, strides)
     spread[...] = array
     return spread

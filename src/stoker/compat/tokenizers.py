@@ -13,10 +13,14 @@ _FIRST_FIELD = object.__basicsize__
 
 def is_same_model(one: Any, other: Any) -> bool:
     """False too if that can't be told. Both are alive, so an address can't have been used again."""
-    return _shows_models() and _address(one) == _address(other)
+    address = _address(one) if _shows_models() else None
+    return address is not None and address == _address(other)
 
 
 def _address(model: Any) -> int | None:
+    """The field lies inside the object, and is only compared, never followed."""
+    if type(model).__basicsize__ < _FIRST_FIELD + ctypes.sizeof(ctypes.c_void_p):
+        return None
     return ctypes.c_void_p.from_address(id(model) + _FIRST_FIELD).value
 
 
@@ -25,8 +29,7 @@ def _shows_models() -> bool:
     """The self-check."""
     from tokenizers import Tokenizer, models
 
-    is_large_enough = models.Model.__basicsize__ >= _FIRST_FIELD + ctypes.sizeof(ctypes.c_void_p)
-    if sys.implementation.name != "cpython" or not is_large_enough:
+    if sys.implementation.name != "cpython":
         return False
     tokenizer = Tokenizer(models.BPE())
     first, again = tokenizer.model, tokenizer.model

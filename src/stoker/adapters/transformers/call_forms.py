@@ -5,6 +5,8 @@ So they are made only if someone looks at them, and from then on they are stored
 """
 
 import marshal
+import os
+import threading
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +17,16 @@ from stoker.adapters.transformers.tokenizer_state import State
 from stoker.cache import values
 from stoker.cache.keys import BY_CONTENT
 from stoker.patching.patches import fetch
+
+#: A call sets the native tokenizer up and then uses it. If another thread's settings came between
+#: the two, the wrong tokens would be stored.
+settings_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=settings_lock.acquire,
+        after_in_parent=settings_lock.release,
+        after_in_child=settings_lock.release,
+    )
 
 
 class _Call(NamedTuple):
@@ -76,12 +88,13 @@ class Form:
             return stored
         self._state.keeps_encodings = True
         backend = self._state.backend_for(call.tokenizer)
-        before = last_settings(backend)
-        restore(backend, self._left)
-        try:
-            encodings = backend.encode_batch(call.texts, **self._options)
-        finally:
-            restore(backend, before)
+        with settings_lock:
+            before = last_settings(backend)
+            restore(backend, self._left)
+            try:
+                encodings = backend.encode_batch(call.texts, **self._options)
+            finally:
+                restore(backend, before)
         self._store_again(call, encodings)
         return encodings
 

@@ -141,6 +141,11 @@ class Encodings(UserList):
         encodings._make = make
         return encodings
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that `isinstance` takes it for a list, and its slices and sums are lists."""
+        return list
+
     @cached_property
     def data(self) -> list[Any]:  # type: ignore[override]
         made = self._make()

@@ -37,6 +37,7 @@ class State:
         own = vars(tokenizer)
         self.backend = backend = own["_tokenizer"]
         self.epoch, self._model = current_epoch(), backend.model
+        self.first_epoch = self.epoch
         self._tables = kind, normalizer, added = _tables_of(tokenizer)
         self._has_many = len(added) > MANY_TOKENS
         self._is_large = len(normalizer) > LARGE_BYTES
@@ -98,8 +99,8 @@ class State:
 
 
 _states: weakref.WeakKeyDictionary[Any, list[State]] = weakref.WeakKeyDictionary()
-#: Reading a state is costly, so one that fails is not tried again.
-_unseen: weakref.WeakSet[Any] = weakref.WeakSet()
+#: Reading a state is costly, so after one that fails, or too many, none is read. With the reason.
+_refused: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 
 
 def known_state(tokenizer: Any, epoch: Any) -> State | None:
@@ -119,7 +120,10 @@ def state_of(tokenizer: Any) -> State:
     try:
         known = _states.get(tokenizer, [])
         need("_tokenizer" in vars(tokenizer), "the tokenizer is written in Python")
-        need(tokenizer not in _unseen, _UNSEEN)
+        if sum(each.first_epoch == current_epoch() for each in known) >= KEPT_STATES:
+            _refused[tokenizer] = "the tokenizer's settings keep changing"
+            del _states[tokenizer]
+        need(tokenizer not in _refused, _refused.get(tokenizer, ""))
         _refuse_sampling(tokenizer)
         state = State(tokenizer, any(each.keeps_encodings for each in known))
         _states[tokenizer] = [state, *known[: KEPT_STATES - 1]]
@@ -127,7 +131,7 @@ def state_of(tokenizer: Any) -> State:
         raise
     except Exception as error:  # A part that is written in Python raises a bare Exception.
         _states.pop(tokenizer, None)
-        _unseen.add(tokenizer)
+        _refused[tokenizer] = _UNSEEN
         raise NotKnown(_UNSEEN) from error
     return state
 

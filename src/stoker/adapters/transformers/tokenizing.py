@@ -9,7 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 from stoker import spot_checks
-from stoker.adapters.transformers.call_forms import Form, last_settings, restore
+from stoker.adapters.transformers.call_forms import Form, last_settings, restore, settings_lock
 from stoker.adapters.transformers.tokenizer_state import State, known_state, state_of
 from stoker.cache import values
 from stoker.fallback import Event, Fallback, NotKnown
@@ -36,6 +36,11 @@ _STEPS = frozenset(_STEP_NAMES.split())
 
 def call(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs: Any) -> Any:
     """The stand-in for `__call__`."""
+    with settings_lock:
+        return _call(original, tokenizer, args, kwargs)
+
+
+def _call(original: Any, tokenizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_one_text = len(args) == 1 and type(args[0]) is str
     if is_one_text and (result := _quick_hit(tokenizer, args[0], kwargs)) is not None:
         return result
@@ -90,7 +95,8 @@ def whole(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs:
 
     run = partial(original, tokenizer, *args, **kwargs)
     name = f"{NAME}.{original.__name__}"
-    return kept(name, (tokenizer, args, kwargs), run, describe, pack=pack, unpack=unpack)
+    with settings_lock:
+        return kept(name, (tokenizer, args, kwargs), run, describe, pack=pack, unpack=unpack)
 
 
 def _by_text(

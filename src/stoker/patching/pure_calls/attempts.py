@@ -61,12 +61,14 @@ class Attempt:
         self._ledger.pays(0, 0.0, 0.0)
         fetch.resources.tally.fell_back(f"{self._name} is not cached, as {reason}")
 
-    def find(self, keys: Sequence[bytes]) -> list[Any]:
+    def find(
+        self, keys: Sequence[bytes], is_current: Callable[[Any], bool] | None = None
+    ) -> list[Any]:
         """A fresh copy for each key, or MISSING."""
         self._key_seconds = (time.perf_counter() - self._start) / len(keys)
         found, hits = [], 0
         for key in map(as_probe, keys) if self._is_probe else keys:
-            found.append(each := results.find(self._cache, key, self.version))
+            found.append(each := results.find(self._cache, key, self.version, is_current))
             hits += each is not MISSING
         self.count_hits(hits)
         self._is_whole = hits == len(keys)

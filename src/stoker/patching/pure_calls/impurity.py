@@ -1,6 +1,7 @@
 """Signs that a hit could not stand in for a call."""
 
 import threading
+from collections import UserDict
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -66,8 +67,8 @@ def _spans(value: Any, depth: int) -> Iterator[tuple[int, int]]:
         if value.layout == torch.strided:
             storage = value.untyped_storage()
             yield storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-    elif depth and isinstance(value, tuple | list | dict):
-        for each in islice(value.values() if isinstance(value, dict) else value, _ITEMS):
+    elif depth and isinstance(value, tuple | list | dict | UserDict):
+        for each in islice(value if isinstance(value, tuple | list) else value.values(), _ITEMS):
             yield from _spans(each, depth - 1)
 
 

@@ -15,10 +15,14 @@ def version_of(cache: Cache, name: str) -> bytes | None:
     return versions.of_library(name.partition(".")[0]) if cache.disk else None
 
 
-def find(cache: Cache, key: bytes, version: bytes | None) -> Any:
-    """A fresh copy, or `values.MISSING`."""
+def find(
+    cache: Cache, key: bytes, version: bytes | None, is_current: Callable[[Any], bool] | None = None
+) -> Any:
+    """A fresh copy, or `values.MISSING`. `is_current` may refuse what is found in memory."""
     tally = fetch.resources.tally
     if (found := values.get(cache, key)) is not values.MISSING:
+        if is_current and not is_current(found):
+            return values.MISSING
         tally[Event.CACHE_HIT] += 1
     elif version and cache.disk and (hit := cache.disk.get(key, version, tally)):
         found = plain_values.deserialized(hit.data)

@@ -1,6 +1,7 @@
 """Which names a function of the user's reads, from its code."""
 
 import ast
+import dis
 import inspect
 import marshal
 import textwrap
@@ -26,6 +27,8 @@ class Code(NamedTuple):
     reads: tuple[str, ...]
     #: Whether it uses its first argument only through the attributes that it names.
     names_attributes: bool
+    #: The modules that it imports when it runs.
+    imports: tuple[str, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -33,7 +36,7 @@ def read(code: CodeType) -> Code:
     names = dict.fromkeys([*_names(code), *code.co_freevars])
     digest, tree = xxh3_128_digest(marshal.dumps(code, 2)), _parsed(code)
     if tree is None:
-        return Code(digest, tuple(names), False)
+        return Code(digest, tuple(names), False, _imports(code))
     counters = [node for statement in ast.walk(tree) for node in _added_to(statement)]
     others = set(ast.walk(tree)) - set(counters)
     only_added = set(map(_name_of, counters)) - set(map(_name_of, others))
@@ -41,7 +44,8 @@ def read(code: CodeType) -> Code:
     first = code.co_varnames[0] if code.co_argcount else None
     is_passed_on = any(isinstance(it, ast.Name) and it.id == first for it in others - owners)
     is_named = first is not None and not is_passed_on and _REFLECTION.isdisjoint(names)
-    return Code(digest, tuple(name for name in names if name not in only_added), is_named)
+    reads = tuple(name for name in names if name not in only_added)
+    return Code(digest, reads, is_named, _imports(code))
 
 
 def attributes_read(function: Any, kind: type) -> list[str] | None:
@@ -80,6 +84,11 @@ def unwrapped(value: Any) -> Any:
 def _names(code: CodeType) -> list[str]:
     inner = [name for part in code.co_consts if type(part) is CodeType for name in _names(part)]
     return [*code.co_names, *inner]
+
+
+def _imports(code: CodeType) -> tuple[str, ...]:
+    inner = [name for part in code.co_consts if type(part) is CodeType for name in _imports(part)]
+    return (*(it.argval for it in dis.get_instructions(code) if it.opname == "IMPORT_NAME"), *inner)
 
 
 def _parsed(code: CodeType) -> ast.AST | None:

@@ -9,6 +9,7 @@ import random
 import re
 import stat
 import sys
+import threading
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import PurePath
@@ -19,7 +20,7 @@ import numpy as np
 import torch
 
 from stoker.cache.keys import key_of_file
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, package_of
 from stoker.inspection.generators import GENERATOR_TYPES
 from stoker.patching.pure_calls import large_values, user_code
 from stoker.patching.pure_calls.classes import Unsure, is_plain, is_users_class
@@ -28,20 +29,30 @@ from stoker.patching.pure_calls.fingerprints import fingerprint, has_rule, own_s
 #: Longer text is not taken for a path, and a longer list's items are not.
 _LONGEST_PATH, _MOST_PATHS = 4096, 64
 #: Their objects change no result.
-_INERT = ("logging", "_thread", "threading", "multiprocessing.synchronize", "tqdm")
+_INERT = ("logging.", "_thread.", "threading.", "multiprocessing.synchronize.", "tqdm.")
+#: Their objects' state is in another process, and their pickles only name it.
+_REMOTE = ("multiprocessing.managers", "multiprocessing.shared_memory")
 _SPECIAL_METHODS = re.compile(r"__(init|post_init|call|getitem|getattr|len|iter|next|contains)__")
 _attributes_read = lru_cache(maxsize=256)(user_code.attributes_read)
 
 
 class UserCall:
-    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], package: str | None
+    ) -> None:
+        """`package` is the user's own, even if it is installed."""
         self._function, self._args, self._kwargs = function, args, kwargs
         self._indices = [
             it for it in (*args, *kwargs.values()) if isinstance(it, int | str | np.integer)
         ]
+        self._package = package
         self._seen: dict[int, tuple[int, Any]] = {}
         #: Those that it can reach. Their states are not in the key, as it must not draw from them.
         self.generators: list[Any] = []
+        #: The globals under which its code knows functions, each as a module and a name.
+        self.aliases: list[tuple[Any, str]] = []
+        #: Whether the key has a file in it.
+        self.names_a_file = False
         #: Why it has no fingerprint.
         self.problem = "stoker can't see all that it depends on"
 
@@ -49,9 +60,9 @@ class UserCall:
         try:
             args = (self._first(self._args[0]), *self._args[1:]) if self._args else ()
             files = self._files([*self._args, *self._kwargs.values()])
-        except Unsure:
+            return fingerprint((self._function, args, self._kwargs, files), self._describe)
+        except Exception:  # Looking at the user's objects runs their code, which torch never would.
             return None
-        return fingerprint((self._function, args, self._kwargs, files), self._describe)
 
     def _first(self, value: Any) -> Any:
         """A dataset holds much that one method never reads, such as its random transforms."""
@@ -76,7 +87,7 @@ class UserCall:
 
     def _once(self, value: Any) -> bytes:
         def read() -> tuple[bytes | None, list[Any]]:
-            alone = UserCall(self._function, (), {})
+            alone = UserCall(self._function, (), {}, self._package)
             digest = fingerprint(value, alone._describe)
             self.problem = alone.problem
             return digest, alone.generators
@@ -100,6 +111,7 @@ class UserCall:
         if len(path) < _LONGEST_PATH:
             with suppress(OSError, ValueError):
                 if stat.S_ISREG((status := os.stat(path)).st_mode):
+                    self.names_a_file = True
                     return key_of_file(status) or self._unseen("a file was written a moment ago")
         return None
 
@@ -142,20 +154,33 @@ class UserCall:
         if type(value) is not FunctionType:
             return value
         code = value.__code__
-        if not is_user_file(code.co_filename):
+        if not self._is_own(code.co_filename, package_of(value)):
             return _library_name(value) or (code.co_qualname, _cells(value))
-        digest, reads, _ = user_code.read(code)
+        digest, reads, _, imports = user_code.read(code)
         found = {name: value.__globals__[name] for name in reads if name in value.__globals__}
+        module = sys.modules.get(value.__globals__.get("__name__", ""))
+        self.aliases += [(module, name) for name, it in found.items() if callable(it)]
+        found |= {f"import {name}": sys.modules.get(name) for name in imports if self._owns(name)}
         found |= {name: it for name, it in _cells(value).items() if name in reads}
         held = {name: self._named(it, reads) for name, it in found.items()}
-        return digest, held, value.__defaults__, value.__kwdefaults__
+        environment = sorted(os.environ.items()) if "environ" in reads or "getenv" in reads else ()
+        own = {name: it for name, it in vars(value).items() if name != "__wrapped__"}
+        defaults = value.__defaults__, value.__kwdefaults__
+        return digest, held, defaults, environment, self._attributes(own)
+
+    def _is_own(self, file: str, package: str) -> bool:
+        return is_user_file(file) or package == self._package
+
+    def _owns(self, name: str) -> bool:
+        own = getattr(sys.modules.get(name), "__dict__", {})
+        return self._is_own(own.get("__file__") or "<frozen", name.partition(".")[0])
 
     def _named(self, value: Any, reads: Any) -> Any:
         return self._module(value, reads) if isinstance(value, ModuleType) else self._held(value)
 
     def _module(self, module: Any, names: Any) -> Any:
         own = vars(module)
-        if not is_user_file(own.get("__file__") or "<frozen"):
+        if not self._is_own(own.get("__file__") or "<frozen", module.__name__.partition(".")[0]):
             return module.__name__
         named = {it: own[it] for it in names if it in own and not it.startswith("__")}
         rest = [it for it in names if not isinstance(own.get(it), ModuleType)]  # Ends cycles.
@@ -163,8 +188,10 @@ class UserCall:
 
     def _object(self, value: Any) -> Any:
         kind: Any = type(value)
-        if kind.__module__.startswith(_INERT):
-            return kind.__qualname__
+        if kind.__module__ in _REMOTE or kind is threading.local:
+            self._unseen(f"stoker can't see the state of its {kind.__name__}")
+        if f"{kind.__module__}.".startswith(_INERT):
+            return kind.__qualname__, kind.__name__ == "Event" and value.is_set()
         if kind.__module__ == "multiprocessing.sharedctypes":
             return bytes(value.get_obj())
         if kind in (staticmethod, classmethod) or kind.__name__ == "_lru_cache_wrapper":
