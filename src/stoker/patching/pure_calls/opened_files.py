@@ -14,14 +14,14 @@ from functools import cache
 from typing import Any
 
 from stoker.cache.keys import is_by_content, key_of_bytes, key_of_identity
-from stoker.inspection.code import is_installed
 from stoker.patching.patches import fetch
 
 #: Reads that come to less, as a reply through a pipe does, are not taken for those of a file.
 FILE_BYTES = 1024
 #: A file that was written a moment ago has no identity yet. Up to this size its content is hashed.
 HASHED_BYTES = 2**22
-_NO_INPUT = re.compile(r"/(proc|sys|dev(?!/shm))/|.*\.pyc?$")
+#: The system's files, and those of libraries and imports.
+_NO_INPUT = re.compile(r"/(proc|sys|dev(?!/shm))/|.*[/\\](site|dist)-packages[/\\]|.*\.pyc?$")
 _ABSENT, _PRESENT = b"absent", b"present"
 
 
@@ -37,7 +37,7 @@ class Opened:
         self.bytes_read = 0
 
     def note(self, path: str, is_read: bool) -> None:
-        is_input = not (_NO_INPUT.match(path) or is_installed(path) or path in self.written)
+        is_input = not (_NO_INPUT.match(path) or path in self.written)
         if is_input and (path, is_read) not in self.files:
             self.files[path, is_read] = None  # Hashing opens it, which is noted too.
             self.files[path, is_read] = identity = _identity(path, is_read) or _content(path)
