@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench gpu
 
 demo: $(VENV)/.vision
 	$(BIN)/stoker demo
@@ -18,6 +18,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev $(VENV)/.peers
 	$(BIN)/python -m benchmarks $(ONLY)
+
+gpu: $(VENV)/.dev
+	$(BIN)/pytest -q -m cuda tests/loader/test_cuda.py
+	$(BIN)/python -m benchmarks cuda
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
