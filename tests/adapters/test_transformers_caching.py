@@ -259,6 +259,17 @@ def test_an_image_processor_is_cached_image_by_image(name, backend, tensors):
     assert hits >= len(images) and not reasons
 
 
+def test_a_processor_that_edits_its_mask_does_so_on_threads_too():
+    def sample(index):
+        processor(images[index], mask := images[index][..., 0] % 3)
+        return mask.tobytes()
+
+    processor = transformers.SegformerImageProcessorPil(size=SQUARE, do_reduce_labels=True)
+    images = pictures("array")
+    loader = stoker.DataLoader(Calls(sample, 6), 6, collate_fn=list, threads=2)
+    assert [*loader, *loader] == [list(map(sample, range(6)))] * 2
+
+
 @pytest.mark.parametrize("loads", [False, True])
 def test_an_image_whose_result_is_in_the_cache_is_not_decoded(image_folder, loads):
     processor = transformers.ViTImageProcessor(size=SQUARE)

@@ -201,6 +201,14 @@ def test_a_generator_that_it_makes_needs_a_seed(make):
         list(stoker.DataLoader(Calls(stoker.pure(lambda i: make(None).random()), COUNT), COUNT))
 
 
+def test_a_random_state_needs_a_seed():
+    def sample(index):
+        return np.random.RandomState().rand()
+
+    with pytest.raises(stoker.StokerError, match="a generator with no seed"):
+        list(stoker.DataLoader(Calls(stoker.pure(sample), COUNT), COUNT))
+
+
 def test_a_call_that_seeds_a_global_generator_runs_each_time():
     seeding = stoker.pure(lambda index: random.seed(index) if index > 1 else None)
     dataset = Calls(lambda index: seeding(index) or (index > 1 and random.random()) + 0.0, 4)

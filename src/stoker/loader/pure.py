@@ -127,7 +127,8 @@ def _watched(run: Callable[[], Any], name: str, call: UserCall) -> tuple[Any, Op
         with watching(call.aliases) as opened:
             result = run()
         changed = draws.generator()
-        generator = changed or (opened.has_unseeded_generator and "a generator with no seed")
+        omits_seed = opened.has_unseeded_generator or call.omits_seed
+        generator = changed or (omits_seed and "a generator with no seed")
         if generator and _draws_again(run, result, name, call.generators):
             raise StokerError(
                 f"{name} is marked @stoker.pure, but it drew a random number from {generator}. "

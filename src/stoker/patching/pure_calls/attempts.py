@@ -81,14 +81,13 @@ class Attempt:
     def run(self, compute: Callable[[], Any], inputs: Callable[[], Any], count: int = 1) -> Any:
         """Make this many results. `inputs` gives something that changes if they are edited."""
         ledger = self._ledger
-        # On a fetch thread, another thread's draws would look like this call's.
-        is_checked = ledger.checked < CHECKED_CALLS and is_alone()
-        before = (inputs(), Draws()) if is_checked else None
+        before = (inputs(), Draws()) if ledger.checked < CHECKED_CALLS else None
         start = time.perf_counter()
         made = inside(compute)
         self._seconds = (time.perf_counter() - start) / count
         if before:
-            self._judge(before[1].generator() is not None, before[0] != inputs())
+            # On a fetch thread, another thread's draws would look like this call's.
+            self._judge(is_alone() and before[1].generator() is not None, before[0] != inputs())
         return made
 
     def _judge(self, has_drawn: bool, has_edited: bool) -> None:

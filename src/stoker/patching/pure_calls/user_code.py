@@ -29,6 +29,8 @@ class Code(NamedTuple):
     names_attributes: bool
     #: The modules that it imports when it runs.
     imports: tuple[str, ...]
+    #: Whether it has a `RandomState()`. That is a native class, so its calls can't be watched.
+    omits_seed: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -45,7 +47,7 @@ def read(code: CodeType) -> Code:
     is_passed_on = any(isinstance(it, ast.Name) and it.id == first for it in others - owners)
     is_named = first is not None and not is_passed_on and _REFLECTION.isdisjoint(names)
     reads = tuple(name for name in names if name not in only_added)
-    return Code(digest, reads, is_named, _imports(code))
+    return Code(digest, reads, is_named, _imports(code), any(map(_omits_seed, ast.walk(tree))))
 
 
 def attributes_read(function: Any, kind: type) -> list[str] | None:
@@ -98,6 +100,11 @@ def _parsed(code: CodeType) -> ast.AST | None:
     except (OSError, SyntaxError, IndexError, TokenError):
         return None
     return tree if isinstance(tree, ast.FunctionDef) and tree.name == code.co_name else None
+
+
+def _omits_seed(node: ast.AST) -> bool:
+    is_bare = isinstance(node, ast.Call) and not (node.args or node.keywords)
+    return is_bare and _name_of(node.func) == "RandomState"  # type: ignore[attr-defined]
 
 
 def _added_to(node: ast.AST) -> Iterator[ast.AST]:

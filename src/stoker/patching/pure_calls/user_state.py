@@ -53,6 +53,8 @@ class UserCall:
         self.aliases: list[tuple[Any, str]] = []
         #: Whether the key has a file in it.
         self.names_a_file = False
+        #: Whether its code may make a generator with no seed.
+        self.omits_seed = False
         #: Why it has no fingerprint.
         self.problem = "stoker can't see all that it depends on"
 
@@ -156,7 +158,8 @@ class UserCall:
         code = value.__code__
         if not self._is_own(code.co_filename, package_of(value)):
             return _library_name(value) or (code.co_qualname, _cells(value))
-        digest, reads, _, imports = user_code.read(code)
+        digest, reads, _, imports, omits_seed = user_code.read(code)
+        self.omits_seed |= omits_seed
         found = {name: value.__globals__[name] for name in reads if name in value.__globals__}
         module = sys.modules.get(value.__globals__.get("__name__", ""))
         self.aliases += [(module, name) for name, it in found.items() if callable(it)]
