@@ -111,7 +111,10 @@ def test_a_leak_in_a_global_is_put_down_to_its_line():
 
     for function, source in ((remember, "SEEN[index] ="), (lambda i: len(scene(i)), "@cache")):
         loader = DataLoader(Calls(function, 40), num_workers=1)
-        assert findings_of(partial(list, loader))["memory-leak"].details.source.startswith(source)
+        leak = findings_of(partial(list, loader))["memory-leak"]
+        assert leak.details.source.startswith(source)
+        assert ("maxsize=" in leak.fix) == (source == "@cache")
+    assert leak.where.endswith(" scene") and not leak.where.endswith("scene scene")
 
 
 def test_a_leak_in_the_loop_is_put_down_to_its_line():
@@ -202,6 +205,18 @@ def test_growth_that_levels_off_gets_no_forecast():
     assert leak.severity == "note" and "levelled off" in leak.evidence
 
 
+def test_a_leak_has_not_levelled_off_because_its_loop_is_over():
+    dataset = Calls(lambda _: dataset.kept.append(np.ones(400_000)) or time.sleep(0.03) or 0, 50)
+    dataset.kept = []
+
+    def loop():
+        list(DataLoader(dataset))
+        list(DataLoader(Calls(lambda _: time.sleep(0.02) or 0, 40)))
+
+    leak = findings_of(loop)["memory-leak"]
+    assert leak.severity == "warning" and "levelled" not in leak.evidence
+
+
 def test_a_batch_that_cannot_be_pickled_is_named_while_it_hangs(capsys):
     def collate(samples):
         return {"x": torch.ones(2), "meta": [0, {"names": {}.keys()}]}
@@ -239,6 +254,7 @@ class Model(torch.nn.Module):
 
 
 def test_python_in_the_step_is_named_unless_it_is_the_model():
+    @torch.no_grad()
     def score():
         burn(0.05)
 

@@ -201,6 +201,21 @@ def test_the_cache_is_advised_only_for_a_dataset_that_it_takes():
     assert list(DataLoader(stoker.cached(fixed))) == list(DataLoader(fixed))
 
 
+def test_a_line_that_draws_is_not_to_be_done_once():
+    def walk(_):
+        return sum(random.gauss(0, 1) for _ in range(20_000))
+
+    fix = first(profile_of(DataLoader(Calls(walk, 8)), 2, 0.25), "slow-dataset-code").fix
+    assert "Draw whole arrays" in fix and "Do this once" not in fix
+
+
+def test_a_librarys_function_is_named_and_not_its_decorator():
+    metrics, scores = pytest.importorskip("sklearn.metrics"), np.linspace(0, 1, 50_000)
+    dataset = Calls(lambda _: metrics.roc_auc_score(scores > 0.5, scores), 8)
+    finding = first(profile_of(DataLoader(dataset), 2, 0.25), "slow-dataset-code")
+    assert "sklearn's roc_auc_score" in finding.evidence
+
+
 @pytest.mark.filterwarnings("ignore:Creating a tensor from a list")
 def test_known_mistakes_get_their_own_advice(tmp_path):
     text, waves = json.dumps([[0.5] * 10] * 3000), [np.zeros(20_000, "f4")] * 8

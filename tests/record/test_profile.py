@@ -9,6 +9,7 @@ from toy_data import Calls, Stream, slowly
 import stoker
 from stoker.diagnosis.model import Costs
 from stoker.record.idle import device_times
+from stoker.record.safety import print_line
 from stoker.record.series import Series
 
 
@@ -134,3 +135,8 @@ def test_only_the_devices_idle_time_counts():
 def test_the_model_goes_past_the_cores_only_for_blocking():
     assert Costs(cpu=0.1, step=0.001, cores=4).fewest_workers(64, 0) == 4
     assert Costs(cpu=0.001, blocked=0.1, step=0.01, cores=4).fewest_workers(64, 0) == 10
+
+
+def test_a_name_in_a_live_message_cannot_drive_the_terminal(capsys):
+    print_line("no batch from \x1b[2Jtrain.py")
+    assert capsys.readouterr().err == "stoker: no batch from \\x1b[2Jtrain.py\n"

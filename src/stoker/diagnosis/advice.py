@@ -79,7 +79,8 @@ def how_to_keep(loop: LoopStats, stage: Stage) -> str:
     """The means by which stoker can keep this stage's results, on this dataset."""
     if loop.gives_fixed_samples:
         return "keep each sample, with `dataset = stoker.cached(dataset)`"
-    if not stage.path:  # No function of the user's runs there.
+    # @stoker.pure needs a function of the user's, and stoker's loader.
+    if not stage.path or loop.facts.get("passed_over"):
         return "use more workers"
     run = " and run with --fast" * loop.runs_on_torch
     frame = stage.user_frame

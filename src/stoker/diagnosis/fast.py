@@ -34,18 +34,26 @@ def forecast(loop: LoopStats) -> FastForecast | None:
     if not loop.runs_on_torch or not loop.stages or loop.is_prefetcher:
         return None
     reason, needed = loop.facts.get("passed_over"), _cache_bytes(loop)
-    room = health.get("cache_room") if (health := loop.record["health"]) else None
-    held = 1.0 if not needed or room is None else min(1.0, room / needed)
-    command = loop.record.get("command")
+    held, command = cached_share(loop), loop.record.get("command")
     return {
         "speedup": 1.0 if reason else _gain(loop, held),
         "first_epoch_speedup": 1.0 if reason else _gain(loop, 0.0),
         "stages": {} if reason else _large_stages(loop, held),
         "cache_bytes": needed,
-        "cache_room": room,
+        "cache_room": _cache_room(loop),
         "reason": reason,
         "command": f"stoker run --fast {command}" if command else "stoker.enable()",
     }
+
+
+def cached_share(loop: LoopStats) -> float:
+    """The share of the set that the cache has room for."""
+    needed, room = _cache_bytes(loop), _cache_room(loop)
+    return 1.0 if not needed or room is None else min(1.0, room / needed)
+
+
+def _cache_room(loop: LoopStats) -> int | None:
+    return health.get("cache_room") if (health := loop.record["health"]) else None
 
 
 def _large_stages(loop: LoopStats, held: float) -> dict[str, str | None]:

@@ -1,5 +1,6 @@
 """How memory, descriptors and a dataset's containers grew over a run."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -28,7 +29,10 @@ class GrownContainer(NamedTuple):
 
 
 def samples_of(loop: LoopStats) -> list[HealthSample]:
-    return health["samples"] if (health := loop.record["health"]) else []
+    """From while it was in use: memory is flat once a loop is over, though it leaked."""
+    samples = health["samples"] if (health := loop.record["health"]) else []
+    start, end = loop.loader.get("in_use", (-math.inf, math.inf))
+    return [s for s in samples if start <= (loop.record["began"] or 0.0) + s["time"] <= end]
 
 
 def grown_container(loop: LoopStats, now: Mapping[str, int]) -> GrownContainer | None:

@@ -55,7 +55,7 @@ class Stage:
         if label.frame:
             self.places[label.frame] += cpu + blocked
             below = stack[len(stack) - stack[::-1].index(label.frame) :]
-            inner = next((f for f in below if library_of(f) not in ("stoker", "")), None)
+            inner = _called_function(below)
             self.called[(library_of(inner), plain_name(inner)) if inner else ("", "")] += (
                 cpu + blocked
             )
@@ -143,6 +143,13 @@ class Stage:
             "collation",
         ) or function.startswith(f"{self.name}.")
         return f"{self.line} {function if is_named and not self.built_at else self.name}"
+
+
+def _called_function(below: Stack) -> SavedFrame | None:
+    """The first of a library's, past the wrappers of its decorators."""
+    frames = [frame for frame in below if library_of(frame) not in ("stoker", "")]
+    same = (frame for frame in frames if library_of(frame) == library_of(frames[0]))
+    return next((f for f in same if "<locals>" not in f.function), frames[0] if frames else None)
 
 
 def scales(fetches: FetchStats) -> tuple[float, float]:

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from torch.utils.data import DataLoader
-
 from stoker import adapters
 from stoker.inspection.survey import Survey
 from stoker.loader.planning import planner
@@ -14,14 +12,16 @@ from stoker.resources import Resources
 LEAST_WAIT_SHARE, MOST_SAMPLE_SECONDS = 0.1, 0.005
 
 
-def reads_whole_batches(loader: DataLoader[Any]) -> bool | None:
+def reads_whole_batches(dataset: Any, collate_fn: Any) -> bool | None:
     """None for images, as a plan for them loads the kernels. Their stacks tell enough."""
-    survey = Survey(loader.dataset, loader.collate_fn)
+    if collate_fn is None:  # It makes no batches.
+        return False
+    survey = Survey(dataset, collate_fn)
     fusing = {adapter.library for adapter in adapters.loaded() if adapter.fuses}
     if survey.packages & {"PIL", *fusing} or any(map(survey.callables_of, fusing)):
         return None
     try:
-        planner.whole_batches(loader.dataset, Resources(), loader.collate_fn)
+        planner.whole_batches(dataset, Resources(), collate_fn)
     except Exception:  # stoker's loader would fetch sample by sample too.
         return False
-    return loader.batch_sampler is not None
+    return True

@@ -31,7 +31,13 @@ def never_raises(function: Function) -> Function:
     return cast(Function, guarded)
 
 
+def printable(text: object) -> str:
+    """With no credentials, and no control characters by which a name could drive the terminal."""
+    shown = redact(str(text))
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown)
+
+
 def print_line(message: str) -> None:
     """One line on standard error, which the script may have closed."""
     with suppress(OSError, ValueError, AttributeError):
-        sys.stderr.write(f"stoker: {redact(message)}\n")
+        sys.stderr.write(f"stoker: {printable(message)}\n")

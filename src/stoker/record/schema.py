@@ -110,6 +110,8 @@ class LoaderRecord(TypedDict):
     name: str
     #: The start and length of the first waits.
     waits: list[tuple[float, float]]
+    #: When it was first iterated and last left, on the same clock.
+    in_use: NotRequired[tuple[float, float]]
     facts: Facts
     #: None until it has given a batch.
     series: BatchTimes | None

@@ -4,7 +4,10 @@ import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import chain
+from time import perf_counter
 from typing import Any
+
+from torch.utils.data import DataLoader
 
 from stoker.loader.execution.explanation import RunReport
 from stoker.record import dataset_state, planning, source_lines, worker
@@ -23,9 +26,11 @@ class TrackedLoader:
     place: str
     #: Its facts without its length. Loaders with equal signatures may share a timer.
     signature: Facts
-    #: Weak references to the loader and its dataset.
+    #: Weak references to the loader, its dataset, and its `collate_fn` if it makes batches. The
+    #: last two outlive the loader in `for batch in DataLoader(...)`.
     source: Callable[[], Any] = lambda: None
     dataset: Callable[[], Any] = lambda: None
+    collate_fn: Callable[[], Any] = lambda: None
     #: Of the workers that have exited.
     finished: FetchStats = field(default_factory=FetchStats)
     faults: WorkerFaults = field(default_factory=WorkerFaults)
@@ -34,16 +39,18 @@ class TrackedLoader:
 
     def refer_to(self, source: Any, dataset: Any) -> None:
         self.source, self.dataset = _reference(source), _reference(dataset)
+        is_batched = isinstance(source, DataLoader) and source.batch_sampler is not None
+        self.collate_fn = _reference(source.collate_fn if is_batched else None)
 
     def ask_planner(self) -> None:
-        timer, loader = self.timer, self.source()
-        if timer.facts.get("engine") != "torch" or timer.facts["stream"] or loader is None:
+        timer, dataset = self.timer, self.dataset()
+        if timer.facts.get("engine") != "torch" or timer.facts["stream"] or dataset is None:
             return
         waits = timer.series.waits[1:]
         is_slow = sum(waits) > planning.LEAST_WAIT_SHARE * timer.stepped
         rows = len(waits) * (timer.facts["batch_size"] or 1)
         if is_slow and sum(waits) < planning.MOST_SAMPLE_SECONDS * rows:
-            timer.facts["whole_batches"] = planning.reads_whole_batches(loader)
+            timer.facts["whole_batches"] = planning.reads_whole_batches(dataset, self.collate_fn())
 
     @never_raises
     def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
@@ -59,6 +66,7 @@ class TrackedLoader:
         return {
             "name": timer.name,
             "waits": list(timer.spans),
+            "in_use": (timer.began[0], perf_counter() if timer.waiting_since else timer.left_at),
             "facts": timer.facts.copy(),
             "series": timer.series.to_json(timer.last_step(), exact) if timer.batches else None,
             "overheads": timer.overheads.copy(),

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import IO
 
 import rich.table
@@ -10,11 +11,11 @@ from rich.padding import Padding
 from rich.text import Text
 
 from stoker.findings import Finding
-from stoker.redaction import redact
+from stoker.record.safety import printable as printable
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 
 WIDTH = 80
-BAR_WIDTH = 14
+BAR_WIDTH, LEAST_BAR_WIDTH = 14, 4
 GROUPS_SHOWN = 5
 SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 
@@ -31,12 +32,6 @@ def as_text(blocks: Sequence[Block]) -> str:
     file = io.StringIO()
     _draw(blocks, Console(file=file, width=WIDTH, force_jupyter=False, color_system=None))
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
-
-
-def printable(text: object) -> str:
-    """With no credentials, and no control characters by which a name could drive the terminal."""
-    shown = redact(str(text))
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in shown)
 
 
 def _draw(blocks: Sequence[Block], console: Console) -> None:
@@ -70,16 +65,24 @@ def _table(block: Table) -> RenderableType:
     for column, figures in enumerate(block.figures):
         title = _text(block.header[column] if block.header else "")
         table.add_column(title, justify="right" if figures else "left", overflow="fold")
+    width = _bar_width(block)
     for number, row in enumerate(block.rows):
         extras = []
         if block.shares is not None:
             share = block.shares[number]
-            bar = "█" * round(min(share, 1) * BAR_WIDTH)
-            extras.append(Text(f"{bar:<{BAR_WIDTH}} {share:4.0%}", no_wrap=True))
+            bar = "█" * round(min(share, 1) * width)
+            extras.append(Text(f"{bar:<{width}} {share:4.0%}", no_wrap=True))
         if block.chosen is not None:
             extras.append(Text("<" if number == block.chosen else ""))
         table.add_row(*map(_text, row), *extras, style="green" if number == block.chosen else None)
     return table
+
+
+def _bar_width(block: Table) -> int:
+    """Bars get shorter before a long name is broken over two lines."""
+    columns = zip_longest(block.header, *block.rows, fillvalue="")
+    used = sum(max(len(printable(cell)) for cell in column) + 2 for column in columns)
+    return max(LEAST_BAR_WIDTH, min(BAR_WIDTH, WIDTH - used - len("   100%")))
 
 
 def _numbered(findings: Sequence[Finding]) -> RenderableType:

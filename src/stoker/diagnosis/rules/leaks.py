@@ -20,6 +20,7 @@ LEAKED_DESCRIPTORS, HELD_FILES = 100, 32
 LEAK_BYTES = 48 * limits.MB
 #: The source of a line that adds under a key, and so adds nothing when the key comes back.
 _KEYED = re.compile(r"\]\s*=(?!=)|setdefault|@.*cache")
+_MEMOISING = re.compile(r"@[\w.]*cache\b")
 _CLOSE = "Keep only the last few open, and close the others."
 
 
@@ -47,17 +48,20 @@ def _in_dataset(loop: LoopStats) -> Finding | None:
     growth = max(found, key=lambda each: (each.container is not None, each.gained))
     container, is_large = growth.container, growth.gained > LEAK_BYTES
     seen = f"{growth.who} grew by {units.size(growth.gained)}"
-    seen += f", and {container.name} by {container.items:,} items." if container else "."
+    seen += f", and `{container.name}` by {container.items:,} items." if container else "."
     seen += f" It holds {growth.files:,} more open files." * bool(growth.files)
     is_bounded = growth.has_levelled or bool(container and container.is_capped)
     words, left = _outlook(loop, growth) if is_large or is_bounded else ("", None)
     fix = _CLOSE if growth.files else "Keep no samples in the dataset, or only the last few."
+    is_memoised = bool(container and _MEMOISING.match(container.source or ""))
+    if is_memoised:
+        fix = "Give it a limit, as in @functools.lru_cache(maxsize=128)."
     if loop.gives_fixed_samples and not growth.files:
         fix += " `dataset = stoker.cached(dataset)` shares one bounded cache among workers."
     return loop.finding(
         "memory-leak" if is_large else "descriptor-leak",
         "note" if is_bounded else "warning",
-        f"{container.place} {container.name}"
+        container.place + f" {container.name}" * (not is_memoised)
         if container
         else loop.facts.get("dataset", loop.name),
         seen + words,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from stoker import units
-from stoker.diagnosis import libraries, limits
+from stoker.diagnosis import fast, libraries, limits
 from stoker.diagnosis.advice import hint_for, how_to_keep
 from stoker.diagnosis.loop import LoopStats
 from stoker.diagnosis.rule import Rule
@@ -19,6 +19,12 @@ from stoker.record.fetch_stats import DECODED
 READ_AMPLIFICATION = 8
 #: Pixels or frames decoded for each one kept, from which decoding is mostly waste.
 DECODE_AMPLIFICATION = 2
+#: The cache is at work if later epochs wait for no more than this share of the first one's wait.
+WARM_SHARE = 0.5
+#: It is advised if it has room for this share of the set.
+LEAST_CACHED = 0.25
+_FILLS = "The first epoch fills the cache, and later ones read from it."
+_MORE_ROOM = "Give the cache more memory (--cache), or a folder (--cache-dir)."
 _RANDOM = re.compile(r"Rand")
 _SHRINKS = re.compile(r"Resize|Crop|MaxSize")
 
@@ -65,11 +71,23 @@ def stage_finding(
 def remedy(loop: LoopStats, stage: Stage, otherwise: str) -> tuple[str, float]:
     """The library's own remedy and stoker's, where they apply, and the share that is left."""
     hint = hint_for(loop, stage)
+    if stage.how == "caches" and _cache_is_at_work(loop):
+        return " ".join(filter(None, [hint, _FILLS])), 0.0
     if not stage.how or not loop.runs_on_torch or loop.facts.get("passed_over"):
         return hint or otherwise, 0.0
+    held = fast.cached_share(loop) if stage.how == "caches" else 1.0
+    if held < LEAST_CACHED:
+        share = f"only {held:.0%}" if held >= 0.01 else "under 1%"
+        return f"{hint or otherwise} stoker's cache has room for {share} of the set.", 0.0
     verb = "does it for whole batches" if stage.how == "batches" else f"{stage.how} it"
     ours = f"stoker.DataLoader {verb} (try `stoker run --fast`)."
-    return (f"{hint} Or: {ours}", 0.0) if hint else (ours, stage.left / stage.seconds)
+    left = held * stage.left + (1 - held) * min(stage.cold, stage.seconds)
+    return (f"{hint} Or: {ours}", 0.0) if hint else (ours, left / stage.seconds)
+
+
+def _cache_is_at_work(loop: LoopStats) -> bool:
+    later = loop.later_wait_share
+    return not loop.runs_on_torch and later is not None and later <= WARM_SHARE
 
 
 def _read(loop: LoopStats) -> Iterator[Finding]:
@@ -96,8 +114,8 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
     for stage in slow_stages(loop, "decode"):
         library = stage.decoder.library if stage.decoder else ""
         otherwise = libraries.advice("slow-decode", library) or (
-            f"stoker's loader doesn't cache this call of {library}. Decode each file once, "
-            "beforehand, and store the arrays."
+            f"stoker's loader doesn't cache this call of {library}. " * (not stage.how)
+            + "Decode each file once, beforehand, and store the arrays."
         )
         if stage.how and not loop.runs_on_torch:
             fix, left = " ".join(filter(None, [hint_for(loop, stage), _why_not_cached(loop)])), 0.0
@@ -106,16 +124,15 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
         if is_wasteful:
             fix += (
                 " Or store the images smaller"
-                + ": `stoker pack --max-side`" * (not loop.facts.get("stream"))
+                + ": `stoker pack --max-side PIXELS TARGET OUT`" * (not loop.facts.get("stream"))
                 + "."
             )
         yield stage_finding("slow-decode", loop, stage, more + _frames(loop), fix, left)
 
 
 def _why_not_cached(loop: LoopStats) -> str:
-    if loop.batches * loop.rows < 2 * (loop.samples_an_epoch or math.inf):
-        return "The first epoch fills the cache, and later ones read from it."
-    return "Give the cache more memory (--cache), or a folder (--cache-dir)."
+    is_early = loop.batches * loop.rows < 2 * (loop.samples_an_epoch or math.inf)
+    return _FILLS if is_early or _cache_is_at_work(loop) else _MORE_ROOM
 
 
 def _frames(loop: LoopStats) -> str:
@@ -152,7 +169,14 @@ def _transform(loop: LoopStats) -> Iterator[Finding]:
 
 def _dataset_code(loop: LoopStats) -> Iterator[Finding]:
     for stage in slow_stages(loop, "code"):
-        fix = f"Do this once, in __init__ or beforehand, or {how_to_keep(loop, stage)}."
+        frame = stage.user_frame
+        is_draw = frame and loop.classifier.first_draw(frame) == frame.line
+        first = (
+            "This line is random, so it can't be done once. Draw whole arrays in one call"
+            if is_draw and stage.library in ("", "random")
+            else "Do this once, in __init__ or beforehand"
+        )
+        fix = f"{first}, or {how_to_keep(loop, stage)}."
         yield stage_finding(
             "slow-dataset-code", loop, stage, stage.inner_words, *remedy(loop, stage, fix)
         )

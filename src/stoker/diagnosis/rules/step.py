@@ -16,7 +16,10 @@ from stoker.record.frames import Stack
 
 #: One function is a cause from this share of the step, and these seconds in all.
 STEP_SHARE, LEAST_SECONDS = 0.3, 0.3
-_TORCH_BESIDE_THE_MODEL = re.compile(r"torch/(serialization|utils/tensorboard|_tensor)")
+#: `_contextlib` is the wrapper of `@torch.no_grad()`, which metrics often have.
+_TORCH_BESIDE_THE_MODEL = re.compile(
+    r"torch/(serialization|utils/(tensorboard|_contextlib)|_tensor)"
+)
 #: A line with no frame below it that computes with torch, or waits for the GPU.
 _MODEL_LINE = re.compile(r"\b(torch|F)\.|@|\bloss\w* *[-+]?=")
 _WAITS_FOR_GPU = re.compile(r"\.(item|cpu|tolist|to|cuda)\(|\b(float|int|if|print)\b")
@@ -49,11 +52,12 @@ def _finding(loop: LoopStats, stage: Stage, share: float, of_loop: float) -> Fin
     fix = libraries.advice("slow-step", stage.library) or (
         "Run it less often, such as once an epoch or on validation only, or on whole tensors."
     )
+    name = "The loop's own code" if stage.name == "<module>" else stage.name
     return loop.finding(
         "slow-step",
         "warning",
         stage.where,
-        f"{stage.name} takes {units.duration(share * step)} of each {units.duration(step)} step, "
+        f"{name} takes {units.duration(share * step)} of each {units.duration(step)} step, "
         f"on the CPU and outside the model.{stage.inner_words}{stage.path_words}",
         fix,
         # A GPU may be at work meanwhile.

@@ -6,9 +6,9 @@ from html import escape
 from typing import Any
 
 from stoker.findings import Finding
+from stoker.record.safety import printable
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 from stoker.report.page.charts import Chart, Gallery
-from stoker.report.terminal import printable
 
 GROUPS_PICTURED, GROUPS_LISTED, MEMBERS_SHOWN = 24, 500, 6
 _PICTURE = re.compile(r"data:image/jpeg;base64,[\w+/=]+")
