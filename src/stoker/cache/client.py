@@ -1,6 +1,5 @@
 """One loader's use of the job's store."""
 
-import mmap
 import os
 import sys
 import time
@@ -12,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from stoker import machine
-from stoker.cache import budget, job
+from stoker.cache import budget, huge_pages, job
 from stoker.cache.disk import Disk, size_of
-from stoker.cache.huge_pages import HugePages
 from stoker.cache.keys import is_by_content
 from stoker.cache.store import CHUNK_BITS, MAX_CLIENTS, MAX_ENTRIES, Entry, Store
 
@@ -62,7 +60,7 @@ class Cache:
         #: Whether the system gave no memory for it.
         self.unavailable = False
         self._refused_until = [0.0] * budget.RANKS
-        self._huge_pages = HugePages()
+        self._huge_pages = huge_pages.HugePages()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker that is being started is the same client. Any other copy is a new one."""
@@ -135,10 +133,7 @@ class Cache:
         for target in targets:
             flat = np.frombuffer(target, np.uint8)
             flat[:], source = source[: len(flat)], source[len(flat) :]
-        if not (is_held := self.holds(entry.offset)):  # Reading has made its pages again.
-            first = entry.offset - entry.offset % mmap.PAGESIZE
-            self.store.shared.free(first, entry.offset + entry.size - first)
-        return is_held
+        return self._is_still_held(entry.offset, entry.size)
 
     def wants(self, key: bytes, size: int = 1, seconds: float | None = None) -> bool:
         """False if it is plain that this entry would be refused."""
@@ -190,6 +185,8 @@ class Cache:
                 return None
         except OSError:  # A limit on the size of files, or on memory.
             return None
+        if not self._is_still_held(offset, size):
+            return None
         self.publish([(key, entry := Entry(offset, size, variant))])
         return entry
 
@@ -218,6 +215,13 @@ class Cache:
                 chunks["trial"][old] = 0
                 if unrepeated:  # The latest probes have yet to be tried.
                     store.free((own if is_first else old).tolist())
+
+    def _is_still_held(self, offset: int, size: int) -> bool:
+        """If its chunk has been released, then reading or writing it has made its pages again."""
+        if not (is_held := self.holds(offset)):
+            first, end = offset - offset % huge_pages.SIZE, offset + size
+            self.store.shared.free(first, end + -end % huge_pages.SIZE - first)
+        return is_held
 
     def _is_unrepeated(self, key: bytes) -> bool:
         store = self._store

@@ -1,5 +1,6 @@
 """Short videos of each common sort, and damaged ones."""
 
+import math
 import shutil
 import subprocess
 import time
@@ -8,6 +9,7 @@ import av
 import pytest
 
 from stoker.cache.keys import SETTLE_SECONDS
+from stoker.patching.video import allowance
 
 H264 = "-c:v libx264 -preset fast -g 24 -sc_threshold 0"
 ENCODINGS = {
@@ -38,6 +40,12 @@ def damage(folder):
     for name, (start, size), kept in [("concealed", packets[48], 0.3), ("lost", packets[48], 0)]:
         start, end = start + int(size * kept), start + size
         (folder / f"{name}.mp4").write_bytes(whole[:start] + b"\x55" * (end - start) + whole[end:])
+
+
+@pytest.fixture(autouse=True)
+def endless_allowance(monkeypatch):
+    """What is stored then doesn't depend on the clock."""
+    monkeypatch.setattr(allowance, "seconds_left", lambda: math.inf)
 
 
 @pytest.fixture(scope="session")

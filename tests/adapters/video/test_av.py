@@ -18,7 +18,7 @@ colorspace color_range best_effort_timestamp"""
 
 def seen(frame, rng):
     how = rng.choice([{}, {"format": "rgb24"}, {"format": "bgr24", "width": 48, "height": 40}])
-    facts = [getattr(frame, name) for name in FACTS.split()]
+    facts = [getattr(frame, name, None) for name in FACTS.split()]
     return type(frame), facts, len(frame.side_data), digest(frame.to_ndarray(**how))
 
 

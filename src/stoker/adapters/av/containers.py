@@ -15,11 +15,17 @@ from stoker.patching.video import VideoFile
 
 #: Using one of these shows or changes where the container is.
 _POSITIONED = {"demux", "flush_buffers"}
+LEAST_VERSION = 15
 _HARMLESS_OPTIONS = {"mode", "metadata_errors", "metadata_encoding"}
 
 
 def patches(survey: Survey) -> list[Patch]:
-    return by_name({"av.open": _open}, survey.namespaces)
+    return by_name({"av.open": _open}, survey.namespaces) if _is_recent() else []
+
+
+def _is_recent() -> bool:
+    """Older versions lack some of what a frame is checked by, or rebuilt with."""
+    return int(av.__version__.partition(".")[0]) >= LEAST_VERSION
 
 
 def _open(open_: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ from xxhash import xxh3_128_digest
 
 from stoker.adapters.av.rebuilding import Rebuilder, facts_of, packed
 from stoker.patching.patches import fetch, suspended
-from stoker.patching.video import Frames, VideoFile
+from stoker.patching.video import Frames, VideoFile, spending
 
 #: The arguments of the latest seek, and its stream's index.
 Seek = tuple[tuple[Any, ...], dict[str, Any], int | None] | None
@@ -34,13 +34,8 @@ class Playback:
         codec, self._stream, self._seek = stream.codec_context, stream, seek
         self._threads = codec.thread_type, codec.thread_count
         self._flags = codec.flags, codec.flags2
-        settings = (
-            stream.index,
-            self._threads,
-            self._flags,
-            container.flags,
-            int(stream.discard.value),
-        )
+        discard = str(getattr(stream, "discard", None))  # Not in older versions.
+        settings = stream.index, self._threads, self._flags, container.flags, discard
         self._frames = Frames(file, "PyAV", settings)
         self._frames.codec = codec.name
         self._real, self._rebuilder = container.decode(stream), Rebuilder(self._frames)
@@ -103,7 +98,8 @@ class Playback:
             return None if stored.facts == _END else stored
         if (frame := self._rebuilder.rebuilt(stored)) is None:
             return self._decode(name, None)
-        return self._checked(name, frame) if self._frames.count_hits(1) else frame
+        is_due = self._frames.count_hits(1, len(stored.pixels))
+        return self._checked(name, frame) if is_due else frame
 
     def _take_over_as_it_was(self) -> None:
         """The frames that were hits came before the change of `skip_frame`."""
@@ -127,11 +123,12 @@ class Playback:
         seconds = (time.perf_counter() - began) / count
         if following is None:
             self._frames.count_cost(seconds, self._rebuilder.frame_bytes)
-        self._next = following or self._store(name, frame)
+        with spending():
+            self._next = following or self._store(name, frame)
         return frame
 
     def _store(self, name: bytes, frame: Any) -> bytes:
-        if not (self._frames.has_room(False) and self._frames.is_current()):
+        if not (self._frames.may_store(False) and self._frames.is_current()):
             self._is_cached = False
             return name
         if frame is None:
@@ -143,6 +140,7 @@ class Playback:
 
     def _catch_up(self, count: int) -> None:
         behind, self._decoded = count - self._decoded, count
+        self._frames.count_catch_up()
         for _ in islice(self._real, behind):
             pass
 
@@ -151,7 +149,7 @@ class Playback:
         number, cost = self._first + self._given - 1, self._given - self._decoded
         if (block := self._frames.block_to_fill(number, self._length, cost)) is None:
             return False
-        with suppress(av.FFmpegError), self._reopened() as container:
+        with spending(), suppress(av.FFmpegError), self._reopened() as container:
             stream = container.streams[self._stream.index]
             codec = stream.codec_context
             codec.thread_type, codec.thread_count = self._threads
@@ -172,6 +170,6 @@ class Playback:
         self._frames = self._frames.for_filling()
         if self._decode_first() is not None:
             for _ in range(self._first, number):
-                may_store = self._is_cached and self._frames.has_room(True)
+                may_store = self._is_cached and self._frames.may_store(True)
                 if not may_store or self._step(rebuilds=False) is None:
                     return

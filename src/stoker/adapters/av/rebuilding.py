@@ -9,10 +9,12 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
-from stoker.patching.video import Frames, Stored
+from stoker.patching.video import Frames, Stored, spending
 
 _PLANAR = re.compile(r"(yuvj?4[24][024]p|gray)(1[02]le)?")
-_COLOURS = ("colorspace", "color_range", "color_trc", "color_primaries")
+#: Older versions lack the last two.
+_ALL_COLOURS = ("colorspace", "color_range", "color_trc", "color_primaries")
+_COLOURS = [name for name in _ALL_COLOURS if hasattr(av.VideoFrame, name)]
 #: What may differ from frame to frame, and what is the same for all that are cached.
 facts_of = attrgetter("pts", "dts", "duration", "key_frame", "pict_type")
 _layout_of = attrgetter("format.name", "width", "height", "time_base", *_COLOURS)
@@ -44,16 +46,17 @@ class Rebuilder:
         self._frames = frames
 
     def learn(self, frame: Any, pixels: NDArray[np.uint8]) -> bool | None:
-        """From a stream's first frame: whether frames like it can be made. None in a full cache."""
+        """From a stream's first frame: whether frames like it can be made. None if not tried."""
         self._layout, self.frame_bytes = _layout_of(frame), pixels.nbytes
         self._time_base: Fraction = frame.time_base
         self._colours = {name: getattr(frame, name) for name in _COLOURS}
         name = repr(self._layout).encode()
         if stored := self._frames.find(name):
             return self._open(stored.facts)
-        if not self._frames.has_room(True):
+        if not self._frames.may_store(True):
             return None
-        location = self._chroma_location(frame, pixels)
+        with spending():
+            location = self._chroma_location(frame, pixels)
         self._frames.note(name, location)
         return self._open(location)
 

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 
 from stoker.fallback import Fallback
-from stoker.patching.video import Frames, Stored, VideoFile
+from stoker.patching.video import Frames, Stored, VideoFile, spending
 from stoker.patching.video.limits import SEEK_FRAMES
 
 _NUMBER, _TIME = cv2.CAP_PROP_POS_FRAMES, cv2.CAP_PROP_POS_MSEC
@@ -67,6 +67,7 @@ class Playback:
         frames.note(b"header", header)
         playback = cls(kind, frames, api, header)
         playback._real = real
+        playback._close()
         return playback
 
     def close(self) -> None:
@@ -114,7 +115,7 @@ class Playback:
             return image
         if not stored.copy_to(image := np.empty(self._shape, np.uint8)):
             return self._decode(needs_pixels=True)
-        if self._frames.count_hits(1):
+        if self._frames.count_hits(1, image.nbytes):
             cached, place, image = image, self._place, self._decode(needs_pixels=True)
             if place != self._place or not np.array_equal(cached, image):
                 self._frames.turn_off()
@@ -126,6 +127,7 @@ class Playback:
             is_current = self._frames.is_current()
             path = self._frames.file.source if is_current else f"/proc/self/fd/{self._descriptor}"
             self._real = self._kind(path, *self._api)
+            self._close()
         if self._real_grabs is None:
             self._real_grabs = 0
             if self._seek:
@@ -140,8 +142,9 @@ class Playback:
         self._place: _Place | None = None
         self._grabs = 0
         #: False from a miss that could not be stored, until the next seek.
-        self._is_followed = True
+        self._is_followed = self._is_counted = True
         self._real_grabs = None
+        self._frames.start_clip()
 
     def _advance(self) -> None:
         self._name = self._next
@@ -149,8 +152,11 @@ class Playback:
 
     def _resolve(self, needs_pixels: bool) -> tuple[Stored | None, Any]:
         """The latest frame's entry, or else its pixels from the real capture."""
-        stored = self._find(needs_pixels) if self._is_followed else None
-        if stored is None and self._is_followed and self._fill():
+        if not self._is_followed:
+            if self._is_counted:
+                self._is_counted = bool(self._frames.count_miss(self._first + self._grabs - 1, 1))
+            return None, self._decode(needs_pixels)
+        if (stored := self._find(needs_pixels)) is None and self._fill():
             stored = self._find(needs_pixels)
         if stored is None:
             return None, self._decode(needs_pixels)
@@ -165,17 +171,18 @@ class Playback:
         began, real = time.perf_counter(), self.caught_up()
         self._place = _Place(self._is_really_grabbed, real.get(_NUMBER), real.get(_TIME))
         image = real.retrieve()[1] if needs_pixels and self.has_frame else None
+        self._frames.count_cost(time.perf_counter() - began, 0 if image is None else image.nbytes)
         if self._is_followed:
-            self._store(image, time.perf_counter() - began)
+            with spending():
+                self._store(image)
         return image
 
-    def _store(self, image: Any, seconds: float) -> None:
+    def _store(self, image: Any) -> None:
         frames = self._frames
-        frames.count_cost(seconds, 0 if image is None else image.nbytes)
         if frames.is_current():
             pixels = image if image is not None and image.shape == self._shape else None
             self._next = frames.chain(self._name, tuple(self._place or ()), pixels)
-        self._is_followed = frames.has_room(False) or frames.find(self._next) is not None
+        self._is_followed = frames.may_store(False) or frames.find(self._next) is not None
 
     def _fill(self) -> bool:
         """Count a miss, and store the frames around it if that is due."""
@@ -184,13 +191,17 @@ class Playback:
         number, count = self._first + self._grabs - 1, int(self._header[_COUNT])
         if (block := self._frames.block_to_fill(number, count, cost)) is None:
             return False
+        with spending():
+            self._fill_block(block)
+        return True
+
+    def _fill_block(self, block: range) -> None:
         filler = Playback(self._kind, self._frames.for_filling(), self._api, self._header)
         if self._seek is None:
             all(filler._store_next() for _ in range(block.stop + 1))
         else:
             filler._store_after_seeks(block)
         filler.close()
-        return True
 
     def _store_next(self) -> Stored | None:
         """None at the end, and when the cache is full."""

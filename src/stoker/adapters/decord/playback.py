@@ -14,7 +14,7 @@ import decord
 import numpy as np
 
 from stoker.patching.patches import fetch, suspended
-from stoker.patching.video import Frames, VideoFile
+from stoker.patching.video import Frames, VideoFile, spending
 from stoker.patching.video.limits import FILL_FRAMES
 
 _Genuine: Any = decord.video_reader.VideoReader
@@ -43,13 +43,15 @@ class Playback:
     def frames(self, reader: Any, indices: list[int]) -> Any:
         """One of decord's arrays."""
         found = None
+        if self._seeks(self._place, indices[0]):
+            self._frames.start_clip()
         if self._is_usable():
             with suppress(decord.DECORDError, RuntimeError, StopIteration):
                 if (found := self._find(indices)) is None and self._fill(indices):
                     found = self._find(indices)
         if found is None:
             return self._decode(reader, indices)
-        if self._frames.count_hits(len(indices)):
+        if self._frames.count_hits(len(indices), found.nbytes):
             batch = self._decode(reader, indices)
             if not np.array_equal(batch.asnumpy(), found):
                 self._frames.turn_off()
@@ -63,6 +65,8 @@ class Playback:
 
     def catch_up(self, reader: Any) -> None:
         owed, must_rewind, self._owed, self._must_rewind = self._owed, self._must_rewind, [], False
+        if owed:
+            self._frames.count_catch_up()
         if must_rewind:
             _Genuine.seek(reader, 0)
         for start in range(0, len(owed), FILL_FRAMES):
@@ -88,8 +92,9 @@ class Playback:
                 return None
             found[index] = stored
             runs.add(place.run)
-        if not self._are_true_keys(runs - {0}):
-            return None
+        with spending():
+            if not self._are_true_keys(runs - {0}):
+                return None
         out = np.empty((len(indices), *found[indices[0]].facts), np.uint8)
         pairs = zip(indices, out, strict=True)
         return out if all(found[index].copy_to(row) for index, row in pairs) else None
@@ -127,12 +132,13 @@ class Playback:
         began, batch = time.perf_counter(), _batch(reader, indices)
         self._frames.count_cost(time.perf_counter() - began, int(np.prod(batch.shape)))
         is_alone = len(indices) == 1 and self._seeks(self._place, indices[0])
-        may_store = self._frames.has_room(is_alone) and self._is_usable()
-        rows = batch.asnumpy() if may_store else [None] * len(indices)
-        for index, pixels in dict(zip(indices, rows, strict=True)).items():
-            self._place = self._after(self._place, index)
-            if pixels is not None:
-                self._store(index, pixels, is_alone)
+        may_store = self._frames.may_store(is_alone) and self._is_usable()
+        with spending():
+            rows = batch.asnumpy() if may_store else [None] * len(indices)
+            for index, pixels in dict(zip(indices, rows, strict=True)).items():
+                self._place = self._after(self._place, index)
+                if pixels is not None:
+                    self._store(index, pixels, is_alone)
         return batch
 
     def _store(self, index: int, pixels: Any, is_alone: bool) -> None:
@@ -148,7 +154,8 @@ class Playback:
         missing = [i for i in sorted(indices) if not self._frames.find(_name(self._key(i), i))]
         blocks = self._frames.blocks_to_fill(missing, self._length)
         for block in blocks:
-            self._fill_block(block)
+            with spending():
+                self._fill_block(block)
         return bool(blocks)
 
     def _fill_block(self, block: range) -> None:
@@ -160,7 +167,7 @@ class Playback:
         for start, end in reversed(list(zip(starts, [*starts[1:], block.stop], strict=True))):
             run = range(start, min(end + 1, block.stop))
             for first in range(0, len(run), FILL_FRAMES):
-                if not filler._frames.has_room(True):
+                if not filler._frames.may_store(True):
                     return
                 filler._decode(second, list(run[first : first + FILL_FRAMES]))
 

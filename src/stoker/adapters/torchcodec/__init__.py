@@ -25,6 +25,8 @@ class Torchcodec(Profiling):
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         if "torchcodec.decoders" not in sys.modules:
             return ()
+        if not hasattr(sys.modules["torchcodec.decoders"], "AudioDecoder"):  # Before version 0.3.
+            return ()
         from stoker.adapters.torchcodec import audio, getters  # Imported late: they load torch.
 
         return [*getters.patches(), *audio.patches()]

@@ -10,7 +10,7 @@ fails, the file is no longer cached.
 import time
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -21,7 +21,7 @@ from stoker.adapters.torchcodec.timeline import Timeline
 from stoker.cache.values import bytes_of
 from stoker.fallback import Fallback
 from stoker.patching.patches import fetch, suspended
-from stoker.patching.video import Frames, VideoFile
+from stoker.patching.video import Frames, VideoFile, spending
 from stoker.patching.video.limits import FILL_FRAMES, SEEK_FRAMES
 
 #: A key frame is near within the frames that a codec may hold back, and one for each thread.
@@ -50,9 +50,15 @@ class Reader:
         self._decoded: int | None = None
         #: Whether it has gone past a key frame that was not tried, and has not gone back since.
         self._is_unsure = self._is_refused = False
+        #: To store such a frame costs little beside its seek, so that needs no allowance.
+        self._is_sought_alone = False
 
     def cached(self, decoder: Any, indices: list[int], decode: Callable[[], Any]) -> Found | None:
         order = self._order(indices)
+        goes_on = self._last and 0 < order[0] - self._last[0] <= SEEK_FRAMES
+        self._is_sought_alone = len(order) == 1 and not goes_on
+        if not goes_on:
+            self._frames.start_clip(is_paid=self._is_sought_alone)
         self._is_unsure &= bool(self._last and order[0] > self._last[0])
         if self._is_unsure or self._is_refused:
             return None
@@ -61,7 +67,7 @@ class Reader:
         found = self._find(decoder, indices)
         if found is None and self._fill(order):
             found = self._find(decoder, indices)
-        if found and self._frames.count_hits(len(indices)):
+        if found and self._frames.count_hits(len(indices), found[0].nbytes):
             cached, found = found, _as_found(self.decoded(decoder, indices, decode))
             if cached[1:] != found[1:] or not torch.equal(cached[0], found[0]):
                 self._frames.turn_off()
@@ -112,7 +118,7 @@ class Reader:
     def _store(self, decoder: Any, indices: list[int], found: Found) -> None:
         frames, path, is_alone = self._frames, self._path(indices, found[1]), len(indices) == 1
         self._last, self._decoded = path[-1], path[-1][0]
-        may_store = frames.has_room(is_alone) and not frames.find(_DAMAGED)
+        may_store = frames.may_store(is_alone) and not frames.find(_DAMAGED)
         try:
             if may_store and frames.codec not in _INDEPENDENT:
                 self.timeline.check_seeks()
@@ -125,9 +131,10 @@ class Reader:
             return
         data = found[0].permute(0, 2, 3, 1) if self._is_planar else found[0]
         layout = tuple(data.shape[1:]), str(data.dtype).removeprefix("torch.")
-        for index, pixels, *times in zip(indices, data, *found[1:], strict=True):
-            if not frames.find(name := b"%d" % (index % self.length)):
-                frames.put(name, (*times, *layout), bytes_of(pixels.contiguous()), is_alone)
+        with nullcontext() if self._is_sought_alone else spending():
+            for index, pixels, *times in zip(indices, data, *found[1:], strict=True):
+                if not frames.find(name := b"%d" % (index % self.length)):
+                    frames.put(name, (*times, *layout), bytes_of(pixels.contiguous()), is_alone)
 
     def _untried(
         self, decoder: Any, path: list[Position], scans: bool = True
@@ -156,7 +163,7 @@ class Reader:
         """See Note [Damaged key frames]. Going backwards, a decoder always seeks."""
         places = {index % self.length: place for place, index in enumerate(indices)}
         try:
-            with suspended():
+            with spending(), suspended():
                 second = self._another()
                 for name, index in sorted(untried, key=lambda each: -each[1]):
                     frame, place = second.get_frames_at([index]), places[index]
@@ -191,7 +198,7 @@ class Reader:
         missing = [index for index in order if not self._frames.find(b"%d" % index)]
         blocks = self._frames.blocks_to_fill(missing, self.length)
         for block in blocks:
-            with suppress(Fallback, RuntimeError, ValueError):
+            with spending(), suppress(Fallback, RuntimeError, ValueError):
                 self._fill_block(block)
         return bool(blocks)
 
@@ -203,7 +210,7 @@ class Reader:
         filler._frames = frames = self._frames.for_filling()
         missing = [index for index in block if not frames.find(b"%d" % index)]
         for start in range(0, len(missing), FILL_FRAMES):
-            if filler._is_unsure or not frames.has_room(True):
+            if filler._is_unsure or not frames.may_store(True):
                 return
             indices, began = missing[start : start + FILL_FRAMES], time.perf_counter()
             with suspended():

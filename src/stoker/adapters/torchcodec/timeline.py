@@ -9,7 +9,7 @@ import numpy as np
 from torchcodec import decoders
 
 from stoker.fallback import Fallback
-from stoker.patching.video import Frames
+from stoker.patching.video import Frames, spending
 
 #: In approximate mode torchcodec doesn't read a file through, so only one up to this size is.
 MAX_SCANNED_BYTES = 2**30
@@ -32,6 +32,8 @@ class Timeline:
             return None
         if self._is_exact:
             return [bisect_right(self._table[_TIMES], each) - 1 for each in seconds]
+        if not hasattr(decoders, "Demuxer"):  # Older versions count from another start.
+            raise Fallback(_UNLISTED)
         return [math.floor((each - self._begin) * self._rate) for each in seconds]
 
     def indices_between(self, start: float, stop: float) -> list[int] | None:
@@ -93,8 +95,11 @@ class Timeline:
             return table, stored.facts[1]
         if not (self._is_exact or file.size <= MAX_SCANNED_BYTES):
             return "a video of over 1 GiB is not cached in approximate mode"
+        if not frames.may_store(True):  # Raised, so that a later call asks again.
+            raise Fallback("a video is not indexed while there is no room or time to store it")
         try:
-            table, seeks_well = self._scan()
+            with spending():
+                table, seeks_well = self._scan()
         except (AttributeError, RuntimeError, StopIteration, TypeError, ValueError):
             return _UNLISTED
         is_whole = table.shape[1] == self._length if self._is_exact else table.size > 0

@@ -10,6 +10,7 @@ import copy
 import pickle
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, repeat
 from struct import Struct
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from stoker.cache.client import Cache
 from stoker.cache.store import Entry
 from stoker.fallback import Event
 from stoker.patching.patches import fetch
-from stoker.patching.video import limits
+from stoker.patching.video import allowance, limits
 from stoker.patching.video.files import VideoFile
 
 #: Of the pickled facts, with which an entry starts. Its pixels are aligned after them.
@@ -42,8 +43,26 @@ class _Cost:
     #: That of the latest frame's entry.
     size: int = 1
 
+    def add(self, seconds: float, n_bytes: int) -> None:
+        self.seconds += seconds
+        self.n_bytes += n_bytes
+
+
+@dataclass
+class _Misses:
+    """In one block, in frames that were decoded for lack of entries."""
+
+    #: The count of all readers, and the number after the latest one's first miss.
+    shared: memoryview
+    earlier: int
+    #: Whether the reader before started at the same frame. Then its clip is all that is needed.
+    is_repeat: bool
+    own: int = 0
+
 
 _costs: dict[tuple[str, Any], _Cost] = defaultdict(_Cost)
+#: The same without whole blocks, so that it tells what a hit saves.
+_miss_costs: dict[tuple[str, Any], _Cost] = defaultdict(_Cost)
 
 
 class Stored(NamedTuple):
@@ -74,8 +93,14 @@ class Frames:
         self._prefix = file.key + xxh3_128_digest(repr((library, settings)).encode())
         self.codec: Any = None
         self._is_filling = self._is_stale = False
-        #: By block: the frames that earlier readers decoded for lack of entries, and this one.
-        self._missed: dict[int, list[int]] = {}
+        self._missed: dict[int, _Misses] = {}
+        self.start_clip()
+
+    def start_clip(self, is_paid: bool = False) -> None:
+        """The reader seeks. A clip that `is_paid` is stored even if no time is left."""
+        self._is_paid = is_paid
+        #: The decoding that this clip's hits have put off.
+        self._saved_seconds = 0.0
 
     def for_filling(self) -> "Frames":
         """For a second reader, which stores a whole block."""
@@ -116,12 +141,13 @@ class Frames:
     def chain(self, name: bytes, facts: Any, pixels: NDArray[Any] | None) -> bytes:
         """Store what a sequential reader has decoded, and give the next frame's name."""
         following = xxh3_128_digest(name)
+        worth = self._worth(False) if self.may_store(False) else 0
         if pixels is None:
-            self._put(name, _parts(facts, following, b""), self._worth(False))
+            self._put(name, _parts(facts, following, b""), worth)
         elif (same := self.find(stamp := repr(facts).encode())) and same.equals(pixels):
             self.link(name, same)
             return same.next
-        elif entry := self._put(name, _parts(facts, following, pixels), self._worth(False)):
+        elif entry := self._put(name, _parts(facts, following, pixels), worth):
             self._publish(stamp, entry)
         return following
 
@@ -130,30 +156,51 @@ class Frames:
         self._publish(name, stored.entry)
 
     def count_cost(self, seconds: float, n_bytes: int) -> None:
-        self._cost.seconds += seconds
-        self._cost.n_bytes += n_bytes
+        self._cost.add(seconds, n_bytes)
+        if not self._is_filling:
+            _miss_costs[self._library, self.codec].add(seconds, n_bytes)
+        self.count_catch_up()
+
+    def count_catch_up(self) -> None:
+        """The reader decodes this clip after all, so its hits have saved nothing."""
+        if self._saved_seconds:
+            allowance.add(-self._saved_seconds)
+            self._saved_seconds = 0
 
     def has_room(self, is_alone: bool) -> bool:
         cache, worth, size = self.cache, self._worth(is_alone), self._cost.size
         return bool(cache and worth and cache.wants(self._prefix, size, worth * size))
 
+    def may_store(self, is_alone: bool) -> bool:
+        """Whether there is both room and time. A part of a clip is of little use, so it goes on."""
+        is_started = self._is_paid or self._is_filling
+        self._is_paid = self.has_room(is_alone) and self._has_time(is_started)
+        return self._is_paid
+
+    def count_miss(self, number: int, cost: int) -> _Misses | None:
+        """At a frame's number, for which `cost` frames are decoded."""
+        block = number // limits.BLOCK_FRAMES
+        if not (misses := self._missed.get(block) or self._first_miss(block, number)):
+            return None
+        misses.own += cost
+        misses.shared[0] += cost
+        return misses
+
     def block_to_fill(self, number: int, length: int, cost: int) -> range | None:
-        """Count a miss at a frame's number, for which `cost` frames are decoded.
+        """Count a miss, and give its block if all of that is to be stored now.
 
         Clips that start at random rarely ask for the same frames, and one missing frame costs the
-        whole clip. So once misses have cost a fair share of a block, it is time to store all of it.
+        whole clip. So a block is due once misses have cost a fair share of it.
         """
         first = number - number % limits.BLOCK_FRAMES
         block = range(first, min(first + limits.BLOCK_FRAMES, length))
         may_fill = not self._is_filling and number in block and self.has_room(True)
-        if not may_fill or (total := self._misses(first)) is None:
+        if not may_fill or not (misses := self.count_miss(number, cost)) or misses.is_repeat:
             return None
-        earlier, own = self._missed.setdefault(first, [total[0], 0])
-        self._missed[first][1] += cost
-        total[0] += cost
-        if earlier + own * limits.OWN_MISS_WEIGHT < len(block) * limits.MISSED_SHARE:
+        missed = misses.earlier + misses.own * limits.OWN_MISS_WEIGHT
+        if missed < len(block) * limits.MISSED_SHARE or not self._has_time(False):
             return None
-        total[0], self._missed[first] = 0, [0, 0]
+        misses.shared[0] = misses.earlier = misses.own = 0
         return block if self.is_current() else None
 
     def blocks_to_fill(self, missing: list[int], length: int) -> set[range]:
@@ -161,9 +208,13 @@ class Frames:
         costs = [1, *(min(abs(b - a), limits.SEEK_FRAMES) for a, b in pairwise(missing))]
         return set(filter(None, map(self.block_to_fill, missing, repeat(length), costs)))
 
-    def count_hits(self, count: int) -> bool:
+    def count_hits(self, count: int, n_bytes: int) -> bool:
         """Whether these hits are to be compared with what the library decodes."""
         fetch.resources.tally[Event.CACHE_HIT] += count
+        if not self._is_filling:
+            cost = _miss_costs[self._library, self.codec]
+            self._saved_seconds += (saved := n_bytes * cost.seconds / cost.n_bytes)
+            allowance.add(saved - count * limits.HIT_SECONDS - n_bytes * limits.HIT_SECONDS_A_BYTE)
         return spot_checks.is_due(f"{self._library} frames", count)
 
     def turn_off(self) -> None:
@@ -184,10 +235,28 @@ class Frames:
             return 0
         return worth * (1 if is_alone or self._is_filling else limits.CLIP_WORTH)
 
-    def _misses(self, first: int) -> memoryview | None:
-        """A counter that processes share. A count that is lost to a race does no harm."""
-        if not (stored := self.find(name := b"misses %d" % first)):
-            self.note(name, None, bytes(8))
+    def _first_miss(self, block: int, number: int) -> _Misses | None:
+        if (shared := self._counters(b"misses %d" % block)) is None:
+            return None
+        misses = self._missed[block] = _Misses(shared, shared[0], shared[1] == number + 1)
+        shared[1] = number + 1
+        return misses
+
+    def _has_time(self, is_started: bool) -> bool:
+        return allowance.seconds_left() >= -(limits.MOST_DEBT_SECONDS if is_started else self._loan)
+
+    @cached_property
+    def _loan(self) -> float:
+        """The seconds that may be owed, which depends on whether the file has missed this epoch."""
+        if not (cache := self.cache) or (shared := self._counters(b"epoch")) is None:
+            return 0
+        latest, shared[0] = shared[0], cache.epochs + 1
+        return limits.LOAN_SECONDS if latest == shared[0] else 0
+
+    def _counters(self, name: bytes) -> memoryview | None:
+        """Two that processes share. A count that is lost to a race does no harm."""
+        if not (stored := self.find(name)):
+            self.note(name, None, bytes(16))
             stored = self.find(name)
         return stored.pixels.cast("q") if stored else None
 

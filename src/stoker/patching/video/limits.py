@@ -16,3 +16,13 @@ CLIP_WORTH = 1 / 8
 LEAST_SECONDS_A_BYTE = 0.2e-9
 #: What a codec is taken to have cost before it is timed.
 FIRST_SECONDS, FIRST_BYTES = 0.001, 10**6
+#: This share of an epoch's time may go into storing frames, beyond the time that has been saved.
+SPARE_SHARE = 0.05
+#: A longer pause between two clips is the program's other work, such as validation.
+LONGEST_PAUSE_SECONDS = 1.0
+#: This much may be owed for a video that comes back within an epoch, as it may repay it then.
+LOAN_SECONDS = 0.25
+#: A clip or a block that has been started is left unfinished at this debt.
+MOST_DEBT_SECONDS = 0.5
+#: What a hit costs, for each frame and for each byte.
+HIT_SECONDS, HIT_SECONDS_A_BYTE = 30e-6, 0.25e-9
