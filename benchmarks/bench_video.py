@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -27,6 +26,7 @@ from stoker.cache.keys import SETTLE_SECONDS
 
 CORES = machine.own_cores()
 VIDEOS, FRAMES, WIDTH, HEIGHT = 16 * CORES, 150, 340, 256
+EPOCHS = 8
 TRAIN = v2.Compose(
     [
         v2.RandomResizedCrop(224, scale=(0.5, 1)),
@@ -92,17 +92,17 @@ class Clips(data.Dataset):
 
 
 def compare(name, dataset, least, **options):
-    """The second epoch is shown on its own, as whole videos are stored during it."""
+    """Whole videos are stored from the second epoch on, as far as time has been saved."""
     if wanted(name):
         torch_first, torch_later, _ = torchs_best(dataset, [CORES], 2, batch_size=4)
         job.leave()
         loader = stoker.DataLoader(
             dataset, 4, num_workers=CORES, persistent_workers=True, **options
         )
-        first, second, *later = (epoch_seconds(loader) for _ in range(5))
+        first, *later = (epoch_seconds(loader) for _ in range(EPOCHS))
         report(f"{name}, first epoch", torch_first / first, at_least=least)
-        report(f"{name}, second", torch_later / second)
-        report(f"{name}, later", torch_later / statistics.median(later), at_least=least)
+        report(f"{name}, slowest later", torch_later / max(later), at_least=least)
+        report(f"{name}, epoch {EPOCHS}", torch_later / later[-1], at_least=least)
 
 
 def main():
@@ -116,7 +116,7 @@ def main():
             compare(f"{name}, all fits", Clips(paths, read, TRAIN), 1)
             compare(f"{name}, a quarter fits", Clips(paths, read, TRAIN), 1, cache=quarter)
             bare = Clips(paths, read, torch.clone)
-            compare(f"{name}, no transforms, a quarter fits", bare, None, cache=quarter)
+            compare(f"{name}, no transforms, a quarter fits", bare, 0.9, cache=quarter)
 
 
 if __name__ == "__main__":

@@ -130,7 +130,8 @@ class Playback:
             self._owed, self._must_rewind = [], True
         self.catch_up(reader)
         began, batch = time.perf_counter(), _batch(reader, indices)
-        self._frames.count_cost(time.perf_counter() - began, int(np.prod(batch.shape)))
+        seconds = time.perf_counter() - began
+        self._frames.count_cost(seconds, int(np.prod(batch.shape)), len(indices))
         is_alone = len(indices) == 1 and self._seeks(self._place, indices[0])
         may_store = self._frames.may_store(is_alone) and self._is_usable()
         with spending():

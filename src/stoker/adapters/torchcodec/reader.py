@@ -86,7 +86,7 @@ class Reader:
             self._note_damage()
             raise
         found = _as_found(result)
-        self._frames.count_cost(time.perf_counter() - began, found[0].nbytes)
+        self._frames.count_cost(time.perf_counter() - began, found[0].nbytes, len(indices))
         self._store(decoder, indices, found)
         return result
 
@@ -215,7 +215,7 @@ class Reader:
             indices, began = missing[start : start + FILL_FRAMES], time.perf_counter()
             with suspended():
                 found = _as_found(second.get_frames_at(indices))
-            frames.count_cost(time.perf_counter() - began, found[0].nbytes)
+            frames.count_cost(time.perf_counter() - began, found[0].nbytes, len(indices))
             filler._store(second, indices, found)
 
     def _another(self) -> Any:

@@ -1,7 +1,7 @@
 """The time that may go into storing frames, so that no epoch is much slower than torch's.
 
 It is a small share of the time that has passed in this epoch, and all that has been saved in it.
-Work that has started is finished, and the debt holds up the next.
+Work may take longer than foreseen. The debt then holds up the next, also in a later epoch.
 """
 
 import os

@@ -40,7 +40,7 @@ class _Cost:
 
     seconds: float = limits.FIRST_SECONDS
     n_bytes: int = limits.FIRST_BYTES
-    #: That of the latest frame's entry.
+    #: That of the latest frame. 1 until there has been one.
     size: int = 1
 
     def add(self, seconds: float, n_bytes: int) -> None:
@@ -98,7 +98,7 @@ class Frames:
 
     def start_clip(self, is_paid: bool = False) -> None:
         """The reader seeks. A clip that `is_paid` is stored even if no time is left."""
-        self._is_paid = is_paid
+        self._is_paid, self._awaits_block = is_paid, False
         #: The decoding that this clip's hits have put off.
         self._saved_seconds = 0.0
 
@@ -155,8 +155,9 @@ class Frames:
         """Give a frame a further name."""
         self._publish(name, stored.entry)
 
-    def count_cost(self, seconds: float, n_bytes: int) -> None:
+    def count_cost(self, seconds: float, n_bytes: int, n_frames: int = 1) -> None:
         self._cost.add(seconds, n_bytes)
+        self._cost.size = n_bytes // n_frames or self._cost.size
         if not self._is_filling:
             _miss_costs[self._library, self.codec].add(seconds, n_bytes)
         self.count_catch_up()
@@ -173,8 +174,12 @@ class Frames:
 
     def may_store(self, is_alone: bool) -> bool:
         """Whether there is both room and time. A part of a clip is of little use, so it goes on."""
-        is_started = self._is_paid or self._is_filling
-        self._is_paid = self.has_room(is_alone) and self._has_time(is_started)
+        if not self.has_room(is_alone):
+            return False
+        if self._is_paid or self._is_filling:
+            self._is_paid = allowance.seconds_left() >= -limits.MOST_DEBT_SECONDS
+        else:
+            self._is_paid = self._has_time(0) and (is_alone or self._may_repeat())
         return self._is_paid
 
     def count_miss(self, number: int, cost: int) -> _Misses | None:
@@ -198,7 +203,10 @@ class Frames:
         if not may_fill or not (misses := self.count_miss(number, cost)) or misses.is_repeat:
             return None
         missed = misses.earlier + misses.own * limits.OWN_MISS_WEIGHT
-        if missed < len(block) * limits.MISSED_SHARE or not self._has_time(False):
+        if missed < len(block) * limits.MISSED_SHARE or (size := self._cost.size) == 1:
+            return None
+        if not self._has_time(len(block) * size * limits.FILL_SECONDS_A_BYTE):
+            self._awaits_block = True
             return None
         misses.shared[0] = misses.earlier = misses.own = 0
         return block if self.is_current() else None
@@ -242,8 +250,14 @@ class Frames:
         shared[1] = number + 1
         return misses
 
-    def _has_time(self, is_started: bool) -> bool:
-        return allowance.seconds_left() >= -(limits.MOST_DEBT_SECONDS if is_started else self._loan)
+    def _has_time(self, seconds: float) -> bool:
+        return allowance.seconds_left() + self._loan >= seconds
+
+    def _may_repeat(self) -> bool:
+        """Clips that don't would take the time that is being saved up for blocks."""
+        is_first_epoch = bool((cache := self.cache) and not cache.epochs)
+        is_repeat = any(each.is_repeat for each in self._missed.values())
+        return is_repeat or (is_first_epoch and not self._awaits_block)
 
     @cached_property
     def _loan(self) -> float:
@@ -263,8 +277,6 @@ class Frames:
     def _put(self, name: bytes, parts: list[Any], worth: float | None) -> Entry | None:
         cache, key, size = self.cache, self._prefix + name, sum(map(len, parts))
         seconds = worth and worth * size
-        if worth and parts[-1]:
-            self._cost.size = size
         if not cache or worth == 0 or not cache.wants(key, size, seconds):
             return None
         return cache.put_parts(key, parts, seconds=seconds)
