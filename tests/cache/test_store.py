@@ -131,3 +131,15 @@ def test_copying_an_entry_that_has_been_released_fails_and_takes_no_memory():
     cache.release(1)
     assert not cache.copy(entry, [first, rest])
     assert os.fstat(cache.store.shared.file).st_blocks * 512 < MB
+
+
+def test_an_entry_whose_chunk_is_released_while_it_is_written_leaves_no_pages(monkeypatch):
+    cache, write = Cache(), Cache._write
+
+    def release_and_write(cache, parts, offset):
+        cache.release(2**40)
+        return write(cache, parts, offset)
+
+    monkeypatch.setattr(Cache, "_write", release_and_write)
+    assert cache.put_bytes(b"key", bytes(8 * MB)) is None
+    assert os.fstat(cache.store.shared.file).st_blocks * 512 < 4 * MB

@@ -92,3 +92,8 @@ def test_frames_go_on_after_the_fetch(videos):
     script(0)
     ours, theirs = ([digest(frame.to_ndarray()) for frame in each] for each in kept[2:])
     assert ran(loader)[Event.CACHE_HIT] == 58 and ours == theirs
+
+
+def test_an_old_version_is_left_alone(videos, monkeypatch):
+    monkeypatch.setattr(av, "__version__", "12.3.0")
+    assert not same_as_in_torch(lambda _: type(av.open(videos / "h264.mp4")), 1)[Event.CACHE_HIT]

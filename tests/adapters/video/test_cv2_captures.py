@@ -1,6 +1,9 @@
 """cv2.VideoCapture gives OpenCV's frames and positions, hit or miss."""
 
+import gc
+
 import cv2
+import psutil
 import pytest
 from same_batches import ran
 from toy_data import Calls
@@ -123,3 +126,16 @@ def test_a_cache_that_is_too_small(videos):
         return wander(cv2.VideoCapture(str(videos / rng.choice(SOUND[:3]))), rng)
 
     assert same_as_in_torch(script, cache="1MB")[Event.CACHE_HIT]
+
+
+def test_an_open_capture_holds_one_descriptor(videos):
+    kept = []
+
+    def script(index):
+        before = psutil.Process().num_fds()
+        kept.append(capture := cv2.VideoCapture(str(videos / "h264.mp4")))
+        assert all(capture.read()[0] for _ in range(1 + index))
+        return psutil.Process().num_fds() - before
+
+    gc.collect()
+    assert max(list(stoker.DataLoader(Calls(script, 3)))[1:]) == 1

@@ -24,7 +24,7 @@ LONGEST_PAUSE_SECONDS = 1.0
 LOAN_SECONDS = 0.25
 #: A clip or a block that has been started is left unfinished at this debt.
 MOST_DEBT_SECONDS = 0.5
-#: A block is started when there is this much time for it, which is what H.264 takes.
-FILL_SECONDS_A_BYTE = 1.5e-9
+#: A block is started with this much time for it: what H.264 takes, less the miss that it replaces.
+FILL_SECONDS_A_BYTE = 1e-9
 #: What a hit costs, for each frame and for each byte.
 HIT_SECONDS, HIT_SECONDS_A_BYTE = 30e-6, 0.25e-9
