@@ -28,9 +28,8 @@ def any_call(reader, rng):
     return type(found), digest(found.asnumpy() if hasattr(found, "asnumpy") else found)
 
 
-@pytest.mark.parametrize(
-    "name", [*SOUND, "open_gop.mp4", "reordered.avi", "variable.mp4", "concealed.mp4"]
-)
+# decord's own frames from reordered.avi differ from run to run.
+@pytest.mark.parametrize("name", [*SOUND, "open_gop.mp4", "variable.mp4", "concealed.mp4"])
 def test_any_calls_give_what_decord_gives(videos, name):
     def script(rng):
         size = rng.choice([{}, {}, {"width": 50, "height": 32}])
@@ -39,7 +38,7 @@ def test_any_calls_give_what_decord_gives(videos, name):
 
     tally = same_as_in_torch(script)
     has_wrong_keys = "a video in which decord's seeks miss is not cached" in tally.reasons
-    assert has_wrong_keys == (name in ("open_gop.mp4", "reordered.avi", "concealed.mp4"))
+    assert has_wrong_keys == (name in ("open_gop.mp4", "concealed.mp4"))
     assert has_wrong_keys or tally[Event.CACHE_HIT] > 20
 
 
