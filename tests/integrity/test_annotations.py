@@ -301,3 +301,33 @@ def test_annotated_images_beside_the_splits_are_checked_but_cannot_leak(tmp_path
     save(tmp_path / "config.yaml", "train: rows.csv")
     (tmp_path / "all/images/v001.jpg").write_bytes(b"")
     assert "config.yaml" in only(tmp_path, "unreadable", "1 of 24").unexamined[0]
+
+
+def test_yolo_labels_that_training_would_not_get(tmp_path):
+    sets.ultralytics(tmp_path)
+    (tmp_path / "labels").rename(tmp_path / "annotations")
+    only(tmp_path, "target-mismatch", "where YOLO does not look")
+    (tmp_path / "annotations").rename(tmp_path / "labels")
+    for file in tmp_path.glob("labels/train/*"):
+        file.write_text("")
+    only(tmp_path, "bad-targets", "no object in any image", ["train"])
+
+
+def test_coco_with_a_null_box_or_with_no_annotations(tmp_path):
+    sets.coco(tmp_path)
+    whole = json.loads((file := tmp_path / "annotations/instances_train2017.json").read_text())
+    whole["annotations"][0] |= {"bbox": None, "segmentation": []}
+    whole["annotations"][1] |= {"bbox": []}
+    file.write_text(json.dumps(whole))
+    only(tmp_path, "bad-targets", "bbox is null")
+    file.write_text(json.dumps(whole | {"annotations": []}))
+    only(tmp_path, "bad-targets", "no object in any image", [file.name])
+
+
+def test_a_blended_mask_does_not_hide_another_encoding(tmp_path):
+    sets.masks(tmp_path, paint=sets.binary)
+    ones, blended = (tmp_path / f"masks/train/{number}.png" for number in (1, 2))
+    Image.open(ones).point(lambda value: value // 255).save(ones)
+    mask = Image.open(blended)
+    mask.resize((37, 29), Image.NEAREST).resize(mask.size, Image.BILINEAR).save(blended)
+    assert sorted(names for _, _, names in raised(stoker.check(tmp_path))) == [["1.png"], ["2.png"]]

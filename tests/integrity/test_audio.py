@@ -80,3 +80,41 @@ def test_copies_in_another_format_and_class(tmp_path):
         ("label-conflict", "error"): ["1.wav", "twin.wav"],
         ("duplicate", "warning"): ["1.wav", "twin.wav"],
     }
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line"),
+    [
+        (".tsv", "9f3\t{}\tHello, you"),
+        ("_list.txt", "clips/{} 3"),
+        ("_manifest.json", '{{"audio_filepath": "\\/data\\/clips\\/{}", "text": "a"}}'),
+    ],
+)
+def test_lists_name_the_splits(tmp_path, suffix, line):
+    for number in range(8):
+        record(tmp_path / f"clips/{number}.wav", number % 7)
+    lists = {"train": range(5), "dev": range(4, 9), "validated": range(8)}
+    for name, numbers in lists.items():
+        text = "\n".join(line.format(f"{number}.wav") for number in numbers)
+        (tmp_path / f"{name}{suffix}").write_text(text)
+    assert named(stoker.check(tmp_path)) == {
+        ("leakage", "error"): ["0.wav", "4.wav", "4.wav", "7.wav"],
+        ("unreadable", "error"): ["8.wav"],
+    }
+    shutil.copy(tmp_path / f"dev{suffix}", tmp_path / f"fold2_train{suffix}")
+    assert list(named(stoker.check(tmp_path))) == [("duplicate", "warning")]
+
+
+def test_the_first_line_names_the_files_that_were_passed_over(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "cover.jpg")
+    for number in range(3):
+        (tmp_path / f"{number}.m4a").touch()
+    first = "Found nothing wrong in 1 image, but did not look at 3 .m4a files."
+    assert stoker.check(tmp_path).summary().startswith(first)
+
+
+def test_the_decoder_prints_nothing(tmp_path, capfd):
+    (tmp_path / "page.mp3").write_text("<html>404</html>")
+    (finding,) = stoker.check(tmp_path).findings
+    assert finding.evidence.endswith("not audio that libsndfile reads.")
+    assert capfd.readouterr().err == ""

@@ -51,7 +51,8 @@ def test_a_large_scan_finds_the_same_copies_with_and_without_faiss(
 ):
     if with_faiss and not indexes._has_faiss():
         pytest.skip("needs faiss")
-    monkeypatch.setattr(indexes, "FAISS_FASTER", 0)
+    if with_faiss:
+        monkeypatch.setattr(indexes, "FAISS_NEEDED", 0)
     monkeypatch.setattr(indexes, "_has_faiss", lambda: with_faiss)
     findings = stoker.check(dataset).findings
     groups = sorted(group for f in findings if f.kind == "duplicate" for group in f.samples)

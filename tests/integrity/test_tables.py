@@ -165,6 +165,7 @@ def test_quotation_marks_that_are_only_text(tmp_path):
         ("a.jsonl", b"\n", "has no rows"),
         ("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "cut short"),
         ("a.parquet", b"PAR1", "is damaged"),
+        ("a.arrow", b"ARROW1", "is damaged"),
     ],
 )
 def test_a_file_that_cannot_be_read_gets_its_cause(tmp_path, name, content, cause):
@@ -251,12 +252,15 @@ def test_exact_copies_stay_apart_from_near_ones():
     assert (duplicate.samples, duplicate.details["similarity"]) == ([["a", "b"]], [0.8])
 
 
-def test_the_image_column_of_a_dataset_in_memory():
+def test_the_image_column_of_a_dataset_in_memory_and_saved(tmp_path):
     datasets = pytest.importorskip("datasets")
     images = [scene.image for scene in scenes()]
     whole = datasets.Dataset.from_dict({"image": [*images, images[2].resize((72, 48))]})
-    result = stoker.check(whole.select(range(1, 12)), whole.select(range(12, 19)))
-    assert found(result)["leakage"] == [[1, 6]] and result.images == 18
+    splits = {"train": whole.select(range(1, 12)), "val": whole.select(range(12, 19))}
+    datasets.DatasetDict(splits).save_to_disk(tmp_path)
+    for result in (stoker.check(**splits), stoker.check(tmp_path)):
+        assert found(result)["leakage"] == [[1, 6]] and result.images == 18
+    assert result.counts == {"row": 18} and len(result.findings) == 1
 
 
 def test_labels_in_a_column_with_no_telling_name_and_several_in_a_cell(tmp_path):
@@ -271,3 +275,32 @@ def test_texts_that_are_all_short_are_compared(tmp_path):
     rows = [{"text": f"name{number}"} for number in range(30)]
     result = stoker.check(write(tmp_path, "jsonl", train=rows[:20], test=rows[19:]))
     assert found(result) == {"leakage": [[19, 0]]}
+
+
+@pytest.mark.parametrize("shape", ["array", "columns", "under a key"])
+def test_a_json_document_on_one_line(tmp_path, shape):
+    rows = reviews(30, 0)
+    rows[7]["text"] = rows[3]["text"]
+    columns = {name: {n: row[name] for n, row in enumerate(rows)} for name in rows[0]}
+    shapes = {"array": rows, "columns": columns, "under a key": {"version": 1, "examples": rows}}
+    name = "reviews.json" if shape == "array" else "train.json"
+    (tmp_path / name).write_text(json.dumps(shapes[shape]))
+    result = stoker.check(tmp_path)
+    assert (result.counts, found(result)) == ({"row": 30}, {"duplicate": [[3, 7]]})
+
+
+def test_a_split_with_no_rows(tmp_path):
+    (finding,) = stoker.check(write(tmp_path, "jsonl", train=reviews(9, 0), test=[])).findings
+    assert (finding.kind, finding.samples) == ("missed-samples", [[str(tmp_path / "test.jsonl")]])
+
+
+def test_parquet_has_its_split_and_its_labels_in_range(tmp_path):
+    rows = [row | {"label": n % 3} for n, row in enumerate(reviews(30, 0))]
+    rows[4]["label"] = -1
+    result = stoker.check(write(tmp_path, "parquet", a=rows) / "a.parquet")
+    assert result.splits == [{"name": "train", "role": "train", "samples_seen": 30}]
+    assert found(result) == {"bad-values": [[4]]} and list(result.class_counts) == ["train"]
+    assert result.summary().startswith("Found 1 warning in 30 rows.")
+    signed = [row | {"label": n % 3 - 1} for n, row in enumerate(rows)]
+    result = stoker.check(write(tmp_path, "parquet", a=signed))
+    assert [finding.severity for finding in result.findings] == ["note"]

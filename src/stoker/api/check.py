@@ -21,7 +21,7 @@ from stoker.integrity.files.labels.labelled import LabelOptions, from_table
 from stoker.integrity.files.scan import Scanner, ScanResult
 from stoker.integrity.log import CheckLog
 from stoker.report.schema import CheckData
-from stoker.splits import ROLES
+from stoker.splits import ROLES, role_of
 
 PathLike = str | os.PathLike[str]
 
@@ -135,6 +135,10 @@ def _empty() -> CheckData:
 
 def _merged(data: CheckData, log: CheckLog, scanned: ScanResult) -> CheckData:
     """`data` has what the checks of loaders found."""
+    data["splits"] = data["splits"] or [
+        {"name": split, "role": role_of(split), "samples_seen": rows}
+        for split, rows in log.rows_by_split.items()
+    ]
     data["skipped"] += [*log.skipped, *scanned.skipped]
     data["checks"] += [*scanned.checks, *log.checks]
     data["unexamined"] += log.unexamined

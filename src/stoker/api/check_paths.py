@@ -89,7 +89,7 @@ class PathCheck:
 
     def _check_audio(self, paths: list[str], is_main: bool) -> None:
         try:
-            self._check_recordings(audio.in_folders(self.inventory, paths))
+            self._check_recordings(audio.in_folders(self.inventory, paths, self.log))
         except MissingExtraError as error:
             if is_main:
                 raise

@@ -1,6 +1,7 @@
 """Opens tables and data files for `stoker.check` to read whole, by the column."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -20,8 +21,11 @@ from stoker.splits import role_of
 from stoker.storage import split_names
 from stoker.storage.folders import PARQUET_SUFFIXES, in_number_order, stored_splits
 
+_COLUMNAR = (*PARQUET_SUFFIXES, parquet.ARROW_SUFFIX)
 #: If a table is there in several formats, the first is read.
-SUFFIXES = (*PARQUET_SUFFIXES, *text_files.JSON_SUFFIXES, *text_files.CSV_SUFFIXES)
+SUFFIXES = (*_COLUMNAR, *text_files.JSON_SUFFIXES, *text_files.CSV_SUFFIXES)
+#: What Hugging Face's datasets keeps beside the rows: descriptions, and the results of `map`.
+_HUB_FILES = re.compile(r"(dataset_(infos?|dict)|state)\.json|cache-.*\.arrow")
 
 
 def is_table(path: Path | str) -> bool:
@@ -34,7 +38,10 @@ def parts_at(
     parts = []
     for given, path in paths.items():
         by_name = _in_folder(path, inventory) if path.is_dir() else {"": [path] * is_table(path)}
-        keys = {given or role_of(path.resolve().stem) or "all": name for name in by_name}
+        # Parquet with no split in its name is training data, as it is for the other commands.
+        is_stored = any(f.suffix.lower() in PARQUET_SUFFIXES for o in by_name.values() for f in o)
+        only = given or role_of(path.resolve().stem) or ("train" if is_stored else "all")
+        keys = {only: next(iter(by_name))} if by_name else {}
         for split, name in (split_names.keys_for(by_name) if len(by_name) > 1 else keys).items():
             split = split if given or len(by_name) > 1 else role_of(name) or split
             parts += [_part(str(file), split, columns) for file in by_name[name]]
@@ -46,6 +53,7 @@ def _in_folder(folder: Path, inventory: Inventory) -> dict[str, list[Path]]:
     if stored := stored_splits(folder):
         return stored
     files = [Path(f) for f in inventory.files(*SUFFIXES, ".gz") if is_table(f)]
+    files = [file for file in files if not _HUB_FILES.fullmatch(file.name)]
     root = Path(inventory.spelled(folder))
     files.sort(key=lambda file: SUFFIXES.index(text_files.suffix_of(file.name)), reverse=True)
     by_stem = {_bare(file): file for file in files if file.is_relative_to(root)}
@@ -56,6 +64,11 @@ def _in_folder(folder: Path, inventory: Inventory) -> dict[str, list[Path]]:
     if named := {name: own for name, own in splits.items() if role_of(name)}:
         return named
     rest = {name: [f for f in own if f.suffix.lower() != ".json"] for name, own in splits.items()}
+    if not any(rest.values()) and not inventory.images():
+        rest = {
+            name: [file for file in own if text_files.starts_with_records(str(file))]
+            for name, own in splits.items()
+        }
     return {name: own for name, own in rest.items() if own}
 
 
@@ -65,7 +78,7 @@ def _bare(file: Path) -> Path:
 
 def _part(path: str, split: str, columns: list[str] | None) -> Part:
     suffix = text_files.suffix_of(path)
-    if suffix not in PARQUET_SUFFIXES:
+    if suffix not in _COLUMNAR:
         is_json = suffix in text_files.JSON_SUFFIXES
         read = text_files.json_batches if is_json else text_files.csv_batches
         return Part(path, split, partial(read, path), has_lines=True)

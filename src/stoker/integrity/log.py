@@ -30,13 +30,14 @@ class _Case(NamedTuple):
 
 @dataclass
 class CheckLog:
-    """The fields are those of `report.schema.CheckData`."""
+    """Most fields are those of `report.schema.CheckData`."""
 
     findings: list[Finding] = field(default_factory=list)
     checks: list[str] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     unexamined: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
+    rows_by_split: dict[str, int] = field(default_factory=dict)
     class_counts: dict[str, dict[str, int]] = field(default_factory=dict)
     thumbnails: dict[str, str] = field(default_factory=dict)
     examples: list[tuple[str, str]] = field(default_factory=list)

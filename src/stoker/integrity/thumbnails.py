@@ -57,6 +57,8 @@ def annotated(
     flags, draw = np.broadcast_to(wrong, len(points)), ImageDraw.Draw(small)
     for number in np.argsort(flags, kind="stable")[-MAX_BOXES:]:
         box = (points[number] * np.subtract(shape, 1)).round().ravel().tolist()
+        # A dark rim keeps the line visible on leaves and petals of its own colour.
+        draw.rectangle([box[0] - 1, box[1] - 1, box[2] + 1, box[3] + 1], outline="black")
         draw.rectangle(box, outline=WRONG_BOX_COLOUR if flags[number] else BOX_COLOUR)
     return small
 

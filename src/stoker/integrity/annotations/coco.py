@@ -88,6 +88,8 @@ def _load(file: str, unread: set[str]) -> dict[str, Any]:
         if (numbers := entry.get("bbox")) not in (None, []):
             box = _box(numbers)
             problem = None if box else f"the bbox {str(numbers)[:50]} is not four numbers"
+        elif "bbox" in entry and not (entry.get("segmentation") or entry.get("keypoints")):
+            problem = f"the bbox is {json.dumps(numbers)}"
         ids = (_id(entry.get(key)) for key in ("id", "image_id", "category_id"))
         return _Object(*ids, box, problem)  # type: ignore[call-arg,arg-type]
 
@@ -134,6 +136,8 @@ def _add(
             found.listed[path].update([split] if split else [])
     else:
         found.log.skipped.append(f"The images of {file}, as none of them is here.")
+    if split in ("train", "val") and len(entries) >= faults.MANY_BLANK and not objects:
+        found.log.add(faults.NO_OBJECTS, split, [file])
     by_image = defaultdict(list)
     for each in objects:
         by_image[each.image].append(each)

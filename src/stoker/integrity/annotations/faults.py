@@ -2,6 +2,9 @@
 
 from stoker.integrity.log import Fault
 
+#: This many images that all lack objects are no chance.
+MANY_BLANK = 10
+
 DAMAGED = Fault(
     "unreadable",
     "error",
@@ -137,4 +140,18 @@ JPEG_MASK = Fault(
     "mask",
     "in JPEG, which adds grey to black and white",
     "Threshold them at 127 when they are loaded.",
+)
+NO_OBJECTS = Fault(
+    "bad-targets",
+    "error",
+    "split",
+    "with no object in any image",
+    "Export the annotations again: as they are, every image is background.",
+)
+MISPLACED_LABELS = Fault(
+    "target-mismatch",
+    "warning",
+    "image",
+    "with a label file where YOLO does not look, so that it takes them for background",
+    "Give each label file its image's path, with labels/ in place of images/.",
 )

@@ -48,7 +48,9 @@ def check(
         where = listed(map(found.where, damage))
         found.log.findings.append(unreadable(where, [*damage], [*damage.values()], len(masks)))
     for name, series in by_series.items():
-        problems = [*_other_sizes(series, sizes), *_blends(found, series), *_encodings(series)]
+        problems = [*_other_sizes(series, sizes), *_blends(found, series)]
+        blended = {mask for fault, mask, _ in problems if fault is faults.BLENDED_MASK}
+        problems += _encodings({m: s for m, s in series.items() if m not in blended})
         if not _INSTANCES.search(name):
             explained = {mask for fault, mask, _ in problems if fault is not faults.MASK_SIZE}
             problems += _strays(found, {m: s for m, s in series.items() if m not in explained})
@@ -133,7 +135,11 @@ def _all_empty(found: Annotations, series: Series) -> Iterator[Finding]:
     for mask, summary in series.items():
         by_split[found.where(mask.image or mask.path)].append(summary.values)
     for split, values in by_split.items():
-        if split != "test" and len(values) >= 10 and len(frozenset().union(*values)) == 1:
+        if (
+            split != "test"
+            and len(values) >= faults.MANY_BLANK
+            and len(frozenset().union(*values)) == 1
+        ):
             proof = f"All {len(values):,} masks hold one and the same value."
             fix = "Look for a division by 255 or a threshold in the code that wrote them."
             yield Finding("bad-targets", "error", split, proof, fix)

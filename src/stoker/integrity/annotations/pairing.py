@@ -103,8 +103,8 @@ class NamedImages:
         """A path for each name, at which there may be no file. None if no name is found."""
         if not (bases := self._bases(names, file, split)):
             return None
-        real = dirname(self._by_path[bases[0][2]])
-        return [self._find(name, bases, split) or _missing(real, name) for name in names]
+        example = self._by_path[bases[0][2]]
+        return [self._find(name, bases, split) or _missing(example, name) for name in names]
 
     def _bases(self, names: Sequence[str], file: str, split: str | None) -> list[tuple]:
         """Each folder that names may start from, how many parts they drop, and an example."""
@@ -149,9 +149,11 @@ class NamedImages:
         return None not in (own, split) and own != split
 
 
-def _missing(folder: str, name: str) -> str:
+def _missing(example: str, name: str) -> str:
+    """Where it would lie, beside a file that was found."""
     last = name.replace("\\", "/").rpartition("/")[2]
-    return os.path.join(folder, last if is_image_name(last) else f"{last}.jpg")
+    has_suffix = is_image_name(last) or not is_image_name(example)
+    return os.path.join(dirname(example), last if has_suffix else f"{last}.jpg")
 
 
 def split_in_name(inventory: Inventory, file: str) -> str | None:

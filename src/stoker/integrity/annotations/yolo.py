@@ -2,8 +2,10 @@
 
 import math
 from array import array
+from collections import defaultdict
 from functools import cache
 from os.path import basename, dirname
+from pathlib import Path
 
 from stoker.integrity.annotations import faults
 from stoker.integrity.annotations.pairing import Partners
@@ -41,12 +43,32 @@ def read(found: Annotations, partners: Partners, configs: list[YoloConfig]) -> N
 
     for file, image in paired.items():
         _read_file(found, file, image, by_image.get(image) or beside(dirname(file)))
+        if image in by_image and not _is_in_place(dirname(file), dirname(image)):
+            found.log.add(faults.MISPLACED_LABELS, found.where(image), [image, file])
+    _check_for_objects(found)
     folders = set(map(dirname, paired))
     for file in files:
         is_label = dirname(file) in folders or "labels" in found.inventory.folders_of(file)
         if file not in paired and is_label and _hold_rows([file], if_empty=True):
             found.inventory.examine([file])
             found.log.add(faults.NO_IMAGE, found.where(file), [file])
+
+
+@cache
+def _is_in_place(labels: str, images: str) -> bool:
+    """Darknet looks beside the image, and Ultralytics swaps the last `images` for `labels`."""
+    own, theirs = (f"{Path(folder).absolute().as_posix()}/" for folder in (labels, images))
+    return own in (theirs, "/labels/".join(theirs.rsplit("/images/", 1)))
+
+
+def _check_for_objects(found: Annotations) -> None:
+    by_split = defaultdict(list)
+    for entry in found.boxes:
+        if entry.layout == LAYOUT:
+            by_split[found.where(entry.image)].append(entry)
+    for split, own in by_split.items():
+        if split != "test" and len(own) >= faults.MANY_BLANK and not any(e.classes for e in own):
+            found.log.add(faults.NO_OBJECTS, split, [dirname(own[0].file)])
 
 
 def _hold_rows(files: list[str], if_empty: bool = False) -> bool:

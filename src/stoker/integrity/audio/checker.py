@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from stoker.errors import require
 from stoker.integrity import copy_findings
-from stoker.integrity.audio import decoding
+from stoker.integrity.audio import decoding, manifests
 from stoker.integrity.audio.decoding import AudioSummary
 from stoker.integrity.copy_findings import CopyMember
 from stoker.integrity.files.file_findings import unreadable
@@ -53,7 +53,7 @@ OTHER_CHANNELS = Fault(
 )
 
 
-def in_folders(inventory: Inventory, paths: Sequence[str]) -> Collection:
+def in_folders(inventory: Inventory, paths: Sequence[str], log: CheckLog) -> Collection:
     """Folders are classes where each recording lies just one folder below its split."""
     inventory.examine(paths)
     firsts = {os.path.dirname(path): path for path in paths}
@@ -63,8 +63,13 @@ def in_folders(inventory: Inventory, paths: Sequence[str]) -> Collection:
         below[folder] = names[1:] if split and names and role_of(names[0]) == split else names
     are_classes = all(len(names) == 1 and not _FOLD.fullmatch(names[0]) for names in below.values())
     labels = {folder: names[0] for folder, names in below.items() if are_classes}
+    splits = {path: [inventory.split_of(path) or "all"] for path in paths}
+    if not any(map(inventory.split_of, firsts.values())):
+        splits = manifests.splits_of(inventory, paths, log) or splits
     items = [
-        ImageItem(p, inventory.split_of(p) or "all", labels.get(os.path.dirname(p))) for p in paths
+        ImageItem(path, split, labels.get(os.path.dirname(path)))
+        for path, own in splits.items()
+        for split in own
     ]
     return Collection(apart_from_splits(items))
 

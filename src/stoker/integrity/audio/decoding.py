@@ -4,7 +4,8 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,18 +46,29 @@ def summarise(arrays: Sequence[Any], item: ImageItem) -> AudioSummary:
             if not (head := file.read(2**20)):
                 return AudioSummary("it is empty")
             file.seek(0)
-            with soundfile.SoundFile(
-                file if isinstance(held, bytes) else os.fsencode(held)
-            ) as sound:
+            source = file if isinstance(held, bytes) else os.fsencode(held)
+            with _without_stderr(), soundfile.SoundFile(source) as sound:
                 return _summary_of(sound, head)
     except FileNotFoundError:
         return AudioSummary("it is missing")
     except OSError as error:
         return AudioSummary(f"it can't be read: {error.strerror}")
-    except soundfile.LibsndfileError as error:
+    except soundfile.LibsndfileError:
+        # libsndfile's own words mislead: for a damaged MP3, it says that there is no such file.
         is_cut = head.startswith((b"fLaC", b"OggS", b"RIFF", b"ID3"))
         reason = "cut short or damaged" if is_cut else "not audio that libsndfile reads"
-        return AudioSummary(f"it is {reason} ({error.error_string.rstrip('.')})")
+        return AudioSummary(f"it is {reason}")
+
+
+@contextmanager
+def _without_stderr() -> Iterator[None]:
+    """mpg123 prints notes on damaged files, and does not say which."""
+    with open(os.dup(2), "wb") as saved, open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 2)
 
 
 def _summary_of(sound: Any, head: bytes) -> AudioSummary:

@@ -22,6 +22,7 @@ OPTIONAL_SHARE = 0.1
 EMPTY_ROW = Fault(
     "bad-values", "warning", "row", "with empty text", "Fill them in, or remove them."
 )
+NO_ROWS = Fault("missed-samples", "warning", "file", "with no rows", "Write it again.")
 NOT_FINITE = Fault(
     "bad-values",
     "error",
@@ -57,6 +58,7 @@ def check(
         if not rows.broken:
             raise StokerError(f"{listed(part.path for part in parts)} has no rows")
         return CheckedTable(Collection(), Collection(), False, False)
+    _note_splits(rows, log)
     has_files = any(part.images or part.recordings for part in parts)
     _check_gaps(rows, log, is_numeric=not (has_files or rows.named(Role.TEXT)))
     if rows.label:
@@ -70,6 +72,14 @@ def check(
     images, recordings = (_files(rows, kind, log) for kind in ("images", "recordings"))
     _say_what_was_read(rows, log, found is not None)
     return CheckedTable(images, recordings, found is not None, bool(rows.label))
+
+
+def _note_splits(rows: Rows, log: CheckLog) -> None:
+    sizes = np.bincount(rows.table["split"], minlength=len(rows.splits))
+    log.rows_by_split |= {split: int(sizes[n]) for split, n in rows.splits.items()}
+    for part in rows.parts if rows.has_several_splits else ():
+        if part.split not in rows.splits:
+            log.add(NO_ROWS, part.split, [part.path])
 
 
 def _refuse_unknown_columns(rows: Rows, asked: list[str]) -> None:

@@ -14,6 +14,8 @@ from stoker.splits import role_of
 MIN_CLASS_SIZE = 4
 #: With fewer training rows for each class, a class may be absent by chance.
 ROWS_A_CLASS = 10
+#: Beside 0 and 1, the label -1 is taken for a class if this share of the rows has it.
+SIGNED_SHARE = 0.1
 
 UNLABELLED = Fault(
     "bad-targets",
@@ -28,6 +30,13 @@ UNKNOWN = Fault(
     "row",
     "with a label that is none of the column's classes",
     "Correct the labels, or add the class to the column's names.",
+)
+MINUS_ONE = Fault(
+    "bad-values",
+    "warning",
+    "row",
+    "with the label -1, among classes that are numbered from 0",
+    "Number the classes from 0, and drop or ignore the rows that have none.",
 )
 UNTRAINED = Fault(
     "class-mismatch",
@@ -73,10 +82,21 @@ def check(rows: Rows, log: CheckLog) -> None:
         if split not in named and not _are_classes(names, int(counts.sum())):
             continue
         log.class_counts[split] = dict(sorted(zip(names, counts.tolist(), strict=True)))
+        if split not in named and (fault := _of_minus_one(log.class_counts[split])):
+            add_rows(rows, log, fault, own[labels[own] == codes[names.index("-1")]])
         if role not in ("val", "test"):
             log.findings += filter(None, [classes.imbalance(split, log.class_counts[split])])
         if role == "train" and counts.sum() >= ROWS_A_CLASS * len(codes):
             trained = np.union1d(trained, codes)
+
+
+def _of_minus_one(counts: dict[str, int]) -> Fault | None:
+    """-1 is a class beside 1 alone, and often in sentiment, where it is no rarity."""
+    if not {"-1", "0"} <= set(counts) or not all(n.isdecimal() for n in set(counts) - {"-1"}):
+        return None
+    is_common = counts["-1"] >= SIGNED_SHARE * sum(counts.values())
+    is_signed = is_common and set(counts) == {"-1", "0", "1"}
+    return MINUS_ONE._replace(severity="note") if is_signed else MINUS_ONE
 
 
 def _are_classes(names: list[str], n_rows: int) -> bool:

@@ -1,4 +1,4 @@
-"""Reads Parquet a batch at a time, and its columns of images and recordings a row at a time."""
+"""Reads Parquet and Arrow by the batch, and their images and recordings a row at a time."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from stoker.integrity.files.hub_images import file_in
 from stoker.integrity.tables.parts import BATCH_BYTES, BATCH_ROWS, Batch, Column, Part
 from stoker.splits import is_image_name
 
+ARROW_SUFFIX = ".arrow"
 PEEKED_ROWS = 16
 _AUDIO_STARTS = (b"RIFF", b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff\xf3")
 
@@ -23,11 +24,37 @@ _AUDIO_STARTS = (b"RIFF", b"fLaC", b"OggS", b"ID3", b"FORM", b"\xff\xfb", b"\xff
 @contextmanager
 def opened(path: str) -> Iterator[Any]:
     parquet, arrow = require("pyarrow.parquet", "parquet"), require("pyarrow", "parquet")
+    is_arrow = path.lower().endswith(ARROW_SUFFIX)
     try:
-        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
-            yield file
+        if is_arrow:
+            yield _ArrowFile(arrow, path)
+        else:
+            with parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
+                yield file
     except (arrow.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise StokerError(f"{path} is damaged, or is not a Parquet file: {error}") from None
+        kind = "an Arrow" if is_arrow else "a Parquet"
+        raise StokerError(f"{path} is damaged, or is not {kind} file: {error}") from None
+
+
+class _ArrowFile:
+    """What is used here of a `ParquetFile`. It is mapped into memory, as one row group."""
+
+    def __init__(self, arrow: Any, path: str) -> None:
+        source = arrow.memory_map(path)
+        has_footer = source.read(6) == b"ARROW1"
+        source.seek(0)
+        self.table = (arrow.ipc.open_file if has_footer else arrow.ipc.open_stream)(
+            source
+        ).read_all()
+        self.schema_arrow = self.table.schema
+
+    def read_row_group(self, group: int, columns: list[str], use_threads: bool) -> Any:
+        return self.table.select(columns)
+
+    def iter_batches(self, size: int, columns: list[str], use_threads: bool) -> Iterator[Any]:
+        for batch in self.table.select(columns).to_batches(size):
+            batch.validate(full=True)  # Damaged offsets would otherwise crash the process.
+            yield batch
 
 
 class StoredFiles:
@@ -52,15 +79,11 @@ _latest: tuple[Any, Any] = (None, None)
 
 def part_of(path: str, split: str, wanted: Sequence[str] | None) -> Part:
     with opened(path) as file:
-        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
-        bounds = np.cumsum([0, *(group.num_rows for group in groups)])
         fields = [f for f in file.schema_arrow if wanted is None or f.name in wanted]
         kinds = {f.name: _kind_of_files(file, f.name) for f in fields if _holds_files(f.type)}
-    names = [field.name for field in fields if field.name not in kinds]
-    # Counting values too, as repeated ones take little room until they are decoded.
-    chunks = [group.column(n) for group in groups for n in range(group.num_columns)]
-    read = [c for c in chunks if c.path_in_schema.partition(".")[0] not in kinds]
-    n_bytes = sum(max(8 * c.total_uncompressed_size, 8 * c.num_values) for c in read)
+        names = [field.name for field in fields if field.name not in kinds]
+        group_rows, n_bytes = _sizes(file, names)
+    bounds = np.cumsum([0, *group_rows])
     size = int(np.clip(BATCH_BYTES * bounds[-1] // (n_bytes or 1), 1, BATCH_ROWS))
     part = Part(path, split, lambda: _batches(path, names, size))
     for name, kind in kinds.items():
@@ -68,6 +91,19 @@ def part_of(path: str, split: str, wanted: Sequence[str] | None) -> Part:
             getattr(part, kind)[name] = StoredFiles(path, name, bounds)
     part.unread = [name for name, kind in kinds.items() if not kind]
     return part
+
+
+def _sizes(file: Any, names: list[str]) -> tuple[list[int], int]:
+    """The rows of each group, and about the bytes that these columns take once they are read."""
+    if isinstance(file, _ArrowFile):
+        return [len(file.table)], 8 * file.table.select(names).nbytes
+    groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+    chunks = (group.column(n) for group in groups for n in range(group.num_columns))
+    wanted = {name.partition(".")[0] for name in names}
+    read = [c for c in chunks if c.path_in_schema.partition(".")[0] in wanted]
+    # Counting values too, as repeated ones take little room until they are decoded.
+    n_bytes = sum(8 * max(c.total_uncompressed_size, c.num_values) for c in read)
+    return [group.num_rows for group in groups], n_bytes
 
 
 def _holds_files(kind: Any) -> bool:

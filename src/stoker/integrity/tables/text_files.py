@@ -18,7 +18,7 @@ from stoker.integrity.tables.parts import BATCH_ROWS, Batch
 from stoker.integrity.tables.roles import is_known_name
 
 JSON_SUFFIXES, CSV_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv")
-HEAD_LINES, MAX_FIELDS = 200, 5000
+HEAD_LINES, HEAD_CHARACTERS, MAX_FIELDS = 200, 1000, 5000
 #: Of a batch. Parsed and cut into words, it takes some twenty times as much.
 TEXT_BYTES = 2**22
 #: A JSON array is read at once, which takes about five times its size.
@@ -54,11 +54,18 @@ def _head(file: IO[str], path: str) -> list[str]:
     return lines
 
 
+def starts_with_records(path: str) -> bool:
+    with open(path, encoding="utf-8-sig", errors="replace") as file:
+        return "".join(file.read(HEAD_CHARACTERS).split()).startswith("[{")
+
+
 def json_batches(path: str) -> Iterator[Batch]:
     with _opened(path) as file:
         head = _head(file, path)
         start = "".join(head).lstrip()
-        if start.startswith("[") or start.partition("\n")[0].rstrip() == "{":
+        first, _, rest = start.partition("\n")
+        is_one_object = suffix_of(path) == ".json" and first.startswith("{") and not rest.strip()
+        if first.startswith("[") or first.rstrip() == "{" or is_one_object:
             yield from _of_document(path, "".join(head) + file.read(MAX_ARRAY_BYTES))
             return
         line, lines = 1, head
@@ -81,6 +88,10 @@ def _of_document(path: str, text: str) -> Iterator[Batch]:
     if len(text) >= MAX_ARRAY_BYTES:
         raise StokerError(f"{path} is one JSON document of over 1 GB. Save it as JSON Lines.")
     records = of_json(path, text)
+    firsts = list(islice(records, 2))
+    records = chain(firsts, records)
+    if firsts[1:] and firsts[0][0] == firsts[1][0]:  # Their line would not tell them apart.
+        records = ((number, row) for number, (_, row) in enumerate(records, 1))
     while some := list(islice(records, BATCH_ROWS)):
         yield _of_records(some)
 

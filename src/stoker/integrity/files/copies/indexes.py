@@ -13,9 +13,7 @@ from stoker.integrity.files.copies.inverted_file import InvertedFileIndex
 
 #: Up to this many images, comparing all costs less than training an index.
 EXHAUSTIVE_LIMIT = 2_000
-#: Past this many, faiss is used if it is installed. Its compressed vectors are then faster.
-FAISS_FASTER = 100_000
-#: Past this many, it is needed: uncompressed vectors take 4 kB an image, and so 1 GB here.
+#: Past this many, faiss is needed: uncompressed vectors take 4 kB an image, and so 1 GB here.
 FAISS_NEEDED = 250_000
 #: Clusters that one look-up searches.
 PROBES = 8
@@ -47,7 +45,7 @@ def trained(describe: Describer, sketches: np.ndarray, min_score: float) -> Neig
     """An empty index, clustered for these images. It may leave out hits below `min_score`."""
     clusters = int(2 * len(sketches) ** 0.5)
     examples = describe(evenly_spaced(sketches, TRAINING_POINTS_PER_CLUSTER * clusters), 1)
-    if len(sketches) > FAISS_FASTER and _has_faiss():
+    if len(sketches) > FAISS_NEEDED:
         return FaissIndex(examples, clusters)
     return InvertedFileIndex(examples, clusters, TRAINING_ROUNDS, PROBES, min_score)
 

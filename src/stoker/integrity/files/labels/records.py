@@ -66,6 +66,10 @@ def _rows_in(whole: dict[str, Any]) -> list[dict[str, Any]]:
         return _indexed(whole.items())
     if all(map(is_image_name, whole)):
         return [{"path": name, "label": label} for name, label in whole.items()]
+    tables = [value for value in values if isinstance(value, list) and _are(dict, value)]
+    is_by_column = len(values) > 1 and _are(list, values) and len(set(map(len, values))) == 1
+    if len(tables) == 1 and not is_by_column:  # Rows under one key, beside a version or the like.
+        return tables[0]
     if _are(list, values) and len(set(map(len, values))) == 1:
         return [dict(zip(whole, row, strict=True)) for row in zip(*values, strict=True)]
     return [whole]
