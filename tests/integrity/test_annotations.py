@@ -12,6 +12,7 @@ from annotated_sets import append, save
 from PIL import Image
 
 import stoker
+from stoker.integrity.annotations import pictures
 
 #: How each is written, and its numbers of images, boxes and masks.
 SOUND = {
@@ -47,6 +48,11 @@ SOUND = {
         ]
     },
 }
+
+
+@pytest.fixture(autouse=True)
+def few_examples(monkeypatch):
+    monkeypatch.setattr(pictures, "EXAMPLES", 2)
 
 
 def raised(result):

@@ -21,8 +21,8 @@ def splits_of(inventory: Inventory, paths: Sequence[str], log: CheckLog) -> dict
     """For each recording that is here or is listed, its splits. Empty if no list tells them."""
     here, by_split = NamedImages(inventory, paths), defaultdict[str, dict[str, list[str]]](dict)
     for file in inventory.files(*_TEXT_SUFFIXES):
-        if (split := role_of(basename(file))) and (named := here.find(_names(file), file, split)):
-            by_split[split][file] = named
+        if (role := role_of(basename(file))) and (named := here.find(_names(file), file, role)):
+            by_split[role][file] = named
     # Several lists for one split are folds, each of which divides the same recordings anew.
     if not by_split or any(len(own) > 1 for own in by_split.values()):
         return {}
