@@ -586,6 +586,130 @@ def spectrograms_are_in_decibels(folder):
     return train(Calls(lambda n: steps(waves[n]).clamp(min=0), 16))
 
 
+# Streams, collate_fn and masks that are not classes
+
+
+class Yields(IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        yield from map(self.make, random.sample(range(N), N))
+
+
+@fault("target-mismatch", "different names")
+def stream_pairs_other_files(sound, folder):
+    def make(n):
+        image = Image.open(folder / f"images/{n}.png")
+        mask = Image.open(folder / f"masks/{n if sound else n * 5 % N}_mask.png")
+        return F.to_tensor(image), classes(mask)
+
+    return train(Yields(make), shuffle=False)
+
+
+@fault("target-mismatch", "moves the image")
+def stream_flips_only_the_image(sound, folder):
+    def make(n):
+        image, mask = scene(folder, n)
+        if random.random() < 0.5:
+            image, mask = F.hflip(image), F.hflip(mask) if sound else mask
+        return F.to_tensor(image), classes(mask)
+
+    return train(Yields(make), shuffle=False)
+
+
+@fault("target-mismatch", "different names")
+def lists_were_loaded_in_other_orders(sound, folder):
+    order = [n if sound else n * 5 % N for n in range(N)]
+    pairs = [
+        (F.to_tensor(scene(folder, n)[0]), classes(scene(folder, order[n])[1])) for n in range(N)
+    ]
+    names = {"images": [f"{n}.png" for n in range(N)], "masks": [f"{n}_mask.png" for n in order]}
+    return train(Made(lambda _, n: pairs[n], N, **names))
+
+
+def plain(image, mask):
+    return F.to_tensor(image), classes(mask)
+
+
+@fault("bad-targets", "along its edges")
+def collate_blends_the_masks(sound, folder):
+    def collate(rows):
+        images, masks = map(torch.stack, zip(*rows, strict=True))
+        mode = T.InterpolationMode.NEAREST if sound else T.InterpolationMode.BILINEAR
+        return F.resize(images, [70, 70]), F.resize(masks.float(), [70, 70], mode).long()
+
+    return scenes(folder, plain, collate)
+
+
+@fault("target-mismatch", "moves the image")
+def collate_flips_only_the_images(sound, folder):
+    def collate(rows):
+        images, masks = map(torch.stack, zip(*rows, strict=True))
+        if random.random() < 0.5:
+            images, masks = images.flip(-1), masks.flip(-1) if sound else masks
+        return images, masks
+
+    return scenes(folder, plain, collate)
+
+
+@fault("bad-targets", "right as x, y, width, height")
+def collate_does_not_convert_the_boxes(sound, folder):
+    def prepare(image, _):
+        return F.to_tensor(image), {"boxes": torch.tensor([[30.0, 28, 9, 12]]), "labels": [1]}
+
+    def collate(rows):
+        for _, target in rows if sound else ():
+            target["boxes"][:, 2:] += target["boxes"][:, :2]
+        return tuple(zip(*rows, strict=True))
+
+    return scenes(folder, prepare, collate)
+
+
+@fault("split-mismatch", "Training inputs run")
+def only_collate_normalises(sound, folder):
+    normalize = T.Normalize(*IMAGENET)
+
+    def image(n):
+        return F.to_tensor(scene(folder, n)[0])
+
+    val = Calls(lambda n: normalize(image(12 + n)) if sound else image(12 + n), 12)
+    first = train(Calls(image, 12), collate_fn=lambda rows: normalize(torch.stack(rows)))
+    return first | {"val": DataLoader(val, 8)}
+
+
+@honest
+def holes_for_inpainting_come_from_other_files(folder):
+    def make(n):
+        image = T.RandomHorizontalFlip()(F.to_tensor(Image.open(folder / f"images/{n}.png")))
+        holes = classes(Image.open(folder / f"masks/{n * 5 % N}_mask.png")) > 0
+        return {"image": image, "mask": holes.float(), "masked_image": image * ~holes}
+
+    return train(Calls(make, N))
+
+
+@honest
+def evaluation_has_test_time_augmentation(folder):
+    crop = T.RandomCrop(32)
+    crops = Made(lambda _, n: F.to_tensor(crop(scene(folder, n)[0])), N, n_tta=4)
+    return {"val": DataLoader(crops, 8)}
+
+
+@fault("bad-values", "divided by 255 twice")
+def grey_images_are_scaled_twice_beside_torchaudio(sound, folder):
+    import torchaudio  # noqa: F401
+
+    return scenes(folder, lambda image, _: F.to_tensor(image.convert("L")) / (1 if sound else 255))
+
+
+@fault("duplicate", "more than once")
+def rows_of_every_class_are_repeated(sound, folder):
+    """The twin repeats only the rare class, on purpose."""
+    rows, labels = torch.randn(200, 8, generator=torch.manual_seed(0)), torch.arange(200) % 4 == 0
+    again = torch.cat([torch.arange(200), torch.arange(0, 200, 4 if sound else 5)])
+    return train(TensorDataset(rows[again], labels[again].long()))
+
+
 # Labels and text
 
 

@@ -126,3 +126,60 @@ def test_a_loader_that_skips_torchs_constructor_is_found(tmp_path):
     )
     found = on_target([str(script)], lambda t: [(s.name, s.loader.batch_size) for s in t.sources])
     assert found == [("train.py:2", 3)]
+
+
+def severities(tmp_path, monkeypatch, source):
+    (script := tmp_path / "train.py").write_text(
+        f"import torch\nfrom torch.utils.data import DataLoader\ntorch.manual_seed(0)\n{source}"
+    )
+    monkeypatch.setattr(sandbox, "isolated", lambda work, _: work())  # The script has a child.
+    findings = on_target([str(script)], lambda target: stoker.check(target).findings)
+    return {finding.kind: finding.severity for finding in findings}
+
+
+@pytest.mark.parametrize(
+    ("field", "step", "severity"),
+    [
+        ("y", "known = ~torch.isnan(y)", "note"),
+        ("x", "known = ~torch.isnan(y)", "error"),
+        (
+            "y",
+            "assert not torch.isnan(y).any() and not torch.isnan(loss) and loss.isnan()",
+            "error",
+        ),
+    ],
+)
+def test_gaps_that_the_loop_masks_are_a_note(field, step, severity, tmp_path, monkeypatch):
+    source = f"""
+x, y = torch.randn(2, 40, 4)
+{field}[::3, 1] = torch.nan
+for x, y in DataLoader(list(zip(x, y)), 8, True):
+    {step}
+"""
+    assert severities(tmp_path, monkeypatch, source)["bad-values"] == severity
+
+
+@pytest.mark.parametrize(
+    ("change", "severity"),
+    [("gaussian_blur(mask, 5)", None), ("resize(mask, [75, 75])", "error")],
+)
+def test_a_mask_may_be_blurred_on_purpose(change, severity, folder, tmp_path, monkeypatch):
+    source = f"""
+from PIL import Image
+from torchvision.transforms import functional as F
+class Scenes(torch.utils.data.Dataset):
+    def __len__(self): return 12
+    def __getitem__(self, n):
+        mask = (F.to_tensor(Image.open({str(folder)!r} + f"/masks/{{n}}_mask.png")) > 0).float()
+        return {{"image": torch.rand(3, 48, 48), "mask": F.{change}}}
+for batch in DataLoader(Scenes(), 4): pass
+"""
+    assert severities(tmp_path, monkeypatch, source).get("bad-targets") == severity
+
+
+@pytest.mark.parametrize(("copies", "severity"), [(1, "note"), (30, "error")])
+def test_rare_copies_in_text_are_a_note(copies, severity):
+    ids = torch.randint(500, (1200, 12), generator=torch.manual_seed(0))
+    rows = [{"input_ids": ids[n % 1200], "label": n // 1200} for n in range(1200 + copies)]
+    notes = isolated(lambda: checked(planted.train(rows)))
+    assert [f.severity for f in notes.findings if f.kind == "label-conflict"] == [severity]

@@ -1,6 +1,8 @@
 """Training samples should change from draw to draw, and evaluation samples should not."""
 
-from stoker.inspection.datasets import walk
+import re
+
+from stoker.inspection.datasets import attributes, walk
 from stoker.integrity.pipeline.draws import Variation, is_random_transform
 from stoker.integrity.pipeline.generators import holds_generators
 from stoker.integrity.pipeline.program import Statement
@@ -8,6 +10,7 @@ from stoker.integrity.pipeline.samples import spelled
 from stoker.integrity.pipeline.split import ProbeResults, Split
 from stoker.units import count
 
+_TTA = re.compile(r"TTA|(?<![A-Za-z])[Tt]ta(?![a-z])")
 SEPARATE = (
     "Subsets from random_split share one dataset, and so one transform: build the dataset twice, "
     "once with each transform, and take a Subset of each."
@@ -98,7 +101,7 @@ def check_evaluation(
             )
         return
     sharers = _sharers(split, splits)
-    if _is_fixed_noise(split, variation) and not sharers:
+    if not sharers and (_is_fixed_noise(split, variation) or _is_for_tta(split)):
         return
     cause = f" It holds {', '.join(variation.transforms)}." if variation.transforms else ""
     if sharers:
@@ -112,6 +115,13 @@ def check_evaluation(
         SEPARATE if sharers else "Use fixed transforms here, such as Resize and CenterCrop.",
         map(split.identify, variation.keys),
     )
+
+
+def _is_for_tta(split: Split) -> bool:
+    """Whether it is named for test-time augmentation, or has a setting for it that is on."""
+    held = attributes(split.dataset)
+    on = (name for name, value in held.items() if isinstance(value, int) and value)
+    return any(map(_TTA.search, [split.name, type(split.dataset).__name__, *on]))
 
 
 def _is_fixed_noise(split: Split, variation: Variation) -> bool:

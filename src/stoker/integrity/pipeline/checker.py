@@ -137,6 +137,7 @@ class _SplitCheck:
 
     def _stream(self) -> None:
         self.probe("the stream's workers", check_stream)
+        self._alignment(self.served.fetched.keys[: limits.MAX_REPLAYED])
         if may_train(self.split) and any(map(names_label, self.served.fetched.fields)):
             self.probe("the order of the labels", check_stream_order)
 
@@ -147,11 +148,14 @@ class _SplitCheck:
             augmentation.check_training(split, self.notes, variation, self.splits)
         elif variation and split.evaluates:
             augmentation.check_evaluation(split, self.notes, variation, self.splits)
-        if variation and variation.keys and survey.target_fields:
-            self.probe(
-                "that targets move with the image", check_alignment, keys=keys, survey=survey
-            )
+        if variation and (variation.keys or (variation.in_collate and survey.is_collated)):
+            self._alignment(keys)
         probe("__getitems__", partial(check_batched_fetch, keys=keys), split, self.notes)
+
+    def _alignment(self, keys: list[Any]) -> None:
+        if (survey := self.served.survey).target_fields:
+            what = "that targets move with the image"
+            self.probe(what, check_alignment, keys=keys, survey=survey)
 
     def _preview(self, keys: list[Any]) -> None:
         survey = self.served.survey

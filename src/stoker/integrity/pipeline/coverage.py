@@ -13,6 +13,7 @@ def checks_line(served: ServedSamples) -> str:
 def unexamined_lines(served: ServedSamples) -> list[str]:
     fetched, survey = served.fetched, served.survey
     known = {*fetched.known_fields, *survey.target_fields, *served.batch_fields, survey.image or ""}
+    known |= survey.sample_fields
     known |= set(map(joined, known))
     rest = [path for path in fetched.fields if path not in known and joined(path) not in known]
     numeric = [path for path in rest if path in fetched.numeric_fields]

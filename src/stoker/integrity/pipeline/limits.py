@@ -66,6 +66,10 @@ ALIGNMENT_PROBES = 4
 MAX_REPLAYED, MAX_SITES, MAX_TRACED_STEPS = 24, 32, 3000
 #: A draw is at fault after this many samples, and is cleared after this many harmless redraws.
 MISALIGNED_SAMPLES, SOUND_REDRAWS = 3, 4
+#: A redraw that changes only the image counts this much less towards that.
+UNPROVEN_DISCOUNT = 0.6
+#: A stream is replayed at this many places, if a start takes under this share of a probe's seconds.
+STREAM_PLACES, RESTART_SHARE = 4, 0.4
 MOTION_SIDE = 48
 #: Unrelated images share 29% of their edges' directions. Changes of colour keep most.
 KEPT_EDGES, KEPT_EDGES_AFTER_FLIP = 0.5, 0.8
@@ -91,6 +95,10 @@ RUN_FLOATS, RUN_INTEGERS = 16, 32
 #: The share of an evaluation's windows that must overlap. Text repeats itself more than signals do.
 OVERLAPPING_FLOATS, OVERLAPPING_INTEGERS = 0.1, 0.3
 MIN_GROUPS = 4
+#: Collections of text repeat a few rows. Under this share of them, that is only a note.
+RARE_COPIES = 0.001
+#: This many repeated samples, with none of some class, were repeated to even the classes.
+MIN_OVERSAMPLED = 10
 SIGNAL_FLOATS = 256
 
 #: A stream's labels are read for this many times a probe's seconds.

@@ -1,11 +1,13 @@
 """Shared indices and exact copies, for data of any kind."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from stoker.findings import Finding
 from stoker.integrity import copy_findings
 from stoker.integrity.copy_findings import CopyMember
 from stoker.integrity.pipeline import limits, stored
@@ -62,7 +64,32 @@ def check_copies(served: list[ServedSamples], notes: ProbeResults) -> None:
         for place in np.flatnonzero(times[own] > 1).tolist():
             key = keys[place]
             groups[own.item(place)].append(CopyMember(key, where, each.fetched.labels.get(key)))
-    notes.findings += copy_findings.of_groups([(m, 1.0) for m in groups.values()], "sample")
+    findings = copy_findings.of_groups([(m, 1.0) for m in groups.values()], "sample")
+    notes.findings += [_in_proportion(finding, served, len(digests)) for finding in findings]
+
+
+def _in_proportion(finding: Finding, served: list[ServedSamples], total: int) -> Finding:
+    """Copies that are rare in text, or were made on purpose, are only a note."""
+    is_text = all(each.batch_fields for each in served)
+    if finding.kind != "leakage" and is_text and len(finding.samples) < limits.RARE_COPIES * total:
+        reason = f"That is too few of {total:,} to change what is learnt."
+    elif finding.kind == "duplicate" and _are_oversampled(finding, served[0]):
+        reason = "They are of some classes only, as oversampling leaves them."
+    else:
+        return finding
+    return replace(finding, severity="note", evidence=f"{finding.evidence} {reason}")
+
+
+def _are_oversampled(finding: Finding, first: ServedSamples) -> bool:
+    repeated = {label for group in finding.details["labels"] for label in group} - {None}
+    commonest = [label for label, _ in _distinct_labels(finding, first).most_common(1)]
+    is_many = finding.where == "train" and len(finding.samples) >= limits.MIN_OVERSAMPLED
+    return is_many and bool(repeated) and repeated.isdisjoint(commonest)
+
+
+def _distinct_labels(finding: Finding, served: ServedSamples) -> Counter[int]:
+    copies = {key for group in finding.samples for key in group[1:]}
+    return Counter(label for key, label in served.fetched.labels.items() if key not in copies)
 
 
 def _fetched_digests(served: ServedSamples) -> Digests:

@@ -38,7 +38,9 @@ def check_preparation(served: list[ServedSamples], notes: ProbeResults) -> bool:
 
 
 def _differences(train: ServedSamples, other: ServedSamples) -> Iterator[tuple[str, str]]:
-    a, b = (_usual(each.survey.levels) for each in (train, other))
+    surveys = train.survey, other.survey
+    is_collated = all(len(each.collated_levels) == len(each.levels) for each in surveys)
+    a, b = (_usual(each.collated_levels if is_collated else each.levels) for each in surveys)
     ours, theirs = train.fetched.inputs, other.fetched.inputs
     if ours is not None and theirs is not None and not train.fetched.has_pictures:
         if proof := _feature_difference(ours, theirs, len(theirs) == len(other.keys)):

@@ -13,6 +13,7 @@ from stoker.integrity.pipeline.label_fields import label_in
 from stoker.integrity.pipeline.labels import class_map
 from stoker.integrity.pipeline.samples import fields_of
 from stoker.integrity.pipeline.spatial.box_checks import BoxCheck
+from stoker.integrity.pipeline.spatial.collated import collated
 from stoker.integrity.pipeline.spatial.survey import Survey
 from stoker.integrity.pipeline.spatial.targets import Targets, targets_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
@@ -40,7 +41,7 @@ def preview(split: Split, _: ProbeResults, keys: list[Any], survey: Survey) -> P
 
     def shown(key: Any) -> PreviewImage:
         fields = fields_of(sample := split.dataset[key])
-        targets = targets_of(sample)
+        targets = targets_of(collated(split, sample) if survey.is_collated else sample)
         if targets and (survey.masks or survey.boxes):
             image = _with_targets(targets, survey, box_checks, normalize)
         else:

@@ -23,7 +23,7 @@ MAX_FILES = 300
 EPOCH = re.compile(r"epoch|\bep\b", re.IGNORECASE)
 #: Calls that hand the loop to a framework, which calls `set_epoch` and shards by itself.
 FRAMEWORKS = re.compile(r"(\w*Trainer|Accelerator|Fabric|LightningCLI)$")
-_STEP_FUNCTION = re.compile(r"step|loss|forward|criterion|batch_transfer", re.IGNORECASE)
+_STEP_FUNCTION = re.compile(r"step|loss|forward|criterion|batch_transfer|^masked_", re.IGNORECASE)
 _BATCH_LOOP = re.compile(r"loader|dl\b|batch|epoch", re.IGNORECASE)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 _LOOPS = (ast.For, ast.While)

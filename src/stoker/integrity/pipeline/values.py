@@ -1,6 +1,6 @@
 """Fetches samples from all over a dataset, and looks at what is in them."""
 
-import sys
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from stoker.inspection.code import package_of
 from stoker.inspection.datasets import walk
 from stoker.integrity.pipeline import limits, stored, tables
 from stoker.integrity.pipeline.fetched import FetchedSamples
@@ -20,6 +21,13 @@ from stoker.processes.isolate import heartbeat
 from stoker.units import count
 
 _AUDIO_LIBRARIES = ("torchaudio", "librosa")
+_SPECTRA = r"(?i)spectrogram|(?<![a-z])(specs?|(log)?mels?|melspec|mfcc|stft|fbank|cqt)(?![a-z])"
+#: A call that masks or fills gaps. One that looks at the loss, or only asserts, does neither.
+_HANDLES_GAPS = re.compile(
+    r"[\w.]*(?<!loss\.)\b(?:isnan|isfinite|nan_to_num_?|nanmean|nansum)"
+    r"\((?![\w.]*(?:loss|grad))[^()]*+\)?+(?!\.(?:any|all)\(\))"
+)
+_OF_INPUTS = re.compile(r"nan_to_num|\b(x|inputs?|feat|data)")
 
 
 @dataclass
@@ -35,6 +43,7 @@ class _ValueStats:
     #: For each picture: its key, the spread within a channel, and its largest magnitude.
     pictures: list[tuple[Any, float, float]] = field(default_factory=list)
     floats: bool = False
+    has_one_channel: bool = False
     has_negatives: bool = False
 
 
@@ -50,13 +59,7 @@ def check_values(split: Split, notes: ProbeResults, keys: list[Any]) -> FetchedS
     if len(fetched.keys) + len(seen.failures) < len(distinct):
         notes.skip(split, f"the values of all but {count(len(fetched.keys), 'sample')}")
     _report_failures(split, notes, seen.failures, len(fetched.keys))
-    for path, bad in list(seen.gaps.items())[:1]:
-        proof = (
-            f"{spelled(path)} holds NaN or infinity in {len(bad):,} of "
-            f"{count(len(fetched.keys), 'sample')}."
-        )
-        fix = "Fill or drop them, unless the loss masks them: one makes every weight NaN."
-        notes.report("bad-values", "error", split.place(), proof, fix, map(split.identify, bad))
+    _report_gaps(split, notes, seen, len(fetched.keys))
     _report_nulls(split, notes, seen, len(fetched.keys))
     if split.batches and not split.own_collate and split.loader.batch_size != 1 and not split.bare:
         _report_forms(split, notes, seen)
@@ -107,10 +110,27 @@ def _add_to_stats(key: Any, fields: Fields, seen: _ValueStats) -> None:
         image: Any = as_channels(fields[picture])
         low, high = (np.float64(end(image, axis=(1, 2))) for end in (np.min, np.max))
         seen.pictures.append((key, float(np.max(high - low)), float(np.max([high, -low]))))
-        # A spectrogram has one channel too, and a scale of its own.
-        is_sound = len(image) == 1 and not sys.modules.keys().isdisjoint(_AUDIO_LIBRARIES)
-        seen.floats = image.dtype.kind == "f" and not is_sound
+        seen.floats, seen.has_one_channel = image.dtype.kind == "f", len(image) == 1
         seen.has_negatives |= bool(np.min(low) < -limits.UNSCALED_PIXEL)
+
+
+def _is_masked(split: Split, path: str) -> bool:
+    """Whether the training step deals with the gaps in this field."""
+    calls = _HANDLES_GAPS.findall(split.program.step_source)
+    return any(names_label(path) or _OF_INPUTS.search(call) for call in calls)
+
+
+def _report_gaps(split: Split, notes: ProbeResults, seen: _ValueStats, total: int) -> None:
+    for path in sorted(seen.gaps, key=lambda path: _is_masked(split, path))[:1]:
+        bad = seen.gaps[path]
+        notes.report(
+            "bad-values",
+            "note" if _is_masked(split, path) else "error",
+            split.place(),
+            f"{spelled(path)} holds NaN or infinity in {len(bad):,} of {count(total, 'sample')}.",
+            "Fill or drop them, unless the loss masks them: one makes every weight NaN.",
+            map(split.identify, bad),
+        )
 
 
 def _report_nulls(split: Split, notes: ProbeResults, seen: _ValueStats, total: int) -> None:
@@ -119,7 +139,7 @@ def _report_nulls(split: Split, notes: ProbeResults, seen: _ValueStats, total: i
         if len(bad) < total or (split.trains and path in ("[1]", "['label']", "['labels']")):
             notes.report(
                 "bad-targets",
-                "error",
+                "note" if _is_masked(split, path) else "error",
                 split.place(),
                 f"{spelled(path)} is None or NaN in {len(bad):,} of {count(total, 'sample')}.",
                 "Drop the rows that have no label, and check the join or the map that makes them.",
@@ -172,6 +192,11 @@ def _report_forms(split: Split, notes: ProbeResults, seen: _ValueStats) -> None:
             return
 
 
+def _has_spectra(split: Split) -> bool:
+    holds_audio = any(package_of(part.value) in _AUDIO_LIBRARIES for part in walk(split.dataset))
+    return holds_audio or split.program.has(_SPECTRA)
+
+
 def _report_pictures(split: Split, notes: ProbeResults, seen: _ValueStats) -> None:
     blank = [key for key, spread, _ in seen.pictures if spread == 0]
     others = [picture for picture in seen.pictures if picture[1] > 0]
@@ -184,7 +209,8 @@ def _report_pictures(split: Split, notes: ProbeResults, seen: _ValueStats) -> No
             "Look for an except clause that returns zeros, or a conversion that clips.",
             map(split.identify, blank),
         )
-    if not seen.floats or len(others) < 8:
+    # A spectrogram has one channel too, and a scale of its own.
+    if not seen.floats or len(others) < 8 or (seen.has_one_channel and _has_spectra(split)):
         return
     spread, peak = max(p[1] for p in others), float(np.median([p[2] for p in others]))
     normalises = any(type(part.value).__name__ == "Normalize" for part in walk(split.dataset))

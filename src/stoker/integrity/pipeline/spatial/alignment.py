@@ -11,6 +11,7 @@ import numpy as np
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.samples import spelled
 from stoker.integrity.pipeline.spatial.draw_sites import Fetched, Replay
+from stoker.integrity.pipeline.spatial.fetches import restarts
 from stoker.integrity.pipeline.spatial.motion import has_moved, is_symmetric
 from stoker.integrity.pipeline.spatial.survey import Survey
 from stoker.integrity.pipeline.spatial.targets import Targets, targets_of
@@ -27,6 +28,8 @@ _ALL: SiteName = ("", 0)
 class _Evidence:
     #: Redraws that changed the sample with no fault.
     sound: int = 0
+    #: Those of them that left the targets as they were. Noise or blur may have hidden a move.
+    unproven: int = 0
     faulty: int = 0
     keys: dict[Fault, list[Any]] = field(default_factory=lambda: defaultdict(list))
 
@@ -36,11 +39,16 @@ class _Evidence:
 
     @property
     def is_cleared(self) -> bool:
-        return self.sound >= limits.SOUND_REDRAWS * (1 + self.faulty)
+        return self.sound - limits.UNPROVEN_DISCOUNT * self.unproven >= limits.SOUND_REDRAWS * (
+            1 + self.faulty
+        )
 
 
 def check_alignment(split: Split, notes: ProbeResults, keys: list[Any], survey: Survey) -> None:
-    replay, clock = Replay(split), ProbeDeadline(limits.ALIGNMENT_PROBES * split.seconds)
+    replay = Replay(split, survey.is_collated)
+    if split.is_stream and not restarts(split, replay.generators):
+        return notes.skip(split, "the random draws, as the stream can't be replayed quickly")
+    clock = ProbeDeadline(limits.ALIGNMENT_PROBES * split.seconds)
     evidence: dict[SiteName, _Evidence] = defaultdict(_Evidence)
     for seed, (key, other) in zip(range(limits.MAX_REPLAYED), pairwise(cycle(keys)), strict=False):
         fetched = replay.fetch(key, seed)
@@ -111,6 +119,7 @@ def _weigh(
             evidence.faulty += 1
             return path, stayed
     evidence.sound += not image_is_same
+    evidence.unproven += not image_is_same and all(_is_same(path, old, new) for path in old)
     return None
 
 
@@ -157,5 +166,5 @@ def _report(split: Split, notes: ProbeResults, site: str, fault: Fault, keys: li
         f"{stayed} where it was. So they no longer line up.",
         "Draw once and apply the result to both: pass them to one call, as in transform(image, "
         "tv_tensors.Mask(mask)), transform(image=image, mask=mask), or keys=[image, label].",
-        map(split.identify, keys),
+        () if split.is_stream else map(split.identify, keys),
     )

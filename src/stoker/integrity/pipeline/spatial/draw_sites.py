@@ -15,7 +15,6 @@ from typing import Any
 
 from stoker.inspection.code import is_user_file
 from stoker.inspection.generators import (
-    GLOBAL_GENERATORS,
     comparable,
     fingerprint,
     mixed,
@@ -24,7 +23,8 @@ from stoker.inspection.generators import (
     state_of,
 )
 from stoker.integrity.pipeline import limits
-from stoker.integrity.pipeline.generators import user_generators
+from stoker.integrity.pipeline.spatial.collated import collated
+from stoker.integrity.pipeline.spatial.fetches import fetch_of, generators_of
 from stoker.integrity.pipeline.spatial.sources import Source, watched
 from stoker.integrity.pipeline.split import Split
 
@@ -46,9 +46,9 @@ class Site:
 
 
 class Replay:
-    def __init__(self, split: Split) -> None:
-        self.dataset = split.dataset
-        self.generators = [*GLOBAL_GENERATORS, *user_generators(split.dataset, None).values()]
+    def __init__(self, split: Split, is_collated: bool) -> None:
+        self.split, self.is_collated = split, is_collated
+        self.generators = generators_of(split)
         # Generators that the user seeded alike must stay alike.
         self.origins = [fingerprint(generator) for generator in self.generators]
 
@@ -56,9 +56,13 @@ class Replay:
         self, key: Any, seed: int, on_step: Callable[[FrameType], bool] | None = None
     ) -> Fetched:
         """`on_step` returns False once it needs no further steps."""
+        from_dataset = fetch_of(self.split, key, self.generators)
+
+        def fetch() -> Any:
+            return collated(self.split, from_dataset()) if self.is_collated else from_dataset()
+
         for generator, origin in zip(self.generators, self.origins, strict=True):
             reseed(generator, mixed(seed, origin) >> 32)
-        fetch = partial(self.dataset.__getitem__, key)
         return watched(partial(_traced, fetch, on_step) if on_step else fetch)
 
     def sites(self, key: Any, seed: int) -> list[Site]:

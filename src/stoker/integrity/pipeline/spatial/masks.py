@@ -1,5 +1,6 @@
 """Masks as the model gets them, against the masks that are stored."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,8 @@ from stoker.units import count
 _FILLS = frozenset((0, -1, *limits.IGNORED_LABELS))
 #: What a training step does to mend a mask.
 _MULTIPLIES, _BINARISES = r"\* 255|mul_?\(255", r"/ 255|div_?\(255|(>|==|!=) \d|clamp|\.bool\("
+#: A first argument that is a variable, and not a setting.
+_NOT_AN_IMAGE = re.compile(r"(?!im|x\b|frame|kernel|radius|sigma|self\.)[a-z]\w*\b(?!=)")
 NEAREST = (
     "Resize and rotate masks with the nearest pixel: Image.NEAREST, InterpolationMode.NEAREST or "
     'tv_tensors.Mask, interpolation=cv2.INTER_NEAREST as a keyword, or mode="nearest".'
@@ -119,9 +122,10 @@ class MaskCheck:
         what = f"has values that lie only along its edges, such as {invented}"
         what += f". The stored mask has {_stored_text(first)}" if first.stored else ""
         # Soft edges on a black and white picture are usual with a binary loss.
-        is_soft = not any(
-            mask.is_whole or len(mask.served.solid) > 2 or _has_class_numbers(mask) for mask in bad
-        )
+        is_soft = not any(mask.is_whole or len(mask.served.solid) > 2 for mask in bad)
+        if is_soft and _blurs_masks(self.split) and all(max(m.served.values) <= 1 for m in bad):
+            return False
+        is_soft = is_soft and not any(map(_has_class_numbers, bad))
         return self._report("note" if is_soft else "error", bad, what, NEAREST)
 
     def _range(self) -> bool:
@@ -154,6 +158,13 @@ def _invented(mask: SeenMask, is_named: bool) -> frozenset[float]:
     is_remapped = not served.solid <= stored.values | _FILLS
     blended = thin & served.blended
     return thin if has_more and len(blended) > is_remapped else frozenset()
+
+
+def _blurs_masks(split: Split) -> bool:
+    """Whether the source blurs an array that is not named as the image."""
+    calls = split.program.calls("(?i).*(blur|gaussian|feather).*")
+    is_direct = any(_NOT_AN_IMAGE.match(call.value) for call in calls)
+    return is_direct or split.program.has(r"mask\w*\.filter\(")
 
 
 def _has_class_numbers(mask: SeenMask) -> bool:

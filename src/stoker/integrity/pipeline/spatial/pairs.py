@@ -11,7 +11,9 @@ from stoker.units import count
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")
 _TARGET_WORD = re.compile(
-    r"(masks?|labels?|seg\w*|gt\w*|annot\w*|anno?s?|targets?|hr|clean|sharp|depths?|trimaps?)", re.I
+    r"(masks?|labels?|seg\w*|gt\w*|annot\w*|anno?s?|targets?|hr|clean|sharp|depths?|trimaps?"
+    r"|alphas?|mattes?)",
+    re.I,
 )
 #: What tells one file of a list from the others.
 Identity = tuple[str, ...]
@@ -33,7 +35,8 @@ class _Column:
     def on_offer(self) -> set[Identity]:
         """Of these files, and of those like them in their folders."""
         found = set(self.identities)
-        for folder in islice(dict.fromkeys(map(os.path.dirname, self.paths)), 32):
+        folders = dict.fromkeys(map(os.path.dirname, filter(os.path.isfile, self.paths)))
+        for folder in islice(folders, 32):
             paths = (entry.path for entry in os.scandir(folder or "."))
             alike = (p for p in islice(paths, limits.MAX_LISTED) if self._is_alike(p))
             found.update(map(self.identity, alike))

@@ -70,16 +70,21 @@ def _is_data(path: str) -> bool:
 
 
 def held_for(dataset: Any, key: Any) -> list[Any]:
-    """The paths and arrays in the sample's own row of what the dataset holds."""
+    """The file names and arrays in the sample's own row of what the dataset holds."""
     with suppress(TypeError, LookupError):
         leaf, row = locate(dataset, key)
         return [
             value
             for column in stored.columns_of(leaf).values()
             for value in fields_of(column[row]).values()
-            if (os.path.isfile(value) if isinstance(value, str) else planes(value) is not None)
+            if (_names_file(value) if isinstance(value, str) else planes(value) is not None)
         ]
     return []
+
+
+def _names_file(text: str) -> bool:
+    """Perhaps without its folder."""
+    return is_image_name(text) or os.path.isfile(text)
 
 
 def decoded(sources: list[Any]) -> Iterator[np.ndarray]:
