@@ -679,6 +679,18 @@ def only_collate_normalises(sound, folder):
 
 
 @honest
+def several_crops_have_symmetric_masks(folder):
+    def crop(n, is_first):
+        mask = torch.zeros(SIDE, SIDE, dtype=torch.int64)
+        mask[4 : 12 + n, 10 : SIDE - 10 if is_first else 20] = 1
+        image = F.to_tensor(scene(folder, n)[0])
+        axes = [-1] * (random.random() < 0.5 and not is_first)
+        return {"image": image.flip(axes), "label": mask.flip(axes)}
+
+    return train(Calls(lambda n: [crop(n, True), crop(n, False)], N))
+
+
+@honest
 def holes_for_inpainting_come_from_other_files(folder):
     def make(n):
         image = T.RandomHorizontalFlip()(F.to_tensor(Image.open(folder / f"images/{n}.png")))

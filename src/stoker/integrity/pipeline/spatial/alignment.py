@@ -146,6 +146,8 @@ def _moved_alone(path: str, before: Targets, after: Targets) -> bool:
     old, new = _arrays(before)[path], _arrays(after).get(path)
     if new is None or old.shape != new.shape or is_symmetric(before.image):
         return False
+    if np.array_equal(old, new):  # Another crop's target changed, and this one may be symmetric.
+        return False
     if path not in before.boxes and path not in before.points:
         return any(np.array_equal(np.flip(old, axis), new) for axis in (-1, -2))
     columns = np.flatnonzero((old != new).any(0))
