@@ -96,7 +96,7 @@ RUN_FLOATS, RUN_INTEGERS = 16, 32
 OVERLAPPING_FLOATS, OVERLAPPING_INTEGERS = 0.1, 0.3
 MIN_GROUPS = 4
 #: Collections of text repeat a few rows. Under this share of them, that is only a note.
-RARE_COPIES = 0.001
+RARE_COPIES = 0.005
 #: This many repeated samples, with none of some class, were repeated to even the classes.
 MIN_OVERSAMPLED = 10
 SIGNAL_FLOATS = 256
