@@ -76,7 +76,9 @@ def test_a_clip_with_a_label():
 
 def test_the_first_api():
     steps = [v1.RandomHorizontalFlip(), v1.CenterCrop(24), v1.ConvertImageDtype(torch.float32)]
-    assert fused_calls(Clips(v1.Compose(steps))) >= 4
+    pipeline = v1.Compose([*steps, v1.Normalize([0.5] * 3, [0.25] * 3)])
+    assert fused_calls(Clips(pipeline)) >= 4
+    assert not fused_calls(Clips(pipeline, LAYOUTS["several clips"]))
 
 
 def test_a_clip_that_no_step_changes_is_returned_itself():

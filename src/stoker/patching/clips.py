@@ -9,10 +9,13 @@ import torch
 from stoker.decoding.batch import ImageBatch
 from stoker.patching import single
 from stoker.patching.patches import fetch
+from stoker.patching.video import allowance
 from stoker.transforms.program import Form, Program
 
 #: A spot check takes this many frames, which show that they share their draws.
 CHECKED_FRAMES = 2
+#: The least that fusion saves for each byte of a normalised clip. It pays for storing frames.
+SAVED_SECONDS_A_BYTE = 0.3e-9
 
 
 def form_of(clip: Any) -> Form | None:
@@ -50,6 +53,8 @@ def run(program: Program, clip: Any, generator: torch.Generator = torch.default_
 def _run(program: Program, clip: Any, generator: torch.Generator) -> Any:
     frames, size = _Frames(clip), None if program.form.scaling else tuple(clip.shape[-2:])
     out = single.drawing(frames, program, generator, size, lambda: frames.produce_all(program))
+    if program.form.scaling and program.form.scaling.deviation:
+        allowance.add(out.nbytes * SAVED_SECONDS_A_BYTE)
     out = out if clip.ndim == 4 else out.unflatten(0, clip.shape[:-3])
     return out if program.form.container == "tensor" else out.as_subclass(type(clip))
 
