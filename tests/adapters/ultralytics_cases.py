@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from same_batches import assert_as_in_torch, assert_same, outcome, ran
 from torch.utils import data
+from toy_data import Calls
 
 import stoker
 from stoker.cache.keys import SETTLE_SECONDS
@@ -117,6 +118,18 @@ def test_a_warp_that_was_replaced_only_while_planning_gets_a_painted_mosaic(root
         return [first, *batches]
 
     assert_as_in_torch(run)
+
+
+def test_its_endless_loader_gets_the_same_report():
+    dataset = Calls(lambda _: time.sleep(0.02), 8)
+    with stoker.profile(quiet=True) as result:
+        loader = build.InfiniteDataLoader(dataset, 2, num_workers=1, collate_fn=len)
+        list(loader), list(loader)
+    loader.close()
+    (summary,) = result.loaders
+    assert (summary.batches, summary.batch_size, summary.workers_started) == (8, 2, 1)
+    assert summary.name.startswith("ultralytics_cases.py")
+    assert "slow-read" in [finding.kind for finding in result.findings]
 
 
 def test_the_infinite_loader_with_workers_and_a_closed_mosaic(root):

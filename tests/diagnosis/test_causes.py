@@ -1,5 +1,7 @@
 """Causes that are planted with sleeps and allocations, which any machine shows alike."""
 
+import ctypes
+import gc
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
@@ -31,6 +33,8 @@ def scene(index):
 
 
 def findings_of(loop):
+    # A leak would first fill the memory that earlier tests have freed, and so not show.
+    gc.collect(), ctypes.CDLL(None).malloc_trim(0)
     with stoker.profile(quiet=True) as result:
         loop()
     assert not result.failures
@@ -219,7 +223,7 @@ def test_a_leak_has_not_levelled_off_because_its_loop_is_over():
 
 def test_a_batch_that_cannot_be_pickled_is_named_while_it_hangs(capsys):
     def collate(samples):
-        return {"x": torch.ones(2), "meta": [0, {"names": {}.keys()}]}
+        return {"x": torch.ones(2), "meta": [0, {"names": (name for name in "ab")}]}
 
     def loop():
         with pytest.raises(RuntimeError, match="timed out"):
@@ -227,7 +231,7 @@ def test_a_batch_that_cannot_be_pickled_is_named_while_it_hangs(capsys):
 
     found = findings_of(loop)
     assert list(found) == ["worker-hang"] and found["worker-hang"].where.endswith(" collate")
-    assert "can't pickle batch['meta'][1]['names'], a dict_keys" in capsys.readouterr().err
+    assert "can't pickle batch['meta'][1]['names'], a generator" in capsys.readouterr().err
     assert found["worker-hang"].details.field == "batch['meta'][1]['names']"
 
 

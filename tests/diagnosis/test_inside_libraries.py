@@ -233,18 +233,6 @@ def test_known_mistakes_get_their_own_advice(tmp_path):
         assert any(words in finding.fix for finding in profile_of(loader, 2, 0.25).findings)
 
 
-def test_an_endless_loader_gets_the_same_report():
-    build = pytest.importorskip("ultralytics.data.build")
-    loader = build.InfiniteDataLoader(
-        Calls(lambda i: time.sleep(0.02), 8), 2, num_workers=1, collate_fn=len
-    )
-    result = profile_of(loader, 2)
-    loader.close()
-    (summary,) = result.loaders
-    assert (summary.batches, summary.batch_size, summary.workers_started) == (8, 2, 1)
-    assert summary.name.startswith(HERE) and first(result, "slow-read")
-
-
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_stateful_loader_gets_the_same_report_and_still_resumes(workers):
     stateful = pytest.importorskip("torchdata.stateful_dataloader")

@@ -100,9 +100,13 @@ def _lines(finding: Finding) -> Iterator[Text]:
     yield title + _text(f"  {finding.where}")
     yield _text(finding.evidence)
     groups = finding.samples
-    for group in groups[:GROUPS_SHOWN]:
+    splits = finding.details.get("splits") or []
+    for number, group in enumerate(groups[:GROUPS_SHOWN]):
+        names = list(map(str, group[:GROUPS_SHOWN]))
+        if len(splits) == len(groups) and all(type(each) is int for each in group):
+            names = [f"{s} {n}" if s else n for s, n in zip(splits[number], names, strict=False)]
         more = f" and {len(group) - GROUPS_SHOWN:,} more" if len(group) > GROUPS_SHOWN else ""
-        yield _text("  " + ", ".join(map(str, group[:GROUPS_SHOWN])) + more, "dim")
+        yield _text("  " + ", ".join(names) + more, "dim")
     if len(groups) > GROUPS_SHOWN:
         yield _text(f"  and {len(groups) - GROUPS_SHOWN:,} more (--json lists all)", "dim")
     gain = finding.predicted_speedup
