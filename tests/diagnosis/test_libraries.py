@@ -118,6 +118,7 @@ def test_stokers_cached_decoders_are_known_by_their_mark_wherever_they_were():
 
 
 def test_stokers_kernels_are_named_in_a_live_profile():
+    pytest.importorskip("torch_geometric")  # It wraps torch.index_select.
     loader = stoker.DataLoader(TensorDataset(torch.zeros(4096, 4096)), 512, shuffle=True)
     with stoker.profile(quiet=True) as result:
         for _ in range(20):

@@ -64,7 +64,9 @@ class StackClassifier:
             return StackLabel("read", "reading", place)
         if self.own_roles.get(stack[-1].file if stack else "") == "cache":
             return StackLabel("code", "stoker's cache", None)
-        if place is None:
+        # A library may have wrapped a function of torch's that a kernel calls, as PyG does.
+        is_wrapper = len(stack) > 1 and self.own_roles.get(stack[-2].file) == "kernel"
+        if place is None or (is_wrapper and path_of(stack[-1])):
             in_kernel = any(self.own_roles.get(frame.file) == "kernel" for frame in stack)
             return StackLabel(
                 "code", "stoker's kernels" if in_kernel else "the loader itself", None
