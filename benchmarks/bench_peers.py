@@ -58,7 +58,7 @@ def main():
             return fn.crop_mirror_normalize(small, mirror=fn.random.coin_flip(), **SCALED), labels
 
         compare(
-            "No cache, against DALI", images, 32, Dali(training, len(images), 32), 1.3, cache=False
+            "No cache, against DALI", images, 32, Dali(training, len(images), 32), 2, cache=False
         )
         archive, table = Path(scratch, "a.tar"), Path(scratch, "a.tbl")
         with tarfile.open(archive, "w") as tar:
