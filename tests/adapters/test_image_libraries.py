@@ -6,6 +6,7 @@ import random
 import tarfile
 import time
 import zipfile
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from torchvision.transforms import v2
 from toy_data import Calls
 
 import stoker
+from stoker.adapters.webdataset import shards
 from stoker.cache.keys import SETTLE_SECONDS
 from stoker.fallback import Event
 
@@ -72,7 +74,8 @@ def archives(image_folder, tmp_path_factory):
         {"is_training": False, "crop_mode": "border", "interpolation": "bicubic"},
     ],
 )
-def test_timm(image_folder, options):
+@pytest.mark.parametrize("workers", [0, 2])
+def test_timm(image_folder, options, workers):
     data = pytest.importorskip("timm.data")
 
     training = {"is_training": True, "interpolation": "random"}
@@ -81,7 +84,8 @@ def test_timm(image_folder, options):
         transform = data.create_transform(112, **training | options)
         collate = data.loader.fast_collate if options.get("use_prefetcher") else None
         dataset = data.ImageDataset(str(image_folder), transform=transform)
-        return dataset, {"batch_size": 4, "shuffle": True, "collate_fn": collate}
+        arguments = {"batch_size": 4, "shuffle": True, "collate_fn": collate}
+        return dataset, arguments | {"num_workers": workers}
 
     tally = compared(make)
     assert tally[Event.FUSED_EDIT] > 20 and tally[Event.FUSED_CALL] and not tally.reasons
@@ -129,8 +133,9 @@ def test_a_damaged_member_raises_as_in_torch(archives):
 
 
 @pytest.mark.parametrize("name", ["plain.tar", "packed.tgz", "cut.tar"])
-def test_webdataset(archives, name):
+def test_webdataset(archives, name, monkeypatch):
     wds = pytest.importorskip("webdataset")
+    monkeypatch.setattr(shards, "_Indexed", indexed := mock.Mock(wraps=shards._Indexed))
 
     def make():
         shard = wds.WebDataset(
@@ -141,6 +146,7 @@ def test_webdataset(archives, name):
 
     tally = compared(make, epochs=3)
     assert tally[Event.CACHE_HIT] and tally[Event.FUSED_CALL]
+    assert indexed.call_count == (2 if name == "plain.tar" else 0)
 
 
 def test_many_loaded_images_hold_few_descriptors(image_folder):
@@ -186,3 +192,12 @@ def test_bytes_that_are_edited_after_loading(image_folder):
         return RECIPE(image)
 
     compared(lambda: (Calls(sample, 2), {}))
+
+
+def test_a_collate_fn_builds_its_large_tensors_in_the_loaders_buffers():
+    def collate(samples):
+        made = torch.stack(samples), torch.zeros(2, 300, 300), torch.zeros(2)
+        return [tensor.untyped_storage().resizable() for tensor in made]
+
+    loader = stoker.DataLoader(Calls(lambda _: torch.ones(300, 300), 2), 2, collate_fn=collate)
+    assert list(loader) == [[False, False, True]]
