@@ -18,6 +18,8 @@ from stoker.cache.store import CHUNK_BITS, MAX_CLIENTS, MAX_ENTRIES, Entry, Stor
 
 #: Linux's IOV_MAX.
 _PARTS_A_CALL = 1024
+#: A smaller entry is quicker to write through the file.
+MAPPED_WRITE_BYTES = 2**16
 #: Entries that are found by content don't come back if an epoch has fewer hits than this for each.
 REPEATED_SHARE = 0.05
 #: One in this many is still stored then, to show if they start to. Too few entries show nothing.
@@ -228,10 +230,14 @@ class Cache:
         return bool(store and is_by_content(key) and store.clients[self._number]["unrepeated"])
 
     def _write(self, parts: list[Any], offset: int) -> int:
-        """Through the file, as the mapping would fault on each fresh page."""
-        done, file = 0, self.store.shared.file
+        """Writes to the file take turns, across all workers, so large ones use the mapping."""
+        done, shared, size = 0, self.store.shared, size_of(parts)
+        if size >= MAPPED_WRITE_BYTES and shared.allocate(offset, size):
+            target = np.frombuffer(shared.bytes, np.uint8, size, offset)
+            np.concatenate([np.frombuffer(part, np.uint8) for part in parts], out=target)
+            return size
         for start in range(0, len(parts), _PARTS_A_CALL):
-            done += os.pwritev(file, parts[start : start + _PARTS_A_CALL], offset + done)
+            done += os.pwritev(shared.file, parts[start : start + _PARTS_A_CALL], offset + done)
         return done
 
     def _take(self, store: Store, key: bytes, size: int, seconds: float | None) -> int | None:

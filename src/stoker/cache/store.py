@@ -71,7 +71,7 @@ class Store:
         self._chunk_words = self.memory[_CHUNKS_AT:_BUCKETS_AT].cast("q")
         self._buckets = self.memory[_BUCKETS_AT:_RECORDS_AT].cast("q")
         #: Where offset 0 is mapped in this process.
-        self.address = np.frombuffer(self.memory, np.uint8, 1).ctypes.data
+        self.address = shared.address
 
     @classmethod
     def create(cls) -> "Store | None":

@@ -6,13 +6,14 @@ import os
 import sys
 import weakref
 from contextlib import suppress
+from functools import cache
 from multiprocessing import reduction
 from typing import Any
 
 from stoker import machine
 
 _MFD_CLOEXEC = 1
-MADV_POPULATE_READ = 22
+MADV_POPULATE_READ, MADV_POPULATE_WRITE = 22, 23
 
 
 class SharedMemory:
@@ -29,6 +30,7 @@ class SharedMemory:
             self._close()
             raise
         self.bytes = memoryview(self._mapping)
+        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
         self._advise(mmap.MADV_DONTDUMP, 0, len(self._mapping))
 
     @classmethod
@@ -66,12 +68,20 @@ class SharedMemory:
         """One call in place of a fault for each page. Linux 5.14."""
         self._advise(MADV_POPULATE_READ, start, length)
 
+    def allocate(self, start: int, length: int) -> bool:
+        """The same for pages that are to be written. False if they were not all made."""
+        gap = start % mmap.PAGESIZE
+        return self._advise(MADV_POPULATE_WRITE, start - gap, length + gap)
+
     def _advise(self, advice: int, start: int, length: int) -> bool:
-        try:
-            self._mapping.madvise(advice, start, length)
-        except OSError:
-            return False
-        return True
+        return _madvise()(self.address + start, min(length, len(self.bytes) - start), advice) == 0
+
+
+@cache
+def _madvise() -> Any:
+    """Python's own holds the GIL."""
+    kind = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    return kind(("madvise", ctypes.CDLL(None)))
 
 
 def _inherited(file: Any) -> SharedMemory:
