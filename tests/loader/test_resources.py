@@ -142,6 +142,8 @@ folder = ImageFolder(sys.argv[1], T.Compose([T.PILToTensor()]))
 
 def test_limits_on_address_space_and_on_files_cost_only_speed(image_folder, tmp_path):
     code = """
+import builtins, functools
+builtins.print = functools.partial(print, flush=True)  # Numba's import refuses such a one.
 resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 print(len(list(loader := stoker.DataLoader(folder))))
 print(engine_of(loader).report.tally["batches read whole"])

@@ -3,7 +3,35 @@
 If they change, no kernel compiles, and the loader warns and goes the ordinary way.
 """
 
+import builtins
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
+
+_programs_print = builtins.print
+
+
+def print(*args: Any, **kwargs: Any) -> None:
+    """Stands for the program's own `print`, under a name that Numba can look up."""
+    _programs_print(*args, **kwargs)
+
+
+@contextmanager
+def importable() -> Iterator[None]:
+    """Numba's import fails unless `print` is found by its own module and name.
+
+    Many distributed scripts replace it with a closure, so that only one rank prints.
+    """
+    global _programs_print
+    if (own := builtins.print) is print or type(own) is type(len):
+        yield
+        return
+    _programs_print, builtins.print = own, print
+    try:
+        yield
+    finally:
+        if builtins.print is print:
+            builtins.print = own
 
 
 def symbol_of(compiled: Any, parameters: tuple[Any, ...]) -> str:

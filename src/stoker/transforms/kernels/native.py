@@ -14,6 +14,7 @@ import PIL
 from xxhash import xxh3_64_hexdigest
 
 from stoker.compat.generator import uniform_rounds_once
+from stoker.compat.numba import importable
 from stoker.computed_once import computed_once
 from stoker.transforms.compiler import machine_code
 from stoker.transforms.compiler.deferred import Deferred, names_of
@@ -56,8 +57,12 @@ class Routine:
     @computed_once
     def address(self) -> int:
         own_file = xxh3_64_hexdigest(Path(self._function.__code__.co_filename).read_bytes())
+        return machine_code.address_of_kernel(repr(self), VERSION + own_file, self._ir)
+
+    def _ir(self) -> str:
         text = Deferred("building", "ir_of", machine_code.ENTRY, self._function, *self._signature)
-        return machine_code.address_of_kernel(repr(self), VERSION + own_file, lambda: text.value)
+        with importable():
+            return text.value
 
 
 class _Entry:
