@@ -157,3 +157,16 @@ def test_no_result_holds_a_secret(tmp_path, command, arguments, kept):
     )
     everything = done.stdout + done.stderr + saved.decode()
     assert kept in everything and not re.search(r"SECRET\d", everything)
+
+
+def test_a_launchers_script_runs_as_the_only_rank(tmp_path):
+    text = """
+    torch.distributed.init_process_group("gloo")
+    assert sys.argv[1:] == ["--local-rank=0", "--epochs", "1"]
+    rows = TensorDataset(torch.arange(8))
+    for batch in DataLoader(rows, 4, sampler=DistributedSampler(rows)):
+        open("trained", "w")
+    """
+    launcher = ["-m", "torch.distributed.launch", "--nproc-per-node", 2]
+    _, data = measured(tmp_path, "verify", *launcher, script(tmp_path, text), "--epochs", 1)
+    assert data["same"] and not (tmp_path / "trained").exists()

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from stoker import overlay
+from stoker.api.launchers import launcher_of
 from stoker.api.set_up import run_set_up
 from stoker.api.target import Target, TargetData, sources_at, sources_in
 from stoker.errors import StokerError
@@ -38,7 +39,7 @@ def on_target(words: Sequence[str], work: Callable[[Target], T]) -> T:
     if not words:
         raise StokerError(f"no TARGET was given. Name {KINDS}.")
     text, *arguments = words
-    is_script = text == "-m" or _is_script(Path(text))
+    is_script = text == "-m" or launcher_of([text]) or _is_script(Path(text))
     named = re.fullmatch(r"(.+):([^\W\d][\w.]*)", text)
     if columns and (is_script or (named and not os.path.exists(text))):
         raise StokerError(f"--columns is for a data path, and {text} is code. Omit it.")
@@ -72,7 +73,7 @@ def _on_script(words: list[str], work: Callable[[Target], T]) -> T:
 
         return run_until_iteration(words, work)
 
-    return run_set_up(Script.parse(words).name, pause)
+    return run_set_up(launcher_of(words) or Script.parse(words).name, pause)
 
 
 def _named(text: str, module: str, name: str) -> Target:

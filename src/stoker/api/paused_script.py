@@ -5,6 +5,7 @@ This runs in a disposable child process, so nothing that is patched here is put 
 
 import inspect
 import os
+import re
 import sys
 import traceback
 from collections import Counter, defaultdict
@@ -20,6 +21,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from stoker import overlay
+from stoker.api.launchers import become_only_rank, launcher_of
 from stoker.api.target import Target, TargetData
 from stoker.errors import StokerError
 from stoker.inspection.code import is_user_file
@@ -38,8 +40,9 @@ class _Built:
 
 def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoReturn:
     """Run the script, call `work` where it pauses, and end the process with that result."""
-    script = Script.parse(words)
-    pause = _Pause(script, work)
+    launcher = launcher_of(words)
+    script = Script.parse(become_only_rank(words) if launcher else words)
+    pause = _Pause(script, launcher, work)
     pause.install()
     try:
         script.run()
@@ -52,17 +55,18 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
         raise
     except Exception as error:
         traceback.print_exception(error)
-        raise StokerError(
-            f"{pause.text} failed before it used a loader: {type(error).__name__}: {error}"
-        ) from None
+        why = f"{type(error).__name__}: {error}".partition("\n")[0]
+        if not launcher and re.search("RANK|WORLD_SIZE|init_process_group", why):
+            why = f"{why.rstrip('.')}. If it needs a launcher, put torchrun before it."
+        raise StokerError(f"{pause.text} failed before it used a loader: {why}") from None
     pause.stop()
 
 
 class _Pause:
-    def __init__(self, script: Script, work: Callable[[Target], Any]) -> None:
+    def __init__(self, script: Script, launcher: str, work: Callable[[Target], Any]) -> None:
         self.text = script.name
         self.script = None if script.is_module else Path(script.target).absolute()
-        self.command = script.name + " ARGS" * bool(script.args)
+        self.command = f"{launcher} {script.name}".lstrip() + " ARGS" * bool(script.args)
         self.work = work
         self.built: list[_Built] = []
         self.dataset_ids: set[int] = set()
