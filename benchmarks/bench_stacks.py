@@ -67,13 +67,19 @@ def difference(make, options):
     return f"within {largest:.1g}" if largest else "equal batches"
 
 
-def seconds(make, module, kind, workers, options):
-    """The first epoch, and the median of the later ones that fit in a second."""
+def warmed(module, make):
+    """The dataset and the loader's arguments, with lazy imports done."""
     seed()
     dataset, arguments = make()
-    # For lazy imports. Not for video: a decoder's threads don't survive the fork of a worker.
+    # Not for video: a decoder's threads don't survive the fork of a worker.
     if not isinstance(dataset, data.IterableDataset) and not module.__name__.endswith("video"):
         dataset[0]
+    return dataset, arguments
+
+
+def seconds(make, module, kind, workers, options):
+    """The first epoch, and the median of the later ones that fit in a second."""
+    dataset, arguments = warmed(module, make)
     start, times = time.perf_counter(), []
     arguments |= {"num_workers": workers, "persistent_workers": workers > 0}
     loader = kind(dataset, **arguments, **options)

@@ -47,12 +47,13 @@ ALL = IMAGES | OTHERS
 def prepared(workload):
     """Its module, and a function that makes its dataset and arguments. The data is built once."""
     from benchmarks.common import forked
-    from benchmarks.stacks.photos import BUILT
+    from benchmarks.stacks.photos import BUILT, SCALE
 
     name, _, variant = workload.partition(":")
     module, root = importlib.import_module(f"{__name__}.{name}"), BUILT / name
     if not (root / "built").exists():
-        forked(module.build, str(root))
+        sizes = [max(2, round(n * SCALE)) for n in module.build.__defaults__ or ()]
+        forked(module.build, str(root), *sizes)
         (root / "built").touch()
         time.sleep(2)  # Newer files are not cached.
     return module, lambda: getattr(module, f"make_{variant}" if variant else "make")(str(root))

@@ -1,4 +1,4 @@
-"""PHOTOS: 1,000 distinct JPEGs of ImageNet's usual size, in folders class0 to class9."""
+"""PHOTOS: distinct JPEGs of ImageNet's usual size, in folders class0 to class9."""
 
 import os
 import tempfile
@@ -9,11 +9,14 @@ from PIL import Image
 from benchmarks.common import photos
 
 BUILT = Path(os.environ.get("STOKER_BENCH_BUILT", Path(tempfile.gettempdir(), "stoker-stacks")))
+#: Multiplies the `n` that each workload is built with.
+SCALE = float(os.environ.get("STOKER_BENCH_SCALE", 1))
+BUILT = BUILT if SCALE == 1 else BUILT / f"x{SCALE:g}"
 PHOTOS = BUILT / "photos"
 
 if not PHOTOS.exists():
     sources, partial = sorted(photos().glob("*/*.jpg")), PHOTOS.with_suffix(".partial")
-    for number in range(1000):
+    for number in range(round(1000 * SCALE)):
         photo = Image.open(sources[number % len(sources)]).convert("RGB")
         margin = 3 * (number // len(sources))
         size = (500, 375) if photo.width > photo.height else (375, 500)

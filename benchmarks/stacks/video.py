@@ -45,10 +45,10 @@ def _film(photo, out, size, frames, *codec):
     )
 
 
-def build(root):
+def build(root, n=16):
     Path(root).mkdir(parents=True, exist_ok=True)
     photos = sorted(PHOTOS.glob("*/*"))
-    for i in range(16):
+    for i in range(n):
         _film(
             photos[i],
             f"{root}/clip{i}.mp4",

@@ -7,10 +7,8 @@ from torchvision import transforms as T
 
 from benchmarks.stacks.photos import PHOTOS
 
-SAMPLES = 640
 
-
-def build(root, n=SAMPLES):
+def build(root, n=640):
     Path(root).mkdir(parents=True, exist_ok=True)
     with wds.ShardWriter(f"{root}/train-%03d.tar", maxcount=n // 4, verbose=0) as sink:
         for p in sorted(PHOTOS.glob("*/*"), key=lambda p: p.name)[:n]:
