@@ -25,7 +25,7 @@ from toy_data import Calls
 
 import stoker
 from stoker.adapters import adapter_for
-from stoker.cache.keys import SETTLE_SECONDS
+from stoker.cache import keys, store
 from stoker.fallback import Event
 
 
@@ -85,7 +85,7 @@ def folders(tmp_path_factory):
     made = {name: tmp_path_factory.mktemp(name) for name in READERS}
     for folder in made.values():
         write(folder, 0)
-    time.sleep(SETTLE_SECONDS)
+    time.sleep(keys.SETTLE_SECONDS)
     return made
 
 
@@ -111,3 +111,14 @@ def test_a_decoder_gives_fresh_copies_of_the_files_content(folders, name, monkey
     assert ran(loader)[Event.CACHE_HIT]
     write(folder, 1)
     assert_same(list(loader), list(reference))
+
+
+def test_hdf5_rows_of_a_block_that_spans_the_stores_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "SETTLE_SECONDS", 0)
+    shape = 4, 2**store.CHUNK_BITS * 2 // 5
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", shape, "u1", chunks=(4, 4096), compression="lzf", fillvalue=7)
+    with h5py.File(tmp_path / "a.h5") as file:
+        loader = stoker.DataLoader(Calls(lambda index: int(file["x"][index].min()), 4), 4)
+        assert [batch.tolist() for _ in range(2) for batch in loader] == [[7] * 4] * 2
+    assert ran(loader)[Event.CACHE_HIT] == 7

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from stoker.cache.keys import key_of_file
-from stoker.cache.store import Entry
 from stoker.fallback import Event
 from stoker.patching.patches import Patch, fetch, on_method
 
@@ -34,13 +33,14 @@ def patches() -> list[Patch]:
 
 def _read(read: Callable[..., Any], dataset: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
     row, *rest = key if type(key) is tuple and key else (key,)
-    whole = all(part is ... or (type(part) is slice and part == slice(None)) for part in rest)
+    others = [part for part in rest if not (type(part) is slice and part == slice(None))]
+    whole = not others or (len(others) == 1 and others[0] is ...)
     if whole and type(row) in (int, np.int64) and not (args or kwargs) and dataset.id.valid:
         layout = _layout_of(dataset)
         if layout and len(rest) < len(layout.shape) and 0 <= row < layout.shape[0]:
             found = _row(read, dataset, layout, int(row))
             if found is not None:
-                return found[tuple(rest)]
+                return found if found.ndim else found[()]
     return read(dataset, key, *args, **kwargs)
 
 
@@ -51,9 +51,8 @@ def _row(read: Callable[..., Any], dataset: Any, layout: _Layout, row: int) -> A
     if cache is None:
         return None
     if entry := cache.find(key):
-        part = Entry(entry.offset + (row - start) * out.nbytes, out.nbytes)
         fetch.resources.tally[Event.CACHE_HIT] += 1
-        return out if cache.copy(part, [out]) else None
+        return out if cache.copy(entry, [out], (row - start) * out.nbytes) else None
     if not cache.wants(key, out.nbytes * layout.block_rows):
         return None
     block = read(dataset, slice(start, start + layout.block_rows))
