@@ -45,10 +45,15 @@ def held_handles(root: Any, name: str = "dataset") -> list[OpenFile]:
     return list(found.values())
 
 
+def descriptors() -> set[int]:
+    """All that are open in this process, where the system lists them."""
+    return set(map(int, os.listdir(DESCRIPTORS) if sys.platform == "linux" else ()))
+
+
 def offsets() -> dict[int, int]:
     """Where each open regular file stands. Call it just before a fork."""
     found = {}
-    for descriptor in map(int, os.listdir(DESCRIPTORS) if sys.platform == "linux" else ()):
+    for descriptor in descriptors():
         with suppress(OSError):
             if descriptor > 2 and stat.S_ISREG(os.fstat(descriptor).st_mode):
                 found[descriptor] = os.lseek(descriptor, 0, os.SEEK_CUR)

@@ -61,6 +61,8 @@ AUTO_EVIDENCE, AUTO_SPARE_BATCHES = 16, 32
 AUTO_RETURN_FACTOR = 2
 #: The most that a batch which the main process made can count for.
 AUTO_PAUSE_SECONDS = 4 * LONGEST_HANDOVER_SECONDS
+#: An epoch with more work than this is worth the start of workers, whatever it took last time.
+AUTO_SHORT_EPOCH_SECONDS = 1.0
 #: A first batch that takes longer starts a worker on each core.
 AUTO_FIRST_WAIT_SECONDS = 0.05
 #: More workers may take this share of the free memory, each counted as no less than this.

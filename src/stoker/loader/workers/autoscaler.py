@@ -23,6 +23,10 @@ class Autoscaler:
         self._handover, self._is_here = limits.HANDOVER_SECONDS, False
         self._batches = self._steps = self._too_many = 0
         self._evidence = limits.AUTO_EVIDENCE
+        #: This epoch's seconds of work, and those that the loop has spent on getting its batches.
+        self._epoch_work = self._epoch_wait = 0.0
+        #: How much work an epoch may take with no workers, as the last one with them took as long.
+        self._allowed_work = 0.0
         self._cores = machine.own_cores()
         self._ceiling, self._ceiling_at = 1, -math.inf
 
@@ -32,12 +36,26 @@ class Autoscaler:
 
     @property
     def only_costs(self) -> bool:
-        """Whether to make a batch takes less than to receive one, and needs no worker."""
-        return self._is_here and not self.uses_worker_info
+        """Whether a batch takes less than to receive one, or an epoch than to start workers."""
+        is_short = self._epoch_work < self._allowed_work
+        return (self._is_here or is_short) and not self.uses_worker_info
+
+    def start_epoch(self, starts_workers: bool) -> None:
+        """`starts_workers` says that they don't persist."""
+        most = min(self._epoch_wait, limits.AUTO_SHORT_EPOCH_SECONDS)
+        if self._allowed_work:
+            self._allowed_work *= self._epoch_work < self._allowed_work
+        elif starts_workers and 0 < self._epoch_work < most:
+            self._allowed_work = limits.AUTO_HEADROOM * most
+        self._epoch_work = self._epoch_wait = 0.0
+
+    def note_wait(self, seconds: float) -> None:
+        self._epoch_wait += seconds
 
     def note_batch(self, info: BatchInfo, here: bool = False) -> None:
         """`here` says that the main process made it."""
         self._batches += 1
+        self._epoch_work += info.work
         weight = max(1 / self._batches, limits.AUTO_WEIGHT)
         # One pause, as for a garbage collection, is no reason to start a worker.
         work = min(info.work, limits.AUTO_PAUSE_SECONDS) if here else info.work

@@ -106,7 +106,8 @@ class WorkerLoop:
         self._seeder: BatchSeeder | None = None
         self._notes: tuple[str, ...] | None = None
         self._is_first = True
-        #: Whether the dataset made a generator on first use, which only a worker sets right.
+        #: Whether the dataset made a generator on first use, which only a worker sets right. Under
+        #: "auto" also whether it opened a file or a connection, which a later fork would share.
         self._is_lazy = False
         try:
             self._fetcher = self._set_up()
@@ -206,7 +207,10 @@ class WorkerLoop:
                 fetcher.make(job)
             self._generators.look_again()
         self._generators.restore(states)
+        was_open = len(handles.descriptors())
         batch, info = self._batch(fetcher, job, begun)
+        if self._seeder and not self._spec.stream:
+            self._is_lazy = len(handles.descriptors()) > was_open
         if self._generators.look_again():
             self._is_lazy = True
             if self._seeder is None:

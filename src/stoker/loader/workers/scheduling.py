@@ -181,8 +181,10 @@ class Autoscaled(Balanced):
     ) -> None:
         self._scaler, self._executor = scaler, executor
         self._left_at: float | None = None
-        self._untimed = 0
+        self._untimed, start = 0, time.perf_counter()
+        scaler.start_epoch(starts_workers=not pool.settings.persistent)
         super().__init__(queue, pool, job)
+        scaler.note_wait(time.perf_counter() - start)
 
     @property
     def size(self) -> int:
@@ -197,8 +199,9 @@ class Autoscaled(Balanced):
             self._scaler.note_step(start - self._left_at)
         if self._open or self.size:
             delivery = super().__next__()
+            self._scaler.note_wait(waited := time.perf_counter() - start)
             if self.size:
-                self._scaler.note_handover(time.perf_counter() - start)
+                self._scaler.note_handover(waited)
         else:
             delivery = self._timed_here()
         if workers := self._pool.workers:
