@@ -2,11 +2,12 @@
 
 import io
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from stoker.compat import pillow
 from stoker.decoding import entries
@@ -61,6 +62,7 @@ class FilePixels(Pixels):
         self._cache = self._resources.cache
         self.key = key if self._cache else None
         self._start = time.perf_counter()
+        self._allows_damage = ImageFile.LOAD_TRUNCATED_IMAGES
 
     def is_cached(self) -> bool:
         """At any size. Only a file that has been decoded with no error has an entry."""
@@ -83,7 +85,7 @@ class FilePixels(Pixels):
     def load(self, batch: "ImageBatch", which: list[int]) -> None:
         """An image that is used again, as for several crops, is decoded whole and only once."""
         self._loads += 1
-        if self._decoded is None and self._loads == 1:
+        if self._decoded is None and self._loads == 1 and not self._was_more_lenient():
             batch.set_encoded(which, [np.frombuffer(self._origin.content(), np.uint8)])
         else:
             batch.set_pixels(0, self._uncached(), self.shape)
@@ -134,10 +136,25 @@ class FilePixels(Pixels):
             self._data = self._decode().tobytes()
         return self._data
 
+    def _was_more_lenient(self) -> bool:
+        """Code may allow damaged files only while it loads one."""
+        return self._allows_damage and not ImageFile.LOAD_TRUNCATED_IMAGES
+
+    @contextmanager
+    def _as_lenient(self) -> Iterator[None]:
+        if allows := self._was_more_lenient():
+            ImageFile.LOAD_TRUNCATED_IMAGES = True
+        try:
+            yield
+        finally:
+            if allows:
+                ImageFile.LOAD_TRUNCATED_IMAGES = False
+
     def _decode(self) -> Image.Image:
         if self._decoded is None:
             self._start = time.perf_counter()
-            with suspended(), Image.open(io.BytesIO(self._origin.content())) as again:
+            file = io.BytesIO(self._origin.content())
+            with suspended(), self._as_lenient(), Image.open(file) as again:
                 again.load()
                 if (again.mode, again.size) != (self.mode, self.size):
                     raise OSError("an image's file was rewritten while the image was in use")

@@ -1,14 +1,17 @@
 """Pillow's decoding, served from the cache, and its copies, put off."""
 
 import io
+import re
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile
 
 from stoker.compat.bytecode import drops_result
+from stoker.inspection.code import package_of
 from stoker.inspection.survey import Survey
 from stoker.patching import opened, origins
 from stoker.patching.lazy_images import (
@@ -26,11 +29,16 @@ from stoker.patching.pixels import BANDS, Pixels
 from stoker.transforms.operations import SetChannels
 
 #: With one of these in the user's code, a file may be written over while its image is still lazy.
-_WRITING = {"save", "write", "write_bytes", "imwrite", "imsave", "tofile", "truncate", "copyfile"}
+_WRITING = re.compile(
+    r"(im|p)?(write|save)(_\w+|fig|lines)?|dump|tofile|f?truncate|copy(2|file|fileobj|tree)"
+    r"|extractall|urlretrieve|download_\w+|system"
+)
+#: So it may if that code names one of these modules, or a function of theirs.
+_WRITING_MODULES = {"shutil", "subprocess"}
 
 
 def patches(survey: Survey) -> list[Patch]:
-    if survey.own_names & _WRITING:
+    if _may_write(survey):
         origins.expect_overwriting()
     return [
         ON_DEMAND,
@@ -42,6 +50,13 @@ def patches(survey: Survey) -> list[Patch]:
         Patch(Image.Image, "tobytes", _tobytes),
         Patch(Image, "fromarray", _fromarray),
     ]
+
+
+def _may_write(survey: Survey) -> bool:
+    names = survey.own_names
+    values = [vars(module).get(name) for module in survey.namespaces for name in names]
+    homes = {package_of(value) for value in values if type(value) is FunctionType}
+    return any(map(_WRITING.fullmatch, names)) or bool((homes | survey.packages) & _WRITING_MODULES)
 
 
 def _load_file(load: Callable[[Any], Any], image: Any) -> Any:
