@@ -1,14 +1,17 @@
 """Pillow calls in the user's own code, which are put off and fused, against Pillow itself."""
 
 import io
+import os
 import pickle
 import random
 import time
+from pathlib import Path
+from shutil import copy
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFile, ImageFilter, ImageOps
 from same_batches import assert_as_in_torch, assert_same, ran
 from torch.utils import data
 from torchvision import transforms as v1
@@ -233,6 +236,113 @@ def test_an_image_that_is_saved_over_its_own_file(image_folder, tmp_path, monkey
 
         list(stoker.DataLoader(Calls(sample, 1)))
         assert path.read_bytes() == content.getvalue()
+
+
+def test_a_file_that_is_written_over_after_it_was_opened(tmp_path):
+    """Pillow has all of a small file in its buffer."""
+    path = tmp_path / "a.jpg"
+
+    def sample(index):
+        Image.new("RGB", (120, 120), (index * 50, 0, 0)).save(path)
+        image = Image.open(path)
+        Image.new("RGB", (120, 120), "blue").save(path)
+        return to_tensor(SMALL(image))
+
+    assert_as_in_torch(lambda kind: list(kind(Calls(sample, 4), 2)))
+
+
+def test_files_that_change_after_they_were_loaded(image_folder, tmp_path, monkeypatch):
+    """The cache has each at another size, so that its file is needed."""
+    old, new = sorted(image_folder.glob("class0/0*"))[:2]
+    paths = [Path(copy(old, tmp_path / f"{name}.jpg")) for name in "abc"]
+    paths[2].write_bytes(old.read_bytes()[:-2000])
+    time.sleep(SETTLE_SECONDS)
+
+    def copied_over(size):
+        image = Image.open(paths[0]).convert("RGB")
+        return (size == 120 and copy(new, paths[0])), image
+
+    def unseen(size, change=os.utime):
+        image = Image.open(paths[1]).convert("RGB")
+        return (size == 120 and change(paths[1])), image
+
+    def damaged(size):
+        ImageFile.LOAD_TRUNCATED_IMAGES = True
+        image = Image.open(paths[2]).convert("RGB")
+        ImageFile.LOAD_TRUNCATED_IMAGES = False
+        return None, image
+
+    def last_of(load):
+        monkeypatch.setattr(origins._OnDisk, "may_be_overwritten", False)
+        dataset = Calls(lambda i: to_tensor(load(100 + i * 20)[1].resize((100 + i * 20, 99))), 2)
+        dataset.load = load
+        return list(stoker.DataLoader(dataset, None))[-1]
+
+    wanted = to_tensor(Image.open(old).resize((120, 99)))
+    assert_same(last_of(copied_over), wanted)
+    with pytest.warns(UserWarning, match="file was changed after the image was loaded"):
+        last_of(unseen)
+    assert_same(last_of(damaged), to_tensor(damaged(0)[1].resize((120, 99))))
+
+
+def assert_fused_as_in_torch(dataset):
+    loaders = []
+
+    def epochs(kind):
+        loaders.append(kind(dataset, 2, collate_fn=list))
+        return list(loaders[-1]), list(loaders[-1])
+
+    assert_as_in_torch(epochs)
+    assert ran(loaders[-1])[Event.FUSED_CALL]
+
+
+@pytest.mark.parametrize("t", [v1, v2])
+def test_steps_drop_an_images_info_as_in_torchvision(image_folder, t):
+    paths = [image_folder / "class0" / name for name in ("00000.jpg", "grey.jpg")]
+    steps = [
+        *(t.ColorJitter(0.3), t.ColorJitter(0, 0, 0.3), t.ColorJitter(hue=0.1), t.RandAugment()),
+        *(t.Grayscale(), t.Grayscale(3), t.RandomGrayscale(0.5), t.Pad(0), t.CenterCrop(70)),
+        *(t.RandomCrop(30, padding=0), t.Compose([t.PILToTensor(), t.ToPILImage()])),
+    ]
+    firsts = t.Resize(60), t.RandomResizedCrop(60)
+    pipelines = [t.Compose([first, step]) for first in firsts for step in steps]
+
+    def sample(index):
+        return [each(Image.open(paths[index])).info for each in pipelines]
+
+    assert_fused_as_in_torch(Calls(sample, 2))
+
+
+def test_an_image_that_no_step_was_applied_to_can_still_be_drafted(image_folder):
+    paths = sorted(image_folder.glob("*/0*"))
+    steps = v1.Compose([v1.RandomHorizontalFlip(), v1.RandomGrayscale()])
+
+    def sample(index):
+        (image := steps(Image.open(paths[index]))).thumbnail((20, 20))
+        return np.array(image)
+
+    assert_fused_as_in_torch(Calls(sample, 4))
+
+
+FLOATS = v2.ToDtype(torch.float32, scale=True)
+
+
+@pytest.mark.parametrize("noise", [v2.GaussianNoise(), lambda x: x + torch.rand_like(x)])
+@pytest.mark.parametrize("convert", [v2.ToImage(), v1.ToTensor()])
+def test_noise_fills_a_tensor_in_torchvisions_order(image_folder, convert, noise):
+    paths = sorted(image_folder.glob("*/0*"))
+    steps = v2.Compose([v2.RandomResizedCrop(30), convert, FLOATS, v2.RandomApply([noise], 1)])
+    dataset = Calls(lambda index: steps(Image.open(paths[index])).data.contiguous(), 4)
+    dataset.steps = steps
+    assert_fused_as_in_torch(dataset)
+
+
+def test_a_tensor_beside_an_array_is_converted_too():
+    steps, image = v2.Compose([v2.ToImage(), FLOATS]), np.ones((200, 200, 3), np.uint8)
+    mask = torch.ones(9, 9, dtype=torch.uint8)
+    dataset = Calls(lambda _: [part.contiguous() for part in steps(image, mask)], 4)
+    dataset.steps = steps
+    assert_as_in_torch(lambda kind: list(kind(dataset, 2)))
 
 
 def test_a_first_step_may_ask_for_a_draft(image_folder):

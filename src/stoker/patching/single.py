@@ -16,6 +16,7 @@ from stoker.patching.lazy_images import LazyImage, is_plain, new_image
 from stoker.patching.opened import lazy_of
 from stoker.patching.patches import fetch
 from stoker.patching.pixels import BANDS, Pixels
+from stoker.transforms import image_info
 from stoker.transforms.draws import drawn
 from stoker.transforms.edits import with_edits
 from stoker.transforms.program import Form, Program
@@ -58,6 +59,12 @@ def is_costly_to_copy(image: Any) -> bool:
     return not (image.is_contiguous() or image.permute(1, 2, 0).is_contiguous())
 
 
+def would_skip(program: Program, image: Any) -> bool:
+    """Whether the next draws leave a Pillow image as it is."""
+    rehearsal = _rehearsal(program, image, torch.default_generator)
+    return rehearsal is not None and rehearsal.leaves_as_it_is(image.size[::-1])
+
+
 def run(program: Program, image: Any, generator: torch.Generator = torch.default_generator) -> Any:
     """The result, or None if this image must go the ordinary way. Nothing is drawn then."""
     return counted(_run, program, image, generator)
@@ -85,10 +92,12 @@ def _run(program: Program, image: Any, generator: torch.Generator) -> Any:
     # A step that does nothing returns its input itself, with its attributes and its memory.
     may_pass = not form.scaling and is_pillow == (form.container == "pil")
     size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
+    info = {}
     if is_pillow:
         lazy = lazy_of(image)
         if lazy and may_pass and not program.first_steps.steps:
             return _put_off(program, image, lazy, generator)
+        info = _next_info(program, image, generator) if may_pass else {}
         pixels, edits = lazy.use() if lazy else (Pixels.of(image), ())
         program = with_edits(edits, program) if edits else program
         batch = rendering.batch_of(pixels, program)
@@ -97,18 +106,47 @@ def _run(program: Program, image: Any, generator: torch.Generator) -> Any:
     out = drawing(batch, program, generator, size, partial(batch.produce, program, True))
     if form.container == "pil":
         pixels = rendering.as_pixels(out)
-        info = image.info if is_pillow else {}
         return new_image(LazyImage(pixels), pixels.mode, pixels.size, info)
     return out if form.container == "tensor" else as_tv_image(out)
 
 
 def _put_off(program: Program, image: Any, lazy: LazyImage, generator: torch.Generator) -> Any:
     """Only draw. The kernel calls stay pending, to be made with those of any later steps."""
-    batch, channels = ImageBatch(1, BANDS[image.mode], fetch.resources), program.form.channels
-    batch.set(0, (0, 0, image.height, image.width, batch.channels))
+    batch, channels = _without_pixels(image), program.form.channels
     edit = drawing(batch, program, generator, image.size[::-1], partial(batch.drawn, channels))
-    mode = "RGB" if channels == 3 else "L"
-    return new_image(lazy.then(edit), mode, (edit.width, edit.height), image.info)
+    mode, info = "RGB" if channels == 3 else "L", _info_after(program, image, edit.calls)
+    return new_image(lazy.then(edit), mode, (edit.width, edit.height), info)
+
+
+def _without_pixels(image: Any) -> ImageBatch:
+    batch = ImageBatch(1, BANDS[image.mode], fetch.resources)
+    batch.set(0, (0, 0, image.height, image.width, batch.channels))
+    return batch
+
+
+def _rehearsal(program: Program, image: Any, generator: torch.Generator) -> ImageBatch | None:
+    """What would be drawn next. None for an image that the program doesn't cover."""
+    batch = _without_pixels(image)
+    try:
+        batch.draw(program, 1, generator.get_state() if program.draws else None)
+    except Fallback:
+        return None
+    return batch
+
+
+def _next_info(program: Program, image: Any, generator: torch.Generator) -> Any:
+    """The real calls would not do: they have earlier edits, and lack the steps that are cached."""
+    is_open = image.info and image_info.may_drop(program)
+    if is_open and (rehearsal := _rehearsal(program, image, generator)):
+        return _info_after(program, image, rehearsal.drawn(program.form.channels).calls)
+    return image.info
+
+
+def _info_after(program: Program, image: Any, calls: Any) -> Any:
+    is_open = image.info and image_info.may_drop(program)
+    return (
+        {} if is_open and image_info.is_dropped(program, calls, BANDS[image.mode]) else image.info
+    )
 
 
 def as_tv_image(pixels: torch.Tensor) -> torch.Tensor:

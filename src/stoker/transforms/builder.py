@@ -32,9 +32,10 @@ class Builder:
     retouches: tuple[Step, ...] = ()
     #: The name of the first transform that has an approximate step.
     approximate: str = ""
+    drops_info: bool = False
 
     def program(self) -> Program:
-        return Program(self.steps, self.form, self.retouches)
+        return Program(self.steps, self.form, self.retouches, self.drops_info)
 
     def add_transform(self, transform: Any) -> None:
         """After NotKnown, the builder may hold a part of the transform."""
@@ -63,10 +64,11 @@ class Builder:
         elif isinstance(operation, ops.ToContainer | ops.ToFloat | ops.Normalize):
             keeps_values = isinstance(operation, ops.ToContainer)
             need(keeps_values or not self.retouches, "it follows random erasing")
-            self.form = converted(operation, self.form)
+            self.form, self.drops_info = converted(operation, self.form), True
         else:
             step = lower(operation, self.form)
             self._append([step], step.edits_output)
+            self.drops_info |= isinstance(operation, ops.Pad)  # Also by no pixels.
             if isinstance(operation, ops.Grayscale | ops.SetChannels):
                 self.form = replace(self.form, channels=operation.channels)
 

@@ -54,6 +54,8 @@ class Program:
     form: Form
     #: Steps that edit the finished output in place.
     retouches: tuple[Step, ...] = ()
+    #: Whether a Pillow image loses its `info` in a step that calls no kernel.
+    drops_info: bool = False
 
     @computed_once
     def draws(self) -> bool:

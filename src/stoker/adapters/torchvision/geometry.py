@@ -80,6 +80,8 @@ def _random_crop(transform: Any, form: Form) -> list[ops.Operation]:
     left, top, right, bottom = _sides(transform.padding)
     if vision.is_v2(transform):  # It keeps them as left, right, top, bottom.
         top, right = right, top
+        if not (left or top or right or bottom):
+            return [crop]
     return [ops.Pad(left, top, right, bottom, _border(transform, form)), crop]
 
 

@@ -4,10 +4,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from stoker.adapters.fusing import fuse
 from stoker.adapters.registry import adapter_for
+from stoker.adapters.torchvision import strides
 from stoker.adapters.torchvision.segments import Segments, segments_of
 from stoker.compat import vision
 from stoker.compat.vision import is_v2
@@ -76,7 +78,7 @@ def _with_targets(fused: Segments, inputs: Any) -> Any:
     at, steps = 0, fused.steps
     while at < len(steps):
         count = 0
-        if type(inputs) is tuple and len(inputs) > 1 and (end := _reach(steps, at, inputs[1:])):
+        if type(inputs) is tuple and len(inputs) > 1 and (end := _reach(steps, at, *inputs)):
             made, count = fused.run(inputs[0], at, end)
         if count:
             inputs, at = (made, *vision.rebuilt(inputs[1:])), at + count
@@ -85,11 +87,13 @@ def _with_targets(fused: Segments, inputs: Any) -> Any:
     return inputs
 
 
-def _reach(steps: list[Any], start: int, targets: tuple[Any, ...]) -> int:
+def _reach(steps: list[Any], start: int, image: Any, *targets: Any) -> int:
     """Where the steps end that would change only the image. 0 if there are none."""
     kinds = set(map(type, vision.leaves_of(targets))) - _LABELS
     home = sys.modules["torchvision.tv_tensors"]
     if not kinds <= {torch.Tensor, home.Mask, home.BoundingBoxes}:
+        return 0
+    if torch.Tensor in kinds and type(image) is np.ndarray:  # v2 takes the tensor for the image.
         return 0
     end = start
     while end < len(steps) and is_v2(steps[end]):
@@ -99,12 +103,12 @@ def _reach(steps: list[Any], start: int, targets: tuple[Any, ...]) -> int:
     return end if end > start else 0
 
 
-def prepare(pipelines: dict[str, Any]) -> list[str]:
+def prepare(pipelines: dict[str, Any], keeps_strides: bool) -> list[str]:
     """Load the kernels now, so that forked workers inherit them. Returns notes for `explain()`."""
     notes = []
     for name, pipeline in pipelines.items():
         if type(pipeline.transforms) in (list, tuple):
-            notes += _prepare(name.removeprefix("dataset."), segments_of(pipeline))
+            notes += _prepare(name.removeprefix("dataset."), segments_of(pipeline), keeps_strides)
     if not pipelines:
         v1 = sys.modules.get("torchvision.transforms")
         usual = [v1.RandomResizedCrop(8), v1.RandomHorizontalFlip(), v1.ToTensor()] if v1 else []
@@ -112,13 +116,14 @@ def prepare(pipelines: dict[str, Any]) -> list[str]:
     return notes
 
 
-def _prepare(name: str, fused: Segments) -> list[str]:
+def _prepare(name: str, fused: Segments, keeps_strides: bool) -> list[str]:
     fused.uses += 1
+    keeps_strides = keeps_strides and not strides.are_planes(None, fused.steps)
     starts = (_USUAL, Form("array", 3), Form("tensor", 3))
     form: Form | None = max(starts, key=lambda start: fused.segment(0, start)[1])
     at, known, reasons = 0, 0, []
     while at < len(fused.steps) and form:
-        program, count, reason = fused.segment(at, form)
+        program, count, reason = fused.segment(at, form, None, keeps_strides)
         if program:
             program.load()
             form, known = program.form, known + count
@@ -126,7 +131,8 @@ def _prepare(name: str, fused: Segments) -> list[str]:
             known += 1
         elif reason:
             reasons.append(f"In {name}, {reason}.")
-        at, form = at + count + 1, None if form.scaling else form
+        is_last = form.scaling or reason == strides.REASON
+        at, form = at + count + 1, None if is_last else form
     return [f"{known} of the {len(fused.steps)} steps of {name} are fused.", *reasons]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from stoker.adapters.fusing import fuse, watch
+from stoker.adapters.torchvision import strides
 from stoker.adapters.torchvision.translators import translator_of
 from stoker.compat.vision import is_v2
 from stoker.fallback import Fallback
@@ -48,13 +49,16 @@ class Segments:
         runner, form = single, single.form_of(image)
         if form is None and self._take_clips[start] and (form := clips.form_of(image)):
             runner, end = clips, [*self._take_clips[:end], False].index(False, start)
-        program, count, _ = self.segment(start, form, end) if form else (None, 0, "")
+        if form is None:
+            return None, 0
+        keeps_strides = strides.may_be_seen() and not strides.are_planes(image, self.steps[start:])
+        program, count, _ = self.segment(start, form, end, keeps_strides)
         if program is None or not _is_worth_running(program, self.steps[start], count, image):
             return None, 0
         if runner is clips and not _suits_clip(program, self.steps[start : start + count], image):
             return None, 0
         # Only now, as a step of the user's may ask an opened image for a draft.
-        if form and form.container == "pil" and not decodes(image):
+        if form.container == "pil" and (_stays_unread(program, image) or not decodes(image)):
             return None, 0
         if self._keep_little[start] and runner.is_costly_to_copy(image):
             return None, 0
@@ -74,9 +78,12 @@ class Segments:
             spot_check.check(program, steps, lambda: image, run, fetch.resources.tally)
 
     def segment(
-        self, start: int, form: Form, end: int | None = None
+        self, start: int, form: Form, end: int | None = None, keeps_strides: bool = False
     ) -> tuple[Program | None, int, str]:
-        """A program for the known steps from `start` on, their count, and why there are no more."""
+        """A program for the known steps from `start` on, their count, and why there are no more.
+
+        If it `keeps_strides`, it ends in a Pillow image.
+        """
         # Approximate steps are fused only into floats that no other pipeline goes on with.
         final = (end or len(self.steps)) == len(self.steps) and fetch.pipelines <= 1
         key = start, end or len(self.steps), form, final
@@ -89,7 +96,18 @@ class Segments:
             works = works or (form.container == "pil" != program.form.container)
             usable = works and program.form.container != "array"
             found = self._programs[key] = program if usable else None, count, reason
-        return found
+        program, count, _ = found
+        if not (keeps_strides and program and program.form.container != "pil"):
+            return found
+        if form.container != "pil" or count == 1:
+            return None, 0, strides.REASON
+        return *self.segment(start, form, start + count - 1, True)[:2], strides.REASON
+
+
+def _stays_unread(program: Program, image: Any) -> bool:
+    """Whether the image has only been opened, and no step would be applied to it."""
+    is_opened = program.form.container == "pil" and vars(image).get("tile")
+    return bool(is_opened) and single.would_skip(program, image)
 
 
 def _is_worth_running(program: Program, first: Any, count: int, image: Any) -> bool:
