@@ -276,3 +276,19 @@ def test_auto_draws_the_same_on_threads_and_in_workers(image_folder):
     for options in ({}, {"worker_init_fn": abs}):
         assert_same(run(dataset, **options), wanted)
         assert_read_whole(run.loader)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_samplers_generator_moves_when_torchs_would(workers, is_global):
+    def run(kind):
+        generator = torch.default_generator if is_global else torch.Generator().manual_seed(1)
+        run.loader = kind(torch.arange(103), 4, True, num_workers=workers, generator=generator)
+        return [
+            (batch, generator.get_state())
+            for count in (3, None)
+            for batch in itertools.islice(run.loader, count)
+        ]
+
+    assert_as_in_torch(run)
+    assert_read_whole(run.loader)

@@ -10,8 +10,9 @@ from typing import Any
 
 import torch
 
+from stoker.inspection.datasets import attributes
 from stoker.inspection.generators import borrowing
-from stoker.loader.execution.index_queue import IndexQueue, is_settled
+from stoker.loader.execution.index_queue import IndexQueue, chain_of, is_settled
 from stoker.loader.execution.seeding import draw_base_seed, rank
 from stoker.loader.execution.settings import Settings
 from stoker.loader.planning.sampling import as_rows, row_batches
@@ -101,7 +102,9 @@ class Order:
 
     def _queue(self, items: Items, position: Position) -> IndexQueue:
         length = math.inf if position.length is None else position.length
-        settled = length - position.delivered if self._settled else 0
+        # To find that the last batch is short, RandomSampler shuffles once more with its generator.
+        draws_at_end = attributes(chain_of(self._sampler)[-1]).get("generator") is not None
+        settled = length - position.delivered - draws_at_end if self._settled else 0
         batcher = self._sampler if self.as_arrays else None
         return IndexQueue(items, self._settings.lookahead, settled, batcher)
 
