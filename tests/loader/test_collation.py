@@ -36,6 +36,28 @@ def test_a_dict_that_the_dataset_reuses(wrap):
     assert_as_in_torch(lambda kind: list(kind(Calls(sample, 7), 3)))
 
 
+@pytest.mark.parametrize(
+    ("hold", "wrap", "step", "keys"),
+    [
+        (np.asarray, np.asarray, SIZE // 2, [0, 3, 4]),
+        (torch.tensor, torch.as_tensor, SIZE // 2, [0, 3, 4]),
+        (np.asarray, torch.from_numpy, SIZE, [0, 1, 2, 1]),
+    ],
+)
+def test_stored_values_that_a_later_sample_edits(hold, wrap, step, keys):
+    def run(kind):
+        stored = hold(np.zeros(3 * SIZE, np.uint8))
+
+        def sample(index):
+            window = stored[index * step :][:SIZE]
+            window += 1
+            return wrap(window)
+
+        return list(kind(Calls(sample, 5), batch_sampler=[keys]))
+
+    assert_as_in_torch(run)
+
+
 def test_a_tensor_that_a_sample_holds_twice_is_copied_twice():
     dataset = Calls(lambda index: (torch.zeros(SIZE),) * 2, 1)
     ((image, target),) = stoker.DataLoader(dataset)

@@ -1,5 +1,6 @@
 """torch's default collation, writing large tensors into memory that the caller provides."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,8 +58,22 @@ def _dtype_of(value: Any) -> torch.dtype | None:
     return value.dtype if is_plain(value) else None
 
 
-def _address_of(value: Any) -> int:
-    return value.ctypes.data if type(value) is np.ndarray else value.data_ptr()
+def _extent_of(value: Any) -> tuple[int, int]:
+    """The addresses of all the memory that an array or a tensor is a view of."""
+    if type(value) is torch.Tensor:
+        storage = value.untyped_storage()
+        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    whole = value.base if isinstance(value.base, np.ndarray) else value
+    return whole.ctypes.data, whole.ctypes.data + whole.nbytes
+
+
+def _repeated(keys: Sequence[Any]) -> set[int]:
+    """The positions of the keys that come more than once."""
+    try:
+        counts = Counter(keys)
+    except TypeError:  # They can't be hashed.
+        return set()
+    return {position for position, key in enumerate(keys) if counts[key] > 1}
 
 
 def _copied_to(row: torch.Tensor, value: Any) -> Any:
@@ -71,18 +86,47 @@ def avoid_torchs_shared_memory() -> None:
         loading.collate_rules[torch.Tensor] = stack
 
 
+class _Column:
+    """A large field's tensor, and each sample's value."""
+
+    def __init__(self, tensor: torch.Tensor, first: Any) -> None:
+        self.tensor, self.values, self._extent = tensor, [first], _extent_of(first)
+        #: The positions of the values that have not been copied yet.
+        self._late = [0]
+
+    def add(self, value: Any, may_change: bool) -> Any:
+        first = self.values[0]
+        fits = type(value) is type(first) and _dtype_of(value) is self.tensor.dtype
+        if not fits or value.shape != first.shape:
+            return value
+        start, end = _extent_of(value)
+        if may_change or (start < self._extent[1] and self._extent[0] < end):
+            self._late.append(len(self.values))
+        else:
+            value = _copied_to(self.tensor[len(self.values)], value)
+        self.values.append(value)
+        return value
+
+    def filled(self) -> torch.Tensor:
+        for position in self._late:
+            _copied_to(self.tensor[position], self.values[position])
+        return self.tensor
+
+
 class Collation:
     """Collates one batch.
 
     A large field is copied to its place as soon as its sample is made, while it is still in the
-    CPU's cache, and the next sample then reuses its memory. The first sample is copied last, and
-    so is whatever shares its memory: torch sees only the final state of a buffer that is reused.
+    CPU's cache, and the next sample then reuses its memory. But torch sees only the final state of
+    what a later sample edits. So the first sample is copied last, and so are views of the same
+    memory, and the samples whose keys come twice.
     """
 
-    def __init__(self, size: int, allocate: Allocate) -> None:
-        self._size, self._allocate = size, allocate
-        #: For each large field, by its path in a sample: its tensor, and each sample's value.
-        self._columns: dict[tuple[Any, ...], tuple[torch.Tensor, list[Any]]] = {}
+    def __init__(self, size: int, allocate: Allocate, keys: Sequence[Any] = ()) -> None:
+        self._size, self._allocate, self._keys = size, allocate, keys
+        self._repeated: set[int] = set()
+        #: The large fields, by their paths in a sample.
+        self._columns: dict[tuple[Any, ...], _Column] = {}
         #: The first sample's containers, by their paths.
         self._containers: dict[tuple[Any, ...], Any] = {}
         self._rules = dict(loading.collate_rules)
@@ -98,6 +142,7 @@ class Collation:
         """The sample with its large fields moved into the batch. The first decides which."""
         if first and self._stock:
             self._add_columns(sample, ())
+            self._repeated = _repeated(self._keys) if self._columns else self._repeated
         return self._place(sample, ()) if self._columns and not first else sample
 
     def collate(self, samples: Any) -> Any:
@@ -114,11 +159,11 @@ class Collation:
             for key, item in value.items() if kind is dict else enumerate(value):
                 self._add_columns(item, (*path, key))
         elif (dtype := _dtype_of(value)) is not None and value.nbytes >= limits.RECYCLED_BYTES:
-            self._columns[path] = (self._allocate((self._size, *value.shape), dtype), [value])
+            self._columns[path] = _Column(self._allocate((self._size, *value.shape), dtype), value)
 
     def _place(self, value: Any, path: tuple[Any, ...]) -> Any:
-        if path in self._columns:
-            return self._moved(value, *self._columns[path])
+        if column := self._columns.get(path):
+            return column.add(value, len(column.values) in self._repeated)
         kind, first = type(value), self._containers.get(path)
         if kind is not type(first) or value is first:
             return value
@@ -126,21 +171,11 @@ class Collation:
             return {key: self._place(item, (*path, key)) for key, item in value.items()}
         return kind([self._place(item, (*path, i)) for i, item in enumerate(value)])
 
-    @staticmethod
-    def _moved(value: Any, column: torch.Tensor, rows: list[Any]) -> Any:
-        first = rows[0]
-        fits = type(value) is type(first) and _dtype_of(value) is column.dtype
-        if not fits or value.shape != first.shape or _address_of(value) == _address_of(first):
-            return value
-        rows.append(_copied_to(column[len(rows)], value))
-        return rows[-1]
-
     def _filled(self, values: Sequence[Any]) -> torch.Tensor | None:
-        for path, (column, rows) in self._columns.items():
-            if len(values) == self._size and list(map(id, rows)) == list(map(id, values)):
+        for path, column in self._columns.items():
+            if len(values) == self._size and list(map(id, column.values)) == list(map(id, values)):
                 del self._columns[path]  # A sample may hold one tensor twice.
-                _copied_to(column[0], rows[0])
-                return column
+                return column.filled()
         return None
 
     def _tensors(self, tensors: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:

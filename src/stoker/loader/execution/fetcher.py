@@ -69,8 +69,8 @@ class BaseFetcher:
     def name(self, job: BatchJob) -> str:
         raise NotImplementedError
 
-    def _collation(self, size: int) -> Collation | None:
-        return Collation(size, self._allocate) if self._by_default else None
+    def _collation(self, size: int, keys: Sequence[Any] = ()) -> Collation | None:
+        return Collation(size, self._allocate, keys) if self._by_default else None
 
     def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
@@ -153,7 +153,7 @@ class Fetcher(BaseFetcher):
 
     def _by_sample(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         keys = keys_of(self.spec, job)
-        collation = self._collation(len(keys))
+        collation = self._collation(len(keys), keys)
         if self._whole and not (job.one_by_one and self.spec.skip):
             samples = self._all_at_once(job, begun, info)
         elif self._is_unwatched and not (begun or collation):
