@@ -99,7 +99,12 @@ def sliced(column: Dense, key: tuple[Any, ...]) -> Dense:
     """`value[key]`, where the key has only integers, slices, None and an ellipsis."""
     if column.stacked:
         raise NotKnown("it slices arrays that may differ in shape")
-    return _view(column, column.example[key], lambda stack: stack[(slice(None), *key)])
+    example, whole = column.example[key], (slice(None), *key)
+    if type(column.example) is torch.Tensor:
+        return _view(column, example, lambda stack: stack[whole])
+    if column.example.dtype == object and type(example) is not np.ndarray:
+        raise NotKnown("it takes an item from an array of objects")
+    return _view(column, example, lambda stack: as_numpy(stack)[whole])
 
 
 def reshaped(column: Dense, operation: Callable[[Any], Any]) -> Dense:
@@ -158,11 +163,31 @@ def reduced(column: Dense, name: str, options: dict[str, Any]) -> Dense:
     method = {"min": "amin", "max": "amax"}.get(name, name) if in_torch else name
     axes = tuple(range(1, before.ndim + 1)) if axis is None else axis % before.ndim + 1
 
+    # Sums must round as the sample's do: `(x - x.mean()) / x.std()` of a flat one is all rounding.
+    rounds = in_torch and before.is_floating_point() and method == name
+    strides = _strides_like(before) if rounds and not before.is_contiguous() else None
+    is_two_pass = rounds and name == "std" and example.numel() == 1 and before.is_cpu
+
     def read(rows: Rows) -> Stack:
         stack = as_tensor(column.read(rows)) if in_torch else as_numpy(column.read(rows))
+        if strides:
+            stack = stack.new_empty_strided(stack.shape, strides).copy_(stack)
+        if is_two_pass:  # As torch computes a lone deviation: in doubles, about the rounded mean.
+            squares = (stack.double() - stack.mean(axes, keepdim=True)).square_()
+            return squares.sum(axes, **options).div_(before.numel() - 1).sqrt_().to(stack.dtype)
         return getattr(stack, method)(axes, **options)
 
     return Dense((column,), example, read, stacked=column.stacked)
+
+
+def _strides_like(sample: torch.Tensor) -> list[int]:
+    """For a stack of such samples. Their axes keep their order, and a gap shrinks to one item."""
+    strides, span, end = [1] * sample.ndim, 1, 1
+    for axis in sorted(range(sample.ndim), key=sample.stride):
+        if (size := sample.shape[axis]) > 1:
+            strides[axis] = span + (sample.stride(axis) != end)
+            span, end = strides[axis] * size, sample.stride(axis) * size
+    return [span, *strides]
 
 
 def mapped(column: Dense, operation: Callable[[Any], Any]) -> Dense:

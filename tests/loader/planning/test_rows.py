@@ -50,7 +50,7 @@ class Holder(data.Dataset):
         self.classes = {"class0": 0, "class1": 1}
         self.frame = pd.DataFrame({"name": self.names, "label": self.labels, "w": self.weights})
         self.table = pd.DataFrame(self.a[:COUNT, :3], columns=list("abc")).assign(y=self.labels)
-        self.columns = ["a", "c"]
+        self.mixed, self.columns = self.table.assign(flag=self.flags), ["a", "c"]
         self.mean, self.window, self.transform = self.x.mean(0), 4, None
         self.config = SimpleNamespace(step=2)
         self.inner = data.Subset(data.TensorDataset(self.x, self.y), range(COUNT, 0, -1))
@@ -145,6 +145,7 @@ return self.frame.iloc[i, 1:].values.astype("float32"), self.frame.iloc[i][["w",
 return self.pixels[i].max(), self.y[i : i + 4].sum(), torch.max(self.x[i]), np.min(self.a[i : i + 3], axis=0)
 return self.pixels[i].mean(1, keepdims=True), self.x[i].abs().clamp(min=0.5), np.clip(self.a[i], 0, None)
 return torch.cat([self.x[i], self.y[i : i + 2]]), np.stack((self.a[i], self.a[i + 1]), axis=-1), np.stack([self.n[i], self.a[i, 0]])
+return float(self.bf16[i, 0]), (self.x[i] * 2).numpy()[::-1].copy()
 if isinstance(i, slice) or getattr(self, "absent", False):;     return None; return self.x[i]
 """
 
@@ -154,6 +155,7 @@ return self.x[i] - self.x.mean()
 return np.clip(self.a[i], self.a[0], 9)
 return self.table.iloc[i].astype(int).values
 return self.table.iloc[i : i + 2].values
+return self.mixed.iloc[i].values[1]
 return self.x[i] + torch.randn(6)
 return self.x[random.randrange(i + 1)]
 self.seen.append(i); return self.x[i]
@@ -222,6 +224,15 @@ def test_the_reason_is_in_the_users_terms(written, body, reason):
 def test_the_reason_names_the_line(written):
     with pytest.raises(NotKnown, match=r"case0.py:4: torch.randn\(6\)"):
         whole_batches(written("x = self.x[i]; return x + torch.randn(6)"), Resources())
+
+
+@pytest.mark.parametrize("window", ["i : i + 50", "i : i + 50, 0", "i : i + 50, :3", "i"])
+@pytest.mark.parametrize("axis", ["", "0"])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_flat_samples_are_standardized_with_torchs_rounding(written, window, axis, order):
+    dataset = written(f"x = self.x[{window}]; return (x - x.mean({axis})) / (x.std({axis}) + 1e-8)")
+    dataset.x = torch.from_numpy(np.full((COUNT + 50, 20), 101.7, np.float32, order))
+    assert_same(read(dataset, [3, 1, 4]), torchs(dataset, [3, 1, 4]), tolerance=1e-6)
 
 
 def test_torchs_own_datasets():

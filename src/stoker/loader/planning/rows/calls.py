@@ -23,7 +23,6 @@ from stoker.columns.values import (
     Index,
     Items,
     as_int64,
-    as_numpy,
     each,
     example_of,
     folded,
@@ -47,9 +46,7 @@ def _number(column: Dense, operation: Callable[[Any], Any]) -> Column:
     kind = type(example)
     if kind not in NUMBERS:
         raise NotKnown("it turns an array into a list")
-    return Items(
-        (column,), example, lambda r: list(map(kind, as_numpy(column.read(r)).ravel().tolist()))
-    )
+    return Items((column,), example, lambda r: list(map(kind, column.read(r).ravel().tolist())))
 
 
 def _table(*groups: tuple[Rule, str]) -> dict[str, Rule]:
