@@ -172,6 +172,31 @@ def test_a_large_array_is_not_computed_with_ahead_of_its_batch():
     assert_as_in_torch(run)
 
 
+@pytest.mark.parametrize(
+    "fetch", [lambda self, i: self.y[50:][i], lambda self, i: self.y[self.task] + i]
+)
+def test_a_part_of_a_long_list_is_not_taken_ahead_of_its_batch(fetch):
+    def run(kind):
+        dataset = Made(fetch, 4, y=list(range(200)), task=np.int64(2))
+        return [(batch, dataset.y.reverse()) for batch in kind(dataset, 2)]
+
+    assert_as_in_torch(run)
+
+
+@pytest.mark.parametrize("length", [13, 401])
+@pytest.mark.parametrize("odd", [6, -1])
+def test_workers_start_at_once_for_rows_that_a_copy_cannot_give(length, odd):
+    def run(kind):
+        labels = list(range(length))
+        labels[odd] += 0.5
+        dataset = Made(lambda self, i: self.y[i] * self.scale, length, y=labels, scale=1)
+        batches = iter(kind(dataset, 2, num_workers=1))
+        dataset.scale = 2
+        return list(batches)
+
+    assert_as_in_torch(run)
+
+
 def test_workers_do_not_see_a_transform_that_is_swapped_later(image_folder):
     def resized(side):
         return v1.Compose([v1.Resize((side, side)), v1.ToTensor()])

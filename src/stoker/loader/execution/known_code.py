@@ -50,10 +50,12 @@ class KnownCode:
     def snapshot(self, length: int) -> Plan | None:
         """A plan that may stand in for workers.
 
-        One batch is tried first. Workers that took over later would see the edits made meanwhile.
+        Workers that took over later would see the edits made meanwhile. So the first batch is tried
+        now, and so is the last, whose windows may be cut short.
         """
-        spec, rows = self._spec, np.arange(min(length, self._spec.batch_size or 1))
-        if not self.plan.gathers or type(self.read(rows, torch.Generator())) is Missed:
+        spec, first = self._spec, np.arange(min(length, self._spec.batch_size or 1))
+        tried = (self.read(rows, torch.Generator()) for rows in (first, length - 1 - first))
+        if not self.plan.gathers or Missed in map(type, tried):
             return None
         return planner.snapshot(spec.dataset, spec.collate_fn, self.resources)
 

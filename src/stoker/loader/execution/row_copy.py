@@ -31,8 +31,11 @@ SNAPSHOT_READ_SECONDS, TIMED_READS, UNTIMED_READS = 1e-3, 12, 2
 
 def copy_rows(known: KnownCode, length: int) -> Reader | None:
     """A reader that no later edit to the dataset can reach, if there is one."""
-    if copy := _copied_rows(known, length):
-        return copy
+    table = _all_rows(known, length)
+    if type(table) is Missed:  # Workers that took over at the odd row would see later edits.
+        return None
+    if n_bytes(table) is not None:
+        return _reader(table)
     plan = known.snapshot(length) if length else None
     return _SnapshotReader(plan) if plan else None
 
@@ -65,24 +68,24 @@ class _Slow(Exception):
     """Workers would take less of the training thread's time."""
 
 
-def _copied_rows(known: KnownCode, length: int) -> Reader | None:
-    """A reader of the copy. None if the rows are too many, or are not all alike."""
+def _all_rows(known: KnownCode, length: int) -> Any:
+    """As one batch. None if they are too many, and `Missed` if they are not all alike."""
     if not (known.plan.light and length):
         return None
     rows, unused = np.arange(length if length <= limits.COPY_BYTES else 0), torch.Generator()
     if len(rows) > _SAMPLED_ROWS:
         known.read(rows[:_SAMPLED_ROWS], unused)  # The first read pays for lazy imports.
         start = time.thread_time()
-        size = n_bytes(known.read(rows[-_SAMPLED_ROWS:], unused))
-        seconds, times = time.thread_time() - start, length / _SAMPLED_ROWS
+        if type(last := known.read(rows[-_SAMPLED_ROWS:], unused)) is Missed:
+            return last
+        size, seconds, times = n_bytes(last), time.thread_time() - start, length / _SAMPLED_ROWS
         if (
             size is None
             or size * times > limits.COPY_BYTES
             or seconds * times > limits.COPY_SECONDS
         ):
             return None
-    table = known.read(rows, unused)
-    return None if type(table) is Missed or n_bytes(table) is None else _reader(table)
+    return known.read(rows, unused) if len(rows) else None
 
 
 def _reader(value: Any) -> Reader:

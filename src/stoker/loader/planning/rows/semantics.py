@@ -13,9 +13,9 @@ import torch
 
 from stoker import adapters
 from stoker.adapters.base import Tables
-from stoker.columns.guards import MISSING, Guards, bound, of_class, origin
+from stoker.columns.guards import MISSING, SHORT_CONTAINER, Guards, bound, of_class, origin
 from stoker.columns.operations import MAX_FIELDS, is_plain, subscript, unpacked
-from stoker.columns.values import ARRAYS, CONTAINERS, Column, Index, example_of, varies
+from stoker.columns.values import ARRAYS, CONTAINERS, SCALARS, Column, Index, example_of, varies
 from stoker.fallback import NotKnown, need
 from stoker.inspection.datasets import runs_as
 from stoker.inspection.naming import call_of
@@ -79,8 +79,10 @@ class Semantics:
         owner = self._unwrapped(owner)
         if tables := self._tables_of(owner):
             return tables.subscript(owner, key, self.guards)
-        if type(owner) in (list, dict) and type(key) in (str, int):
-            return owner[key] if id(owner) in self._made else self.guards.entry(owner, key)
+        if type(owner) in (list, dict) and not varies(key):
+            if type(key) in SCALARS:
+                return owner[key] if id(owner) in self._made else self.guards.entry(owner, key)
+            need(len(owner) <= SHORT_CONTAINER, "it takes a part of a long list or dict")
         if varies(owner) or type(owner) in CONTAINERS | ARRAYS or is_plain(owner):
             return subscript(owner, key)
         return self._special(owner, "__getitem__", key)
