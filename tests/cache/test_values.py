@@ -1,7 +1,12 @@
 """Python values in the cache."""
 
+import io
+
 import numpy as np
+import pytest
 import torch
+from imageio.core import Array
+from PIL import Image
 from same_batches import assert_same
 
 from stoker.cache import values
@@ -42,3 +47,33 @@ def test_an_exact_copy_has_the_same_strides_and_flags():
         assert copy.strides == backwards.strides and (copy == backwards).all()
     for inexact in (torch.ones(1).expand(3), torch.ones(1, requires_grad=True)):
         assert values.serialized_exactly(inexact) is None
+
+
+def copy_of(value):
+    return values.deserialized(values.serialized_exactly(value))
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_views_that_share_memory_share_it_in_an_exact_copy(convert):
+    ids = np.arange(24).reshape(2, 12)
+    value = [convert(ids[:, 1:-1]), convert(ids[:, 2:]), ids[::-1, 5], convert(ids.copy())]
+    copy = copy_of(value)
+    for each in (value, copy):
+        each[1][:, :5] = -100
+    assert [each.tolist() for each in copy] == [each.tolist() for each in value]
+    assert list(map(values.layout_of, copy)) == list(map(values.layout_of, value))
+
+
+def test_an_array_of_a_subclass_keeps_its_attributes():
+    assert copy_of(Array(np.ones(2), {"sampling": 0.5})).meta == {"sampling": 0.5}
+    assert copy_of(np.ma.masked_equal([1, 2], 2)).filled(0).tolist() == [1, 0]
+
+
+def test_what_no_copy_can_stand_for_is_not_stored():
+    Image.new("RGB", (9, 9)).save(file := io.BytesIO(), "JPEG")
+    image, shrunk = Image.open(file), set(range(0, 200, 8))
+    shrunk.difference_update(range(0, 150, 8))
+    for value in (image, object(), shrunk):
+        assert values.serialized_exactly([value]) is None
+    image.load()
+    assert copy_of([image, {3, 1}])[0].tobytes() == image.tobytes()

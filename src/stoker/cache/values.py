@@ -4,12 +4,13 @@ import io
 import pickle
 from collections import UserDict
 from struct import Struct
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from PIL.ImageFile import ImageFile
 
+from stoker.cache import views
 from stoker.cache.client import Cache
 
 MISSING: Any = object()
@@ -17,12 +18,12 @@ MISSING: Any = object()
 _LENGTH = Struct("q")
 #: A view with gaps is rebuilt with them, in up to this many times its own memory, or these bytes.
 MAX_SPREAD, MAX_SPREAD_BYTES = 8, 2**24
-_ARRAYS = (np.ndarray, torch.Tensor)
+_LOOKED_AT = (np.ndarray, torch.Tensor, set, frozenset)
 
 
 def serialized(value: Any) -> list[Any]:
     """A header that describes the value, and then the bytes of each of its arrays."""
-    return _serialized(value, _Pickler)
+    return _Pickler().parts(value)
 
 
 def serialized_exactly(value: Any) -> list[Any] | None:
@@ -30,16 +31,11 @@ def serialized_exactly(value: Any) -> list[Any] | None:
     if type(value) is bytes:
         return [b"", value]
     try:
-        return _serialized(value, _ExactPickler)
+        parts = (pickler := _ExactPickler({})).parts(value)
+        shared = len(parts) > 2 and views.among([array for _, array in pickler.names.values()])
+        return _ExactPickler(shared).parts(value) if shared else parts
     except Exception:  # Pickling runs the value's own code.
         return None
-
-
-def _serialized(value: Any, kind: "type[_Pickler]") -> list[Any]:
-    pickler = kind(file := io.BytesIO())
-    pickler.dump(value)
-    header = pickle.dumps((list(map(layout_of, pickler.arrays)), file.getvalue()))
-    return [header, *map(bytes_of, pickler.arrays)]
 
 
 def deserialized(parts: list[Any]) -> Any:
@@ -77,21 +73,27 @@ def get(cache: Cache, key: bytes) -> Any:
 class _Pickler(pickle.Pickler):
     """Leaves arrays out. torch's own way is slow, and saves all that a view looks into."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self.arrays: list[Any] = []
         #: By id, with the array itself, so that its id is not used again.
-        self._names: dict[int, tuple[Any, Any]] = {}
+        self.names: dict[int, tuple[Any, Any]] = {}
+
+    def parts(self, value: Any) -> list[Any]:
+        self.dump(value)
+        header = pickle.dumps((list(map(layout_of, self.arrays)), self._file.getvalue()))
+        return [header, *map(bytes_of, self.arrays)]
 
     def persistent_id(self, value: Any) -> Any:
-        if not isinstance(value, _ARRAYS):
+        if not isinstance(value, _LOOKED_AT):
             return None
-        if id(value) not in self._names:
+        if id(value) not in self.names:
             if (array := dense(value)) is None:
                 return self.left_to_pickle(value)
-            self._names[id(value)] = self.name(len(self.arrays), value, array), value
+            self.names[id(value)] = self.name(len(self.arrays), value, array), value
             self.arrays.append(array)
-        return self._names[id(value)][0]
+        return self.names[id(value)][0]
 
     def name(self, number: int, value: Any, array: Any) -> Any:
         """`array` is the value without its gaps."""
@@ -102,6 +104,10 @@ class _Pickler(pickle.Pickler):
 
 
 class _ExactPickler(_Pickler):
+    def __init__(self, shared: dict[int, views.View]) -> None:
+        super().__init__()
+        self.names |= {number: (view, None) for number, view in shared.items()}
+
     def name(self, number: int, value: Any, array: Any) -> Any:
         is_numpy = type(value) is np.ndarray
         is_writeable = not is_numpy or value.flags.writeable
@@ -121,16 +127,27 @@ class _ExactPickler(_Pickler):
             raise pickle.PicklingError("a tensor has a graph, or is not in the CPU's memory")
         if isinstance(value, np.memmap) and value.filename:
             raise pickle.PicklingError("an array maps a file")
+        if isinstance(value, set | frozenset) and [*{*list(value)}] != [*value]:
+            raise pickle.PicklingError("a copy of a set would be in another order")
 
     def reducer_override(self, value: Any) -> Any:
-        """The batches of Hugging Face leave attributes out of their pickles."""
+        """Hugging Face's batches and imageio's arrays leave attributes out of their pickles."""
         if isinstance(value, UserDict):
             return _with_attributes, (type(value), vars(value))
+        if isinstance(value, np.ndarray) and getattr(value, "__dict__", None):
+            return _with_attributes, (type(value), vars(value), np.asarray(value))
+        if type(value) is object or (isinstance(value, ImageFile) and _uses_its_file(value)):
+            raise pickle.PicklingError("no copy can stand for it")
         return NotImplemented
 
 
-def _with_attributes(kind: Any, attributes: dict[str, Any]) -> Any:
-    instance = kind.__new__(kind)
+def _uses_its_file(image: ImageFile) -> bool:
+    """For its pixels, for further frames, or for a TIFF's tags."""
+    return bool(image.tile) or image.format == "TIFF" or getattr(image, "is_animated", False)
+
+
+def _with_attributes(kind: Any, attributes: dict[str, Any], array: Any = None) -> Any:
+    instance = kind.__new__(kind) if array is None else array.view(kind)
     vars(instance).update(attributes)
     return instance
 
@@ -180,8 +197,7 @@ def bytes_of(array: Any) -> memoryview:
     if type(array) is np.ndarray:
         return array.ravel("K").view(np.uint8).data
     # Not by `.numpy()`, after which a tensor can't be resized.
-    memory = {"shape": (array.nbytes,), "typestr": "|u1", "data": (array.data_ptr(), False)}
-    return np.asarray(SimpleNamespace(__array_interface__=memory, owner=array)).data
+    return views.memory_at(array.data_ptr(), array.nbytes, array).data
 
 
 def blank(shape: Any, dtype: Any, strides: Any) -> Any:
@@ -208,6 +224,8 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, name: Any) -> Any:
         if type(name) is int:
             return self.arrays[name]
+        if type(name) is views.View:
+            return name.array()
         number, gaps, is_writeable = name
         array = self.arrays[number]
         if gaps and gaps[0] != layout_of(array)[2]:
