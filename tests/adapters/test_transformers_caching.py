@@ -259,14 +259,15 @@ def test_an_image_processor_is_cached_image_by_image(name, backend, tensors):
     assert hits >= len(images) and not reasons
 
 
-def test_a_processor_that_edits_its_mask_does_so_on_threads_too():
+@pytest.mark.parametrize(("threads", "first_with_zeros"), [(2, 0), (1, 4)])
+def test_a_processor_that_edits_its_mask_does_so_each_time(threads, first_with_zeros):
     def sample(index):
-        processor(images[index], mask := images[index][..., 0] % 3)
+        processor(images[index], mask := images[index][..., 0] % 3 + (index < first_with_zeros))
         return mask.tobytes()
 
     processor = transformers.SegformerImageProcessorPil(size=SQUARE, do_reduce_labels=True)
     images = pictures("array")
-    loader = stoker.DataLoader(Calls(sample, 6), 6, collate_fn=list, threads=2)
+    loader = stoker.DataLoader(Calls(sample, 6), 6, collate_fn=list, threads=threads)
     assert [*loader, *loader] == [list(map(sample, range(6)))] * 2
 
 

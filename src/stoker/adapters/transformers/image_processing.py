@@ -50,7 +50,8 @@ def call(original: Callable[..., Any], processor: Any, /, *args: Any, **kwargs: 
         return attempts.inside(run)
     if len(images) > 1 or any(map(_names_a_file, (*args[1:], settings.get("segmentation_maps")))):
         return attempts.inside(run)
-    return kept(made.name, (processor, args, kwargs), run)
+    # `do_reduce_labels` overwrites the zeros of the caller's mask, if it has any.
+    return kept(made.name, (processor, args, kwargs), run, may_edit=True)
 
 
 class _Call:

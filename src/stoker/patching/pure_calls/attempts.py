@@ -78,10 +78,16 @@ class Attempt:
         if count:
             self._ledger.hit(count)
 
-    def run(self, compute: Callable[[], Any], inputs: Callable[[], Any], count: int = 1) -> Any:
+    def run(
+        self,
+        compute: Callable[[], Any],
+        inputs: Callable[[], Any],
+        count: int = 1,
+        may_edit: bool = False,
+    ) -> Any:
         """Make this many results. `inputs` gives something that changes if they are edited."""
         ledger = self._ledger
-        before = (inputs(), Draws()) if ledger.checked < CHECKED_CALLS else None
+        before = (inputs(), Draws()) if may_edit or ledger.checked < CHECKED_CALLS else None
         start = time.perf_counter()
         made = inside(compute)
         self._seconds = (time.perf_counter() - start) / count

@@ -50,6 +50,7 @@ def kept(
     source: bytes = BY_CONTENT,
     pack: Callable[[Any], Any] | None = None,
     unpack: Callable[[Any], Any] | None = None,
+    may_edit: bool = False,
 ) -> Any:
     """What `compute` gives, which must follow from `inputs`, for as long as caching it pays.
 
@@ -63,6 +64,7 @@ def kept(
         pack: Gives the form in which a result is stored, or raises Fallback. A miss gives the
             result itself.
         unpack: Gives the result from that form.
+        may_edit: Whether it edits `inputs` for some values, so that each miss must be checked.
     """
     if attempts.thread.is_inside and source != BY_SETTINGS:
         return compute()
@@ -73,7 +75,7 @@ def kept(
         return compute()
     if (found := attempt.find([key])[0]) is not values.MISSING:
         return unpack(found) if unpack else found
-    result = attempt.run(compute, partial(edit_mark, inputs, describe))
+    result = attempt.run(compute, partial(edit_mark, inputs, describe), may_edit=may_edit)
     if shares_memory(result, inputs):
         attempt.give_up("it returns its input")
     else:
