@@ -1,13 +1,16 @@
 """`@stoker.pure`: the user's own functions are cached, and never stale."""
 
+import io
 import multiprocessing
 import random
 import time
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from pure_data import COUNT, Table, slowly
 from same_batches import assert_as_in_torch, assert_same, ran
 from torch.utils import data
@@ -182,10 +185,64 @@ def test_state_that_cant_be_seen_is_named_and_nothing_is_cached():
     assert not hits(loader) and any("its TextIOWrapper" in it for it in ran(loader).reasons)
 
 
-def test_a_function_that_edits_its_argument_runs_each_time():
-    doubled = stoker.pure(lambda row: slowly(row.mul_(2).sum()))
-    dataset = Calls(lambda index: (doubled(row := torch.full((2,), index + 1)), row), COUNT)
-    assert_as_in_torch(lambda kind: [list(kind(dataset, 3)) for _ in range(2)])
+class Record:
+    def __init__(self, values):
+        self.values = values
+
+
+#: How each is made, edited and read.
+EDITED = {
+    "tensor": (lambda: torch.ones(2), lambda it: it.mul_(2).sum(), torch.sum),
+    "object": (lambda: Record([1]), lambda it: it.values.append(2), lambda it: len(it.values)),
+    "large": (
+        lambda: Record(np.ones(2**18)),
+        lambda it: it.values.fill(2),
+        lambda it: it.values[9],
+    ),
+    "frame": (lambda: pd.DataFrame(np.ones(9000)), lambda it: it.insert(0, "a", 1), np.size),
+    "image": (lambda: Image.new("L", (2, 2)), lambda it: it.putpixel((0, 0), 1), np.array),
+    "stream": (lambda: io.BytesIO(b"abc"), lambda it: it.read(2), io.BytesIO.tell),
+}
+
+
+@pytest.mark.parametrize("name", EDITED)
+def test_a_function_that_edits_its_argument_runs_each_time(name):
+    make, edit, read = EDITED[name]
+    edits = stoker.pure(lambda given: slowly(edit(given) is None))
+    dataset = Calls(lambda index: (edits(given := make()), read(given)), COUNT)
+    loader = stoker.DataLoader(dataset, 3)
+    assert_same(list(loader), list(data.DataLoader(dataset, 3)))
+    assert any("edits its arguments" in reason for reason in ran(loader).reasons)
+
+
+def test_a_function_that_returns_its_argument_runs_each_time():
+    checked = stoker.pure(lambda record: slowly(record))
+    dataset = Calls(lambda index: checked(record := {"index": index}) is record, COUNT)
+    loader = stoker.DataLoader(dataset, COUNT)
+    assert torch.cat([*loader, *loader]).all()
+
+
+def test_a_large_argument_that_is_edited_between_two_calls_shows():
+    def sample(index):
+        before = total(frame := pd.DataFrame(np.full(9000, index + 1)))
+        frame[0] *= 2
+        return before, total(frame)
+
+    total, dataset = stoker.pure(lambda frame: slowly(frame[0].sum())), Calls(sample, COUNT)
+    loader = stoker.DataLoader(dataset, 3)
+    assert_same([*loader, *loader], 2 * list(data.DataLoader(dataset, 3)))
+    assert hits(loader)
+
+
+def test_a_method_that_sets_an_attribute_sets_it_each_time():
+    class Clips(Record):
+        @stoker.pure
+        def load(self, index):
+            self.values = slowly(index)
+
+    clips = Clips(0)
+    dataset = Calls(lambda index: (clips.load(index), clips.values)[1], COUNT)
+    assert_as_in_torch(lambda kind: [list(kind(dataset, 3)) for _ in range(3)])
 
 
 def test_results_stay_off_the_disk(tmp_path):

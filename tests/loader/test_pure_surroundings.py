@@ -106,6 +106,18 @@ def test_a_new_file_shows(tmp_path, look):
     assert tally[Event.CACHE_HIT] == 2 * COUNT
 
 
+def test_a_new_folder_and_a_new_size_show(tmp_path):
+    (tmp_path / "a.txt").touch()
+    for edit, sample in [
+        ((tmp_path / "a").mkdir, lambda index: index + (tmp_path / "a").is_dir()),
+        (
+            lambda: os.truncate(tmp_path / "a.txt", 9),
+            lambda i: i + os.path.getsize(tmp_path / "a.txt"),
+        ),
+    ]:
+        assert around(edit, sample)[Event.CACHE_HIT] == 2 * COUNT
+
+
 def test_a_file_that_was_written_a_moment_ago_is_known_by_its_content(tmp_path, monkeypatch):
     monkeypatch.setattr(keys, "SETTLE_SECONDS", 99)
     (tmp_path / "a").write_text("1")

@@ -12,7 +12,7 @@ from stoker.cache.values import MISSING
 from stoker.errors import StokerError
 from stoker.patching.patches import fetch, suspended
 from stoker.patching.pure_calls import attempts, fingerprint
-from stoker.patching.pure_calls.impurity import Draws, edit_mark, is_alone, shares_memory
+from stoker.patching.pure_calls.impurity import Draws, is_alone, shares_memory
 from stoker.patching.pure_calls.keeping import key_of
 from stoker.patching.pure_calls.opened_files import Opened, are_unchanged
 from stoker.patching.pure_calls.user_state import UserCall
@@ -80,13 +80,13 @@ def _call(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, 
     assert key
     if (found := attempt.find([key], partial(_is_current, place))[0]) is not MISSING:
         return found[0]
-    given = [*args, *kwargs.values()]
-    before = [edit_mark(each, None) for each in given]
     result, opened, has_seeded = attempt.run(partial(_watched, run, name, call), lambda: None)
     is_in_doubt = opened.has_read_unseen and not call.names_a_file
-    if before != [edit_mark(each, None) for each in given]:
-        attempt.give_up("it edits its arguments")
-    elif shares_memory(result, given):
+    given = [*args, *kwargs.values()]
+    is_given = type(result).__hash__ is None and any(result is each for each in given)
+    if UserCall(function, args, kwargs, package).fingerprint() != digest:
+        attempt.give_up("it edits its arguments or its state")
+    elif is_given or shares_memory(result, given):
         attempt.give_up("it returns its input")
     elif has_seeded:
         attempt.give_up("it changes the state of a generator")

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stoker.cache.views import byte_bounds
 from stoker.inspection import generators
 from stoker.patching.pure_calls.fingerprints import Describe, fingerprint
 
@@ -62,7 +63,7 @@ def shares_memory(result: Any, inputs: Any) -> bool:
 
 def _spans(value: Any, depth: int) -> Iterator[tuple[int, int]]:
     if isinstance(value, np.ndarray):
-        yield _byte_bounds(value)
+        yield byte_bounds(value)
     elif isinstance(value, torch.Tensor):
         if value.layout == torch.strided:
             storage = value.untyped_storage()
@@ -70,6 +71,3 @@ def _spans(value: Any, depth: int) -> Iterator[tuple[int, int]]:
     elif depth and isinstance(value, tuple | list | dict | UserDict):
         for each in islice(value if isinstance(value, tuple | list) else value.values(), _ITEMS):
             yield from _spans(each, depth - 1)
-
-
-_byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds

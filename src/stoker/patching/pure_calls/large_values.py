@@ -1,7 +1,8 @@
 """State that is too large to hash for each call, such as a dataset's list of paths.
 
 It is hashed whole once in each epoch. Each call checks that it is the same object and of the same
-length, and hashes the items at the call's own arguments, as `paths[index]`.
+length, and hashes the items at the call's own arguments, as `paths[index]`. What is passed as an
+argument may be one sample's data, so it is hashed again until it has stayed the same for a while.
 """
 
 import mmap
@@ -25,6 +26,8 @@ LARGE_ITEMS, LARGE_BYTES = 256, 2**20
 LARGE_PICKLE_BYTES = 2**14
 #: It keeps its values alive, and a program may make new ones all through an epoch.
 MAX_REMEMBERED = 256
+#: How often in a row that is. A call looks before and after it runs.
+STEADY_LOOKS = 4
 _CONTAINERS = (list, tuple, dict, set, frozenset)
 
 
@@ -41,11 +44,12 @@ def current_epoch() -> tuple[Any, int]:
 class _Memory:
     def __init__(self, epoch: Any = None) -> None:
         self.epoch = epoch
-        #: By id and length: the value, so that its id is not used again, and what was read of it.
-        self.found: dict[tuple[int, int], tuple[Any, Any]] = {}
+        #: By id and length: the value, so that its id is not used again, what was read of it, and
+        #: how often in a row.
+        self.found: dict[tuple[int, int], tuple[Any, Any, int]] = {}
 
 
-def _found() -> dict[tuple[int, int], tuple[Any, Any]]:
+def _found() -> dict[tuple[int, int], tuple[Any, Any, int]]:
     """It goes with the loader, and keeps nothing alive after that."""
     cache, epoch = fetch.resources.cache, current_epoch()
     memory = _memories.get(cache)
@@ -63,11 +67,16 @@ def is_large(value: Any) -> bool:
     return type(value) in _CONTAINERS and len(value) > LARGE_ITEMS
 
 
-def remembered(value: Any, read: Callable[[], Any]) -> Any:
+def remembered(value: Any, read: Callable[[], tuple[Any, bool]], is_argument: bool) -> Any:
+    """`read` gives the value's state, and whether that is worth remembering."""
     found, name = _found(), _name_of(value)
-    if name not in found:
-        found[name] = value, read()
-    return found[name][1]
+    _, before, looks = found.get(name, (None, None, 0))
+    if looks >= (STEADY_LOOKS if is_argument else 1):
+        return before
+    state, is_costly = read()
+    if is_costly:
+        found[name] = value, state, looks + 1 if state == before else 1
+    return state
 
 
 def items_at(value: Any, indices: list[Any]) -> list[Any]:
@@ -82,22 +91,20 @@ def items_at(value: Any, indices: list[Any]) -> list[Any]:
     return [value[number] for number in numbers if -len(value) <= number < len(value)]
 
 
-def pickled(value: Any) -> bytes | None:
+def pickled(value: Any, is_argument: bool) -> bytes | None:
     """A digest of an object that only its own pickle can describe. None if it has none."""
-    found, name = _found(), _name_of(value)
-    if name in found:
-        return found[name][1]
-    try:
-        data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:  # Pickling runs the value's own code.
-        return None
-    digest = xxh3_128_digest(data)
-    if len(data) > LARGE_PICKLE_BYTES:
-        found[name] = value, digest
-    return digest
+
+    def read() -> tuple[bytes | None, bool]:
+        try:
+            data = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        except Exception:  # Pickling runs the value's own code.
+            return None, False
+        return xxh3_128_digest(data), len(data) > LARGE_PICKLE_BYTES
+
+    return remembered(value, read, is_argument)
 
 
-def array_state(array: Any) -> Any:
+def array_state(array: Any, is_argument: bool) -> Any:
     """For `describe`. An array that maps a file is known by that file, and is not read."""
     base = array
     while isinstance(base.base, np.ndarray):
@@ -111,7 +118,9 @@ def array_state(array: Any) -> Any:
         return NotImplemented
     if array.dtype.kind in "OVT":
         return "objects", array.dtype.descr, array.tolist()
-    return (np.asarray(array),) if type(array) is np.memmap else pickled(array) or _unsure()
+    if type(array) is np.memmap:
+        return (np.asarray(array),)
+    return pickled(array, is_argument) or _unsure()
 
 
 def _unsure() -> Any:

@@ -47,6 +47,8 @@ class UserCall:
         ]
         self._package = package
         self._seen: dict[int, tuple[int, Any]] = {}
+        #: Whether the value that is being described was passed to it, other than as `self`.
+        self._is_argument = False
         #: Those that it can reach. Their states are not in the key, as it must not draw from them.
         self.generators: list[Any] = []
         #: The globals under which its code knows functions, each as a module and a name.
@@ -60,9 +62,15 @@ class UserCall:
 
     def fingerprint(self) -> bytes | None:
         try:
+            is_method = self._function.__code__.co_varnames[:1] in (("self",), ("cls",))
+            self._is_argument = not is_method
             args = (self._first(self._args[0]), *self._args[1:]) if self._args else ()
             files = self._files([*self._args, *self._kwargs.values()])
-            return fingerprint((self._function, args, self._kwargs, files), self._describe)
+            self._is_argument = False
+            state = fingerprint((self._function, args[:is_method]), self._describe)
+            self._is_argument = True
+            given = state, args[is_method:], self._kwargs, files
+            return state and fingerprint(given, self._describe)
         except Exception:  # Looking at the user's objects runs their code, which torch never would.
             return None
 
@@ -88,13 +96,14 @@ class UserCall:
         return self._once(value), items, files
 
     def _once(self, value: Any) -> bytes:
-        def read() -> tuple[bytes | None, list[Any]]:
+        def read() -> tuple[tuple[bytes | None, list[Any]], bool]:
             alone = UserCall(self._function, (), {}, self._package)
+            alone._is_argument = self._is_argument
             digest = fingerprint(value, alone._describe)
             self.problem = alone.problem
-            return digest, alone.generators
+            return (digest, alone.generators), True
 
-        digest, generators = large_values.remembered(value, read)
+        digest, generators = large_values.remembered(value, read, self._is_argument)
         self.generators += generators
         if digest is None:
             raise Unsure
@@ -135,7 +144,7 @@ class UserCall:
         if kind is torch.nn.Parameter:
             return value.detach()
         if isinstance(value, np.ndarray):
-            return large_values.array_state(value)
+            return large_values.array_state(value, self._is_argument)
         if has_rule(value):
             return NotImplemented
         return self._again(value) or self._object(value)
@@ -212,7 +221,7 @@ class UserCall:
         return {name: self._held(each) for name, each in own.items()}
 
     def _pickled(self, value: Any) -> bytes:
-        digest = large_values.pickled(value)
+        digest = large_values.pickled(value, self._is_argument)
         return digest or self._unseen(f"stoker can't see the state of its {type(value).__name__}")
 
 

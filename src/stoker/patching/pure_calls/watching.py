@@ -24,8 +24,9 @@ soundfile:SoundFile.__init__ SimpleITK:ImageFileReader.SetFileName rasterio:open
 torchvision.io.image:read_file torchvision.io:read_file torchvision.io:decode_image
 torchcodec.decoders:AudioDecoder.__init__ torchcodec.decoders:VideoDecoder.__init__
 pyarrow.parquet:read_table pyarrow.parquet:ParquetFile.__init__ safetensors.torch:load_file
-safetensors.numpy:load_file"""
-_TESTS = "os.path:exists os.path:isfile pathlib:Path.exists pathlib:Path.is_file"
+safetensors.numpy:load_file os.path:getsize os.path:getmtime"""
+_TESTS = """os.path:exists os.path:isfile os.path:isdir pathlib:Path.exists pathlib:Path.is_file
+pathlib:Path.is_dir"""
 
 
 def _note_seed(seeds: list[Any]) -> None:
