@@ -133,6 +133,16 @@ def test_no_verdict_without_a_comparison(loader, reason):
     assert result.summary().startswith("No verdict")
 
 
+def test_the_addresses_that_monai_records_are_not_compared():
+    monai = pytest.importorskip("monai")
+
+    def sample(index):
+        flips = [monai.transforms.Flip(0) for _ in range(random.SystemRandom().randint(1, 50))]
+        return flips[-1](monai.data.MetaTensor(torch.rand(1, 2, 2)))
+
+    assert stoker.verify(DataLoader(Samples(sample, 4), 2)).same is True
+
+
 def test_a_hang_on_stoker_is_not_same(monkeypatch):
     plant(monkeypatch, lambda batch: time.sleep(600))
     result = stoker.verify(DataLoader(Samples(), 2), seconds=3)

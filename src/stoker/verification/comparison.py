@@ -1,7 +1,9 @@
 """Finds the first difference between two recordings."""
 
+import re
 from dataclasses import dataclass, field
 
+from stoker.adapters import loaded
 from stoker.verification.fields import BatchField
 from stoker.verification.recording import RecordedStep, Recording
 from stoker.verification.tolerance import Tolerance
@@ -74,12 +76,17 @@ def _in_fields(
 ) -> tuple[str, str] | None:
     # A container's form fixes its parts, so the lists are in step up to the first difference.
     for one, other in zip(wanted, got, strict=True):
-        if how := result.tolerance.how(one, other, step.levels):
+        if (how := result.tolerance.how(one, other, step.levels)) and not _is_address(one, other):
             return one.path, how
         result.has_values |= one.values is not None and one.form["type"] != "NoneType"
         if one.opaque:
             result.opaque.add(one.path)
     return None
+
+
+def _is_address(wanted: BatchField, got: BatchField) -> bool:
+    patterns = (pattern for adapter in loaded() for pattern in adapter.addresses)
+    return wanted.form == got.form and any(re.search(each, wanted.path) for each in patterns)
 
 
 def _outcome(step: RecordedStep) -> str:

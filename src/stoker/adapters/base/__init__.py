@@ -24,6 +24,8 @@ class Adapter(Caches, Fuses, Batches, Profiled, Resumes):
     bypassed: Mapping[str, str] = MappingProxyType({})
     #: Libraries whose replaced functions turn this one's fast paths off too.
     relies_on: Sequence[str] = ()
+    #: Patterns for the paths of a batch's fields that hold an `id()`, which no two runs share.
+    addresses: Sequence[str] = ()
 
     def limit_threads(self) -> None:
         """In a worker, turn the library's own pool of threads off, unless the user has sized it."""

@@ -21,6 +21,7 @@ class Monai(Profiling):
         "monai.transforms.croppad.array": "map_binary_to_indices map_classes_to_indices "
         "generate_pos_neg_label_crop_centers generate_label_classes_crop_centers",
     }
+    addresses = (r"\._(applied|pending)_operations\[.*\['?id'?\]$",)
 
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         execute = getattr(sys.modules.get("monai.transforms.compose"), "execute_compose", None)
