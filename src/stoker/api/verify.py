@@ -47,7 +47,7 @@ def verify(loader: Any, seconds: float | None = None) -> VerifyResult:
     deadline, outcomes = time.monotonic() + seconds, []
     with preserved(), progress("Verifying", len(sources)) as advance:
         for done, source in enumerate(sources):
-            budget = Budget.of(deadline, len(sources) - done)
+            budget = Budget.of(deadline, len(sources) - done, is_first=not done)
             outcomes.append(verify_loader(source.name, partial(_loader_of, source), budget))
             advance(1)
     # One loader that differs, or else one that is in doubt, decides for all.

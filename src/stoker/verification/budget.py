@@ -19,9 +19,10 @@ class Budget:
     share: float
 
     @classmethod
-    def of(cls, deadline: float, loaders_left: int) -> "Budget":
+    def of(cls, deadline: float, loaders_left: int, is_first: bool) -> "Budget":
+        """The first loader is the one whose speed-up is reported, so it has two shares."""
         now = time.monotonic()
-        share = max(0.0, deadline - now) / loaders_left
+        share = max(0.0, deadline - now) * (1 + is_first) / (loaders_left + is_first)
         return cls(deadline, now + share, share)
 
     @property

@@ -18,7 +18,7 @@ from stoker.verification.sides import LoaderSide
 from stoker.verification.timing import Timing, time_both
 from stoker.verification.traits import AppliedException, LoaderTraits, traits_of
 
-OUT_OF_TIME = "the time limit was reached"
+OUT_OF_TIME = "the time limit was reached (--seconds raises it)"
 OPAQUE_SHOWN = 3
 #: Other work that takes this much of the machine, over this long, makes timings uncertain.
 BUSY_PERCENT, BUSY_SECONDS = 40, 0.1

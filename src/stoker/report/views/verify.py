@@ -35,7 +35,7 @@ def _headline(data: VerifyData, deciding: Outcome) -> str:
         agreed = sum(loader.same is True for loader in loaders)
         others = f" {agreed} of the {len(loaders)} loaders gave the same batches." * bool(agreed)
         return f"No verdict for {deciding.name}: {data['reason']}.{others}"
-    several = f" in all {len(loaders)} loaders" * (len(loaders) > 1)
+    several = {1: "", 2: " in both loaders"}.get(len(loaders), f" in all {len(loaders)} loaders")
     excepted = any(e["kind"] != "rounding" for loader in loaders for e in loader.exceptions)
     same = f"stoker gives torch's batches{several}{', with the exceptions below' * excepted}."
     if data["speedup"] is None:
