@@ -9,6 +9,8 @@ def test_a_decoder_that_the_overlay_wraps_is_cached(tmp_path, image_folder):
     body = f"""
 import cv2, pathlib
 
+os.makedirs("runs/1")
+
 class Photos(Dataset):
     paths = sorted(pathlib.Path({str(image_folder)!r}).glob("*/*.jpg"))[:4]
 
@@ -16,10 +18,15 @@ class Photos(Dataset):
         return len(self.paths)
 
     def __getitem__(self, index):
+        os.listdir()
         return cv2.imread(str(self.paths[index]))[:4, :4].copy()
 
 for batch in DataLoader(Photos(), 2):
     pass
+later = DataLoader(Photos())
 """
     done = stoker(tmp_path, "verify", script(tmp_path, body))
     assert done.returncode == 0 and re.search(r"cache\s+hits:\s+[1-9]", done.stdout)
+    assert "listdir()" in done.stdout and "_BuiltIn" not in done.stdout
+    left_out, made = done.stderr.splitlines()
+    assert left_out.endswith("left out: train.py:20") and made.endswith(f": {tmp_path / 'runs'}")

@@ -4,6 +4,7 @@ This runs in a disposable child process, so nothing that is patched here is put 
 """
 
 import inspect
+import linecache
 import os
 import re
 import sys
@@ -30,6 +31,8 @@ from stoker.processes.isolate import finish
 from stoker.script import Script
 from stoker.splits import Role, role_of
 
+_BUILDS_LOADER = re.compile(r"(?!\s*(class|def) )[^#]*DataLoader\(")
+
 
 @dataclass(frozen=True)
 class _Built:
@@ -54,12 +57,19 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
     except StokerError:
         raise
     except Exception as error:
-        traceback.print_exception(error)
+        _print_traceback(error)
         why = f"{type(error).__name__}: {error}".partition("\n")[0]
         if not launcher and re.search("RANK|WORLD_SIZE|init_process_group", why):
             why = f"{why.rstrip('.')}. If it needs a launcher, put torchrun before it."
         raise StokerError(f"{pause.text} failed before it used a loader: {why}") from None
     pause.stop()
+
+
+def _print_traceback(error: Exception) -> None:
+    """As Python would print it without stoker."""
+    shown, own = traceback.TracebackException.from_exception(error), Path(__file__).parents[1]
+    shown.stack[:] = [frame for frame in shown.stack if own not in Path(frame.filename).parents]
+    shown.print()
 
 
 class _Pause:
@@ -150,7 +160,22 @@ class _Pause:
                 f"{self.text} built no DataLoader and no dataset. Check its arguments, or name "
                 "the loader as module:name."
             )
+        if later := ", ".join(_later_loaders()):
+            print(
+                f"stoker: {self.text} is stopped at its first use of a loader, so those that it "
+                f"would build later are left out: {later}",
+                file=sys.stderr,
+            )
         return self.work(Target(self.command, lambda: sources, script=self.script))
+
+
+def _later_loaders() -> Iterator[str]:
+    """The lines that build a loader, and that the paused functions have yet to reach."""
+    for frame in _user_frames():
+        file = frame.f_code.co_filename
+        for line in sorted({line or 0 for *_, line in frame.f_code.co_lines()}):
+            if line > frame.f_lineno and _BUILDS_LOADER.match(linecache.getline(file, line)):
+                yield f"{os.path.basename(file)}:{line}"
 
 
 def _loaders(

@@ -23,5 +23,7 @@ def call_of(function: Any, arguments: list[Any]) -> str:
 
 def use_of(owner: Any, name: str) -> str:
     """Such as "it uses Environment.begin"."""
+    if name == "__call__" and inspect.isroutine(inspect.getattr_static(owner, "__wrapped__", None)):
+        return call_of(owner.__wrapped__, [])
     kind = (owner if issubclass(type(owner), type) else type(owner)).__name__
     return f"it {_VERBS[name]} its {kind}" if name in _VERBS else f"it uses {kind}.{name}"

@@ -8,18 +8,20 @@ process of the script. So a kill at any moment leaves nothing to restore.
 """
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from stoker.overlay import libraries, stand_ins
-from stoker.overlay.cleanup import remove_additions
+from stoker.overlay.cleanup import added_folders, remove_additions
 from stoker.overlay.files import OverlayFiles
 from stoker.overlay.journal import Journal
 from stoker.script import startup_path
 
 VARIABLE = "STOKER_OVERLAY"
+FOLDERS_SHOWN = 3
 
 _joined: Journal | None = None
 _files: OverlayFiles | None = None
@@ -34,6 +36,14 @@ def created() -> Iterator[str]:
             yield journal.folder
         finally:
             remove_additions(journal)
+        # Many scripts refuse to start if their output folder exists, or resume from it.
+        if left := added_folders(journal):
+            more = " and others" * (len(left) > FOLDERS_SHOWN)
+            names = ", ".join(left[:FOLDERS_SHOWN])
+            print(
+                f"stoker: your next run will find what the set-up made: {names}{more}",
+                file=sys.stderr,
+            )
 
 
 def join(folder: str) -> None:

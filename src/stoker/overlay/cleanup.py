@@ -5,6 +5,7 @@ real. The next run would see them and skip that work. One that only downloads is
 """
 
 import os
+import tempfile
 from contextlib import suppress
 
 from stoker.overlay import real
@@ -32,6 +33,18 @@ def remove_additions(journal: Journal) -> None:
         if unwanted and not journal.is_exempt(path) and os.path.realpath(folder) == folder:
             with suppress(OSError):
                 (real.rmdir if real.is_folder(path) else real.unlink)(path)
+
+
+def added_folders(journal: Journal) -> list[str]:
+    """The outermost ones that the set-up has left, but for caches and temporary folders."""
+    caches, temporary = _caches(), os.path.realpath(tempfile.gettempdir())
+    return [
+        path
+        for path, in_set_up in journal.added.items()
+        if in_set_up and real.is_folder(path) and not (path + os.sep).startswith(caches)
+        if (folder := os.path.dirname(path)) not in journal.added and folder != temporary
+        if not journal.is_exempt(path) and not os.path.basename(path).startswith((".", "__"))
+    ]
 
 
 def _caches() -> tuple[str, ...]:
