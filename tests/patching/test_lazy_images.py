@@ -327,7 +327,10 @@ def test_an_image_that_no_step_was_applied_to_can_still_be_drafted(image_folder)
 FLOATS = v2.ToDtype(torch.float32, scale=True)
 
 
-@pytest.mark.parametrize("noise", [v2.GaussianNoise(), lambda x: x + torch.rand_like(x)])
+@pytest.mark.parametrize(
+    "noise",
+    [v2.GaussianNoise(), torch.nn.Dropout(), lambda x: torch.rand_like(x), lambda x: x.normal_()],
+)
 @pytest.mark.parametrize("convert", [v2.ToImage(), v1.ToTensor()])
 def test_noise_fills_a_tensor_in_torchvisions_order(image_folder, convert, noise):
     paths = sorted(image_folder.glob("*/0*"))
@@ -343,6 +346,14 @@ def test_a_tensor_beside_an_array_is_converted_too():
     dataset = Calls(lambda _: [part.contiguous() for part in steps(image, mask)], 4)
     dataset.steps = steps
     assert_as_in_torch(lambda kind: list(kind(dataset, 2)))
+
+
+def test_an_array_that_runs_backwards_is_refused_as_in_torchvision():
+    steps, image = v1.Compose([v1.ToTensor()]), np.ones((200, 200, 3), np.uint8)
+    dataset = Calls(lambda _: steps(image[..., ::-1]), 2)
+    dataset.steps = steps
+    with pytest.raises(ValueError, match="negative"):
+        list(stoker.DataLoader(dataset))
 
 
 def test_a_first_step_may_ask_for_a_draft(image_folder):

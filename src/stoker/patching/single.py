@@ -35,7 +35,8 @@ def form_of(image: Any) -> Form | None:
     if isinstance(image, Image.Image):
         return _FORMS["pil", BANDS[image.mode]] if is_plain(image) else None
     if kind is np.ndarray and image.dtype == np.uint8 and image.ndim == 3:
-        return _FORMS.get(("array", image.shape[2]))
+        # torch refuses a view that runs backwards, such as `image[..., ::-1]`.
+        return _FORMS.get(("array", image.shape[2])) if min(image.strides) >= 0 else None
     container = "tensor" if kind is torch.Tensor else "image" if kind is _image_class() else None
     if container and image.dtype is torch.uint8 and image.ndim == 3 and image.is_cpu:
         return _FORMS.get((container, image.shape[0]))

@@ -13,20 +13,12 @@ import torch
 from stoker.patching.patches import Patch
 
 REASON = "the steps that give a tensor are not fused: later code may depend on its strides"
-_NOISE = {"GaussianNoise", "rand_like", "randn_like", "randint_like"}
-#: The user's own code counts if it has a name from both sets of a pair.
-_PAIRS = (
-    (
-        {"empty_like", "zeros_like", "ones_like", "full_like", "clone"},
-        {"normal_", "uniform_", "bernoulli_", "random_", "exponential_"},
-    ),
-    ({"dropout", "Dropout"},) * 2,
-    # OpenCV draws only on contiguous, interleaved pixels.
-    (
-        {"permute", "movedim", "moveaxis", "transpose"},
-        {"rectangle", "circle", "line", "ellipse", "fillPoly", "polylines", "putText"},
-    ),
-)
+_NOISE = {"GaussianNoise", "Dropout", "rand_like", "randn_like", "randint_like"}
+#: These count only in the user's own code. Libraries call them on tensors of their own.
+_OWN_NOISE = {"dropout", "normal_", "uniform_", "bernoulli_", "random_", "exponential_"}
+_PERMUTING = {"permute", "movedim", "moveaxis", "transpose"}
+#: OpenCV draws only on contiguous, interleaved pixels.
+_DRAWING = {"rectangle", "circle", "line", "ellipse", "fillPoly", "polylines", "putText"}
 #: Whether each gives planes.
 _CONVERSIONS = {"ToTensor": True, "MaybeToTensor": True} | dict.fromkeys(
     ("ToImage", "PILToTensor", "MaybePILToTensor", "Compose"), False
@@ -36,7 +28,8 @@ _SEEN = "_seen"
 
 def patches(names: set[str], own_names: set[str]) -> list[Patch]:
     """For code with such names, one that makes `may_be_seen` true during its fetches."""
-    is_seen = names & _NOISE or any(own_names & one and own_names & other for one, other in _PAIRS)
+    is_drawn_on = own_names & _PERMUTING and own_names & _DRAWING
+    is_seen = names & _NOISE or own_names & _OWN_NOISE or is_drawn_on
     return [Patch(sys.modules[__name__], _SEEN, True)] if is_seen else []
 
 
