@@ -216,7 +216,7 @@ def _report_pictures(split: Split, notes: ProbeResults, seen: _ValueStats) -> No
     normalises = any(type(part.value).__name__ == "Normalize" for part in walk(split.dataset))
     if spread < limits.FLAT_SPREAD:
         proof = f"No image spans more than {spread:.2g}, so the pixels were divided by 255 twice."
-        fix = "ToTensor, and ToDtype(scale=True), divide by 255 already."
+        fix = "Divide once. ToTensor, ToDtype(scale=True) and albumentations' Normalize each do it."
         notes.report("bad-values", "error", split.place(), proof, fix)
     elif peak > limits.UNSCALED_PIXEL and not seen.has_negatives:  # Caffe's way subtracts a mean.
         proof = f"Float pixels reach {peak:,.0f}, so they were never divided by 255."
