@@ -2,6 +2,7 @@
 
 import io
 import sys
+from _io import FileIO  # During a script's set-up, `io.FileIO` is a stand-in.
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ def member_of(file: Any) -> Member | None:
 
 def is_on_disk(file: Any) -> bool:
     """Whether it is what `open(path, "rb")` gives, and still open."""
-    return type(file) is io.BufferedReader and not file.closed and type(file.raw) is io.FileIO
+    return type(file) is io.BufferedReader and not file.closed and type(file.raw) is FileIO
 
 
 def is_uncompressed(stream: Any) -> bool:

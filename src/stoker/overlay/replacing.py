@@ -50,6 +50,9 @@ def _subclass(original: Any, handler: Function) -> type:
         def __instancecheck__(cls, value: Any) -> bool:
             return type.__instancecheck__(original if cls is stand_in else cls, value)
 
+        def __subclasscheck__(cls, kind: type) -> bool:
+            return type.__subclasscheck__(original if cls is stand_in else cls, kind)
+
     def init_derived(self: Any, /, *args: Any, **kwargs: Any) -> None:
         handler(partial(original.__init__, self), *args, **kwargs)
 
