@@ -143,6 +143,13 @@ def test_the_addresses_that_monai_records_are_not_compared():
     assert stoker.verify(DataLoader(Samples(sample, 4), 2)).same is True
 
 
+def test_slow_batches_that_are_slow_to_store_are_timed_in_the_time_left(monkeypatch):
+    for name, value in {"TIMED_SECONDS": 0, "TIMING_COST": 1e9, "STORING_SHARE": 0}.items():
+        monkeypatch.setattr(timing, name, value)
+    result = stoker.verify(DataLoader(Samples(size=2), 2, num_workers=1))
+    assert result.same and result.speedup and result.cold_speedup
+
+
 def test_a_hang_on_stoker_is_not_same(monkeypatch):
     plant(monkeypatch, lambda batch: time.sleep(600))
     result = stoker.verify(DataLoader(Samples(), 2), seconds=3)

@@ -49,10 +49,14 @@ def time_both(
     reference, seconds = recordings[0], budget.pass_seconds(TIMED_SECONDS)
     lead = traits.workers * traits.prefetch
     is_slow = _waits(reference) > 2 * seconds
-    if not is_slow or TIMING_COST * reference.seconds < budget.own_left:
-        with suppress(TimedOut):
-            return _measure(side, reference, budget, seconds, lead)
-    return _from_recordings(recordings, lead) if is_slow else None
+    recorded = _from_recordings(recordings, lead) if is_slow else None
+    if is_slow and TIMING_COST * reference.seconds >= budget.own_left:
+        if recorded:
+            return recorded
+        budget = replace(budget, deadline=budget.target)  # The other loaders keep their time.
+    with suppress(TimedOut):
+        return _measure(side, reference, budget, seconds, lead)
+    return recorded
 
 
 def _measure(
