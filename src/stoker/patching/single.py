@@ -93,7 +93,7 @@ def _run(program: Program, image: Any, generator: torch.Generator) -> Any:
     # A step that does nothing returns its input itself, with its attributes and its memory.
     may_pass = not form.scaling and is_pillow == (form.container == "pil")
     size = None if not may_pass else image.size[::-1] if is_pillow else tuple(image.shape[1:])
-    info = {}
+    info: dict[Any, Any] = {}
     if is_pillow:
         lazy = lazy_of(image)
         if lazy and may_pass and not program.first_steps.steps:

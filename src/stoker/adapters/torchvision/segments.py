@@ -96,8 +96,8 @@ class Segments:
             works = works or (form.container == "pil" != program.form.container)
             usable = works and program.form.container != "array"
             found = self._programs[key] = program if usable else None, count, reason
-        program, count, _ = found
-        if not (keeps_strides and program and program.form.container != "pil"):
+        fused, count, _ = found
+        if not (keeps_strides and fused and fused.form.container != "pil"):
             return found
         if form.container != "pil" or count == 1:
             return None, 0, strides.REASON
