@@ -28,3 +28,27 @@ def test_scripts_and_notebook_cells_are_the_users():
 def test_it_imports_neither_torch_nor_numpy():
     check = "import sys, stoker.inspection.code; assert not {'torch', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+ENDS_IN_A_COLLECTION = """
+import gc, threading
+from stoker.inspection.code import thread_frames
+
+arrived, leave = threading.Event(), threading.Event()
+def descend(depth):
+    descend(depth - 1) if depth else (arrived.set(), leave.wait())
+
+(thread := threading.Thread(target=descend, args=[500], daemon=True)).start()
+arrived.wait()
+frame, depth = thread_frames()[thread.ident], 0
+gc.collect()
+gc.callbacks.append(lambda *_: (leave.set(), thread.join()))
+gc.set_threshold(50)
+while frame:
+    frame, depth = frame.f_back, depth + 1
+assert depth > 500 and gc.isenabled()
+"""
+
+
+def test_a_threads_stack_can_be_followed_though_a_finalizer_would_let_it_end():
+    subprocess.run([sys.executable, "-c", ENDS_IN_A_COLLECTION], check=True)

@@ -1,9 +1,12 @@
 """Tells the user's source files from those of libraries. Imports neither torch nor NumPy."""
 
+import gc
 import os
+import sys
 import sysconfig
+import threading
 from functools import cache, partial
-from types import MethodType
+from types import FrameType, MethodType
 from typing import Any
 
 #: The folder of stoker's own source, which an editable install leaves outside `site-packages`.
@@ -45,3 +48,25 @@ def package_of(value: Any) -> str:
     if hasattr(type(value), "__globals__"):  # A wrapper copies `__module__`, but not this.
         return value.__globals__.get("__name__", "").partition(".")[0]
     return (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]
+
+
+def thread_frames() -> dict[int, FrameType]:
+    """Each other thread's innermost frame, from which it is safe to follow `f_back`.
+
+    Python 3.11 may collect garbage while it makes a frame's object. A finalizer can then let the
+    frame's thread run on and free the frame, which crashes the process. So all are made here.
+    """
+    pauses = sys.version_info < (3, 12) and gc.isenabled()
+    if pauses:
+        gc.disable()
+    try:
+        tops = sys._current_frames()
+        del tops[threading.get_ident()]  # It refers to `tops`, and would keep all frames alive.
+        frame: FrameType | None
+        for frame in tops.values():
+            while frame is not None:
+                frame = frame.f_back
+        return tops
+    finally:
+        if pauses:
+            gc.enable()

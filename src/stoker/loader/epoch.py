@@ -1,6 +1,5 @@
 """Sets one epoch up: its order, its seed, and who makes its batches."""
 
-import sys
 import threading
 import traceback
 import weakref
@@ -14,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from stoker.adapters import Consumer
 from stoker.compat import loading
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, thread_frames
 from stoker.inspection.generators import mixed, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
@@ -182,7 +181,7 @@ class Epoch:
 
 def _is_alone() -> bool:
     """Whether this is the main thread, and no other is in the user's code."""
-    others = [top for ident, top in sys._current_frames().items() if ident != threading.get_ident()]
+    others = thread_frames().values()
     files = (frame.f_code.co_filename for top in others for frame, _ in traceback.walk_stack(top))
     is_main = threading.current_thread() is threading.main_thread()
     return is_main and not any(map(is_user_file, files))
