@@ -49,5 +49,4 @@ def _inflated(file: Any, shape: Any, dtype: Any, offset: int, order: Any) -> np.
         data = deflate.gzip_decompress(os.pread(descriptor, length, 0))
     except (deflate.DeflateError, ValueError):
         return None
-    is_whole = type(data) is bytearray and len(data) == size
-    return np.ndarray(shape, dtype, data, offset, order=order) if is_whole else None
+    return np.ndarray(shape, dtype, data, offset, order=order) if len(data) == size else None
