@@ -157,13 +157,18 @@ def test_unpadded_batches_are_the_librarys(seed):
 def test_narrow_and_fixed_size_columns(style):
     values = columns("input_ids score grid scores", shortest=20)
     kinds = {
-        "input_ids": datasets.List(datasets.Value("uint8"), length=20),
+        "input_ids": datasets.Sequence(datasets.Value("uint8"), length=20),
         "score": datasets.Value("float32"),
         "grid": datasets.Array2D((2, 3), "int16"),
         "scores": datasets.LargeList(datasets.Value("float64")),
     }
     dataset = datasets.Dataset.from_dict(values, datasets.Features(kinds)).with_format(style)
     assert_read_whole(compared(dataset, lambda: default_data_collator))
+
+
+def test_offsets_are_dropped_only_if_the_library_drops_them():
+    dataset, tokenizer = arrow("input_ids offset_mapping=grid"), make_tokenizer()
+    assert_read_whole(compared(dataset, lambda: DataCollatorForLanguageModeling(tokenizer, False)))
 
 
 def test_filtered_rows_and_chosen_columns(monkeypatch):

@@ -143,12 +143,14 @@ def _language_model(owner: Any, guards: Guards, allocate: Allocate) -> Collator:
         guards.require(owner, f"{HOME}.DataCollatorForLanguageModeling", "torch_mask_tokens")
         guards.require(tokenizer, TOKENIZER, "get_special_tokens_mask")
     pad_id = tokenizer.pad_token_id
+    takes_offsets = hasattr(owner, "whole_word_mask")  # Older versions leave them in the batch.
 
     def collate(features: Features) -> Any:
         if masks and is_seeded and not _has_generator(owner):
             raise Fallback("the collator seeds its generator in its first batch")
         batch = pad(features)
-        special, offsets = batch.pop("special_tokens_mask", None), batch.pop("offset_mapping", None)
+        special = batch.pop("special_tokens_mask", None)
+        offsets = batch.pop("offset_mapping", None) if takes_offsets else None
         if masks:
             batch["input_ids"], batch["labels"] = _masked(
                 owner, batch["input_ids"], special, offsets

@@ -85,7 +85,7 @@ def whole(original: Callable[..., Any], tokenizer: Any, /, *args: Any, **kwargs:
             raise Unsure from reason
 
     def pack(result: Any) -> Any:
-        if hasattr(tokenizer, "_switch_to_input_mode"):
+        if "_switch_to_input_mode" in _own_names(tokenizer.__class__):
             raise Fallback("the tokenizer switches between languages")
         return result, last_settings(tokenizer.backend_tokenizer)
 
@@ -118,7 +118,8 @@ def _by_text(
     is_due = spot_checks.is_due(NAME, len(texts) + form.quick_hits)
     entries = attempt.each(list(map(form.key, texts)), texts, form.entries)
     result = form.batch(tokenizer, texts, entries, is_batch)
-    if is_due and result is not None and (difference := _difference(state, result, run())):
+    is_checked = is_due and result is not None
+    if is_checked and (difference := _difference(state, result, attempts.inside(run))):
         tally = fetch.resources.tally
         form.quick_hits = QUICK_HITS
         raise spot_checks.turn_off(NAME, "cached tokens", "the tokenizer's", difference, tally)
@@ -173,8 +174,14 @@ def _is_batch(value: Any, is_item: Callable[[Any], bool]) -> bool:
 @cache
 def _has_usual_steps(kind: Any) -> bool:
     """Whether it is a native tokenizer whose model's class overrides no step of a call."""
+    return hasattr(kind, "backend_tokenizer") and not _own_names(kind) & _STEPS
+
+
+@cache
+def _own_names(kind: Any) -> set[str]:
+    """What a model's or the user's class adds to the general ones, or overrides."""
     own = [base for base in kind.__mro__ if not base.__module__.startswith(_GENERAL_MODULES)]
-    return hasattr(kind, "backend_tokenizer") and not any(vars(it).keys() & _STEPS for it in own)
+    return {name for base in own for name in vars(base)}
 
 
 def _difference(state: State, ours: Any, theirs: Any) -> str:

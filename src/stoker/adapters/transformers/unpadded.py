@@ -1,9 +1,11 @@
 """`default_data_collator`, for a whole batch at once."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
+from transformers.data.data_collator import default_data_collator
 
 from stoker.columns.features import Feature, Features, inferred_dtype, stacked, to_tensor
 from stoker.fallback import Fallback
@@ -46,5 +48,12 @@ def _label_dtype(name: str, labels: Feature) -> torch.dtype:
     if is_single != (name == "label") and (is_single or is_tensor):
         raise Fallback(f"{name!r} has a shape that the collator may refuse")
     is_number = is_single if name == "label" else labels.values.ndim == 1
-    is_integer = labels.kind in ("iu" if labels.holder is np.ndarray else "biu")
-    return torch.int64 if is_number and is_integer else torch.float32
+    if is_number and labels.holder is np.ndarray:
+        return _dtype_of_numpy_integers() if labels.kind in "iu" else torch.float32
+    return torch.int64 if is_number and labels.kind in "biu" else torch.float32
+
+
+@cache
+def _dtype_of_numpy_integers() -> torch.dtype:
+    """Older versions make floats of such labels."""
+    return default_data_collator([{"label": np.int64(0)}])["labels"].dtype
