@@ -71,3 +71,12 @@ def test_an_array_with_a_negative_stride_is_refused(kind, size, mirrored):
     dataset = Calls(lambda index: np.zeros(size)[:: -1 if index == mirrored else 1], 2)
     with pytest.raises(ValueError, match="stride"):
         list(kind(dataset, 2))
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_clips_with_their_channels_moved_have_torchs_strides(workers):
+    def sample(index):
+        clips = [np.random.rand(2, side, side, 3).transpose(0, 3, 1, 2) for side in (4, 64)]
+        return *clips, *map(torch.from_numpy, clips)
+
+    assert_as_in_torch(lambda kind: list(kind(Calls(sample, 2), 2, num_workers=workers)))

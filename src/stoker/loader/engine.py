@@ -66,6 +66,7 @@ class Engine:
             stream=stream,
             batch_size=loader.batch_size,
             drop_last=loader.drop_last,
+            for_workers=settings.workers > 0,
             shuffled=not stream and is_random(loading.index_sampler(loader)),
             worker_init_fn=loader.worker_init_fn,
             threads=self.options.threads or 0,

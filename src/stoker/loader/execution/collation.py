@@ -31,7 +31,7 @@ _DTYPES = {
 def stack(
     tensors: Sequence[Any], *, collate_fn_map: Any = None, allocate: Allocate = fresh
 ) -> torch.Tensor:
-    """torch's rule for tensors as it runs without workers, where mixed dtypes are promoted."""
+    """torch's rule for tensors as it runs in a worker, except that mixed dtypes are promoted."""
     first = tensors[0]
     if first.is_nested or first.layout is not torch.strided:
         return loading.stock_tensor_rule(tensors)  # It refuses them.
@@ -39,7 +39,8 @@ def stack(
         is_plain(tensor) and tensor.dtype is first.dtype for tensor in tensors
     ):
         return torch.stack(tuple(tensors), out=allocate((len(tensors), *first.shape), first.dtype))
-    return torch.stack(tuple(tensors))
+    batch = torch.stack(tuple(tensors))
+    return batch if batch.is_contiguous() else batch.contiguous()
 
 
 def is_plain(value: Any) -> bool:
@@ -49,6 +50,15 @@ def is_plain(value: Any) -> bool:
 def _is_forward(value: Any) -> bool:
     """Whether it is an array with no negative stride, which torch would refuse."""
     return type(value) is np.ndarray and not (value.ndim and min(value.strides) < 0)
+
+
+def _is_channels_last(value: Any) -> bool:
+    """As a clip is after `permute(0, 3, 1, 2)`. Without workers, torch's batch keeps the layout."""
+    is_array = isinstance(value, np.ndarray)
+    if value.ndim < 4 or not (is_array or (value.layout is torch.strided and not value.is_nested)):
+        return False
+    strides = value.strides if is_array else value.stride()
+    return strides[1] < strides[-1]
 
 
 def _dtype_of(value: Any) -> torch.dtype | None:
@@ -122,8 +132,11 @@ class Collation:
     memory, and the samples whose keys come twice.
     """
 
-    def __init__(self, size: int, allocate: Allocate, keys: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, size: int, allocate: Allocate, keys: Sequence[Any], for_worker: bool
+    ) -> None:
         self._size, self._allocate, self._keys = size, allocate, keys
+        self._for_worker = for_worker
         self._repeated: set[int] = set()
         #: The large fields, by their paths in a sample.
         self._columns: dict[tuple[Any, ...], _Column] = {}
@@ -158,8 +171,15 @@ class Collation:
             self._containers[path] = value
             for key, item in value.items() if kind is dict else enumerate(value):
                 self._add_columns(item, (*path, key))
-        elif (dtype := _dtype_of(value)) is not None and value.nbytes >= limits.RECYCLED_BYTES:
+        elif (
+            (dtype := _dtype_of(value)) is not None
+            and value.nbytes >= limits.RECYCLED_BYTES
+            and not self._keeps_layout(value)
+        ):
             self._columns[path] = _Column(self._allocate((self._size, *value.shape), dtype), value)
+
+    def _keeps_layout(self, value: Any) -> bool:
+        return not self._for_worker and _is_channels_last(value)
 
     def _place(self, value: Any, path: tuple[Any, ...]) -> Any:
         if column := self._columns.get(path):
@@ -179,6 +199,8 @@ class Collation:
         return None
 
     def _tensors(self, tensors: Sequence[Any], *, collate_fn_map: Any) -> torch.Tensor:
+        if self._keeps_layout(tensors[0]):
+            return torch.stack(tuple(tensors))
         column = self._filled(tensors)
         return stack(tensors, allocate=self._allocate) if column is None else column
 
@@ -186,9 +208,13 @@ class Collation:
         column, first = self._filled(arrays), arrays[0]
         if column is not None:
             return column
-        if first.dtype not in _DTYPES or not all(
-            _is_forward(array) and array.dtype == first.dtype and array.shape == first.shape
-            for array in arrays
+        if (
+            first.dtype not in _DTYPES
+            or self._keeps_layout(first)
+            or not all(
+                _is_forward(array) and array.dtype == first.dtype and array.shape == first.shape
+                for array in arrays
+            )
         ):
             return loading.stock_array_rule(arrays, collate_fn_map=collate_fn_map)
         column = self._allocate((len(arrays), *first.shape), _DTYPES[first.dtype])

@@ -70,7 +70,9 @@ class BaseFetcher:
         raise NotImplementedError
 
     def _collation(self, size: int, keys: Sequence[Any] = ()) -> Collation | None:
-        return Collation(size, self._allocate, keys) if self._by_default else None
+        if not self._by_default:
+            return None
+        return Collation(size, self._allocate, keys, self.spec.for_workers)
 
     def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS

@@ -24,6 +24,8 @@ class FetchSpec:
     stream: bool
     batch_size: int | None
     drop_last: bool
+    #: Whether batches are made as a worker would make them, wherever that is.
+    for_workers: bool
     shuffled: bool
     worker_init_fn: Callable[[int], None] | None
     threads: int | Literal["auto"]
