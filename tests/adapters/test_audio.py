@@ -2,6 +2,8 @@
 
 import io
 import random
+import sys
+import warnings
 
 import librosa
 import numpy as np
@@ -20,6 +22,7 @@ from torchaudio.compliance import kaldi
 from toy_data import Calls
 
 import stoker
+from stoker.adapters import PureCall, adapter_for
 from stoker.fallback import Event
 from stoker.loader.swap import engine_of
 from stoker.patching.pure_calls import fingerprint, ledger
@@ -191,3 +194,53 @@ def test_a_second_run_finds_a_computation_on_the_disk(tmp_path, all_is_costly):
         loader = stoker.DataLoader(dataset, 4, collate_fn=list, cache_dir=tmp_path)
         assert_same(list(loader), list(data.DataLoader(dataset, 4, collate_fn=list)))
     assert ran(loader)[Event.DISK_HIT] == COUNT
+
+
+def test_a_warning_that_is_made_an_error_is_raised_each_time(all_is_costly):
+    def sample(index):
+        truncated, raised = wav(index).read(2044), []
+        for action in ("error", "ignore"):
+            with warnings.catch_warnings(action=action):
+                try:
+                    scipy.io.wavfile.read(io.BytesIO(truncated))
+                except scipy.io.wavfile.WavFileWarning:
+                    raised.append(action)
+        return raised
+
+    loader, batches = epochs(sample)
+    assert batches == [[[["error"]] * COUNT]] * 2
+    assert ran(loader)[Event.CACHE_HIT] == COUNT
+
+
+def test_a_module_whose_import_draws_is_left_for_the_program_to_import(
+    tmp_path, monkeypatch, all_is_costly
+):
+    (package := tmp_path / "lazy_sound").mkdir()
+    (package / "__init__.py").write_text(
+        "import importlib\ndef __getattr__(name):\n"
+        "    if name != 'effects': raise AttributeError(name)\n"
+        "    return importlib.import_module('lazy_sound.effects')"
+    )
+    (package / "effects.py").write_text(
+        "import random\nrandom.random()\ndef shift(x): return x + 1"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    call = PureCall("lazy_sound.effects.shift", "data", drawing_import="lazy_sound.effects")
+    monkeypatch.setattr(adapter_for("librosa"), "pure_calls", (call,))
+
+    def sample(index):
+        import lazy_sound
+
+        return random.random(), lazy_sound.effects.shift(0)
+
+    def run(kind):
+        for name in ("lazy_sound", "lazy_sound.effects"):
+            sys.modules.pop(name, None)
+        __import__("lazy_sound")
+        loaders.append(kind(Calls(sample, COUNT)))
+        return list(loaders[-1])
+
+    loaders = []
+    assert_as_in_torch(run)
+    assert ran(loaders[-1])[Event.CACHE_HIT] == 1
+    assert sys.modules["lazy_sound.effects"].shift.__code__.co_name == "shift"

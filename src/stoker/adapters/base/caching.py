@@ -36,6 +36,9 @@ class PureCall(NamedTuple):
     when: Callable[..., bool] | None = None
     #: For `fingerprint`: gives the state of the library's own objects, or NotImplemented.
     describe: Callable[[Any], Any] | None = None
+    #: A package that its module imports, and whose import draws from a global generator. Until
+    #: that has been imported, stoker leaves it to the program to import the module.
+    drawing_import: str = ""
 
 
 def computations(home: str, names: str, **options: Any) -> tuple[PureCall, ...]:

@@ -16,10 +16,11 @@ class Librosa(Profiling):
         *computations("librosa.feature", _FEATURES),
         *computations("librosa", _CORE),
         *computations("librosa", "stft istft", unless=("out",)),
-        *computations("librosa.effects", _EFFECTS),
+        # scikit-learn imports rich, which draws from `random`.
+        *computations("librosa.effects", _EFFECTS, drawing_import="sklearn"),
+        *computations("librosa.decompose", "hpss", drawing_import="sklearn"),
         *computations("librosa.onset", "onset_strength onset_detect"),
         *computations("librosa.beat", "beat_track"),
-        *computations("librosa.decompose", "hpss"),
         # Last, as the features above import their module.
         PureCall("librosa.filters.mel", "settings"),
         PureCall("librosa.filters.chroma", "settings"),

@@ -2,6 +2,7 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -111,7 +112,8 @@ def kept_each(
 
 def key_of(source: bytes, name: str, inputs: Any, describe: Describe | None) -> bytes | None:
     autocast = torch.is_autocast_enabled("cpu") and str(torch.get_autocast_dtype("cpu"))
-    surroundings = str(torch.get_default_dtype()), autocast, pillow_settings()
+    raised = [each[2].__name__ for each in warnings.filters if each[0] == "error"]
+    surroundings = str(torch.get_default_dtype()), autocast, pillow_settings(), raised
     digest = fingerprint((name, surroundings, inputs), describe)
     return digest and source + digest
 

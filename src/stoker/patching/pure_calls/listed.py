@@ -23,17 +23,34 @@ from stoker.patching.pure_calls.keeping import kept
 
 def patches(calls: Iterable[Any], survey: Survey) -> list[Patch]:
     """For each `PureCall` that the dataset may make."""
-    functions, methods, imported = {}, [], _imported_by_name(survey)
+    functions, others, imported = {}, list[Patch](), _imported_by_name(survey)
     for call in calls:
         home, _, name = call.path.rpartition(".")
         # Some packages import a function when it is first named, so only those in use are named.
         is_named = (home.partition(".")[0], name) in imported or _is_spelt(home, name, survey)
+        if is_named and call.drawing_import and call.drawing_import not in sys.modules:
+            others.append(Patch(_Unimported(home), name, _serving(call)))
+            continue
         owner = _resolved(home, imports=is_named)
         if isinstance(owner, type):
-            methods += on_method(owner, name, _serving(call)) if name in vars(owner) else []
+            others += on_method(owner, name, _serving(call)) if name in vars(owner) else []
         elif hasattr(owner, name) if is_named else _may_be_called(call, owner, name, survey):
             functions[call.path] = _serving(call)
-    return [*by_name(functions, survey.namespaces), *methods]
+    return [*by_name(functions, survey.namespaces), *others]
+
+
+class _Unimported(str):
+    """A module's name, as the owner of patches that take effect once it has been imported."""
+
+    __slots__ = ()
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        return getattr(sys.modules.get(self), "__dict__", {})
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):
+            vars(self)[name] = value
 
 
 def _is_spelt(home: str, name: str, survey: Survey) -> bool:
