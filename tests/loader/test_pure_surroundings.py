@@ -174,6 +174,44 @@ def test_a_module_that_it_imports_shows(monkeypatch):
     assert around(lambda: setattr(module, "gain", 2), sample)[Event.CACHE_HIT] == 2 * COUNT
 
 
+@pytest.mark.parametrize("module", [types.ModuleType("built_settings"), soundfile])
+def test_a_setting_in_a_built_module_or_a_library_shows(module, monkeypatch):
+    monkeypatch.setattr(module, "config", types.SimpleNamespace(gain=1), raising=False)
+    tally = around(lambda: setattr(module.config, "gain", 2), lambda index: module.config.gain)
+    assert tally[Event.CACHE_HIT] == 2 * COUNT
+
+
+def test_an_image_is_more_than_the_pixels_of_its_first_frame(tmp_path):
+    image = Image.effect_noise((64, 64), 50)
+    for index in range(COUNT):
+        image.save(tmp_path / f"{index}.tif", save_all=True, append_images=[image] * index)
+        image.save(tmp_path / f"{index}.jpg")
+
+    def small(image):
+        image.draft("L", (8, 8))
+        return np.array(image)
+
+    for suffix, read, hits in [
+        ("tif", lambda image: image.n_frames, 1),
+        ("jpg", lambda image: image.filename, COUNT),
+        ("jpg", small, 0),
+    ]:
+        cached, paths = stoker.pure(read), sorted(tmp_path.glob(f"*.{suffix}"))
+        dataset = Calls(lambda index, f=cached, paths=paths: f(Image.open(paths[index])), COUNT)
+        loader = stoker.DataLoader(dataset, COUNT)
+        assert_same([*loader, *loader], 2 * list(data.DataLoader(dataset, COUNT)))
+        assert ran(loader)[Event.CACHE_HIT] >= hits
+
+
+def test_a_result_made_without_gradients_serves_no_call_that_has_them():
+    layer = torch.nn.Linear(1, 1)
+    embed = stoker.pure(lambda index: layer(torch.ones(1)))
+    loader = stoker.DataLoader(Calls(embed, COUNT), COUNT)
+    with torch.no_grad():
+        list(loader)
+    assert next(iter(loader)).requires_grad
+
+
 def test_the_globals_of_an_installed_function_show():
     space = {"__name__": "own_package", "GAIN": 1, "stoker": stoker}
     source = "def gain(): return GAIN\n@stoker.pure\ndef sample(index): return gain()"

@@ -7,6 +7,8 @@ from functools import partial, wraps
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import torch
+
 from stoker.cache.keys import BY_CONTENT, BY_SETTINGS
 from stoker.cache.values import MISSING
 from stoker.errors import StokerError
@@ -76,7 +78,7 @@ def _call(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, 
     if (digest := call.fingerprint()) is None:
         attempt.give_up(call.problem)
         return run()
-    key = key_of(BY_CONTENT, name, digest, None)
+    key = key_of(BY_CONTENT, name, (digest, torch.is_grad_enabled()), None)
     assert key
     if (found := attempt.find([key], partial(_is_current, place))[0]) is not MISSING:
         return found[0]

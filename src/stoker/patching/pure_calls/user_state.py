@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL.ImageFile import ImageFile
 
 from stoker.cache.keys import key_of_file
 from stoker.inspection.code import is_user_file, package_of
@@ -25,6 +26,7 @@ from stoker.inspection.generators import GENERATOR_TYPES
 from stoker.patching.pure_calls import large_values, user_code
 from stoker.patching.pure_calls.classes import Unsure, is_plain, is_users_class
 from stoker.patching.pure_calls.fingerprints import fingerprint, has_rule, own_state
+from stoker.patching.pure_calls.images import image_state
 
 #: Longer text is not taken for a path, and a longer list's items are not.
 _LONGEST_PATH, _MOST_PATHS = 4096, 64
@@ -32,6 +34,8 @@ _LONGEST_PATH, _MOST_PATHS = 4096, 64
 _INERT = ("logging.", "_thread.", "threading.", "multiprocessing.synchronize.", "tqdm.")
 #: Their objects' state is in another process, and their pickles only name it.
 _REMOTE = ("multiprocessing.managers", "multiprocessing.shared_memory")
+#: These decode a JPEG at a smaller size, unless its pixels have been looked at.
+_DRAFTING = frozenset({"draft", "thumbnail"})
 _SPECIAL_METHODS = re.compile(r"__(init|post_init|call|getitem|getattr|len|iter|next|contains)__")
 _attributes_read = lru_cache(maxsize=256)(user_code.attributes_read)
 
@@ -49,6 +53,7 @@ class UserCall:
         self._seen: dict[int, tuple[int, Any]] = {}
         #: Whether the value that is being described was passed to it, other than as `self`.
         self._is_argument = False
+        self._may_draft = False
         #: Those that it can reach. Their states are not in the key, as it must not draw from them.
         self.generators: list[Any] = []
         #: The globals under which its code knows functions, each as a module and a name.
@@ -145,9 +150,16 @@ class UserCall:
             return value.detach()
         if isinstance(value, np.ndarray):
             return large_values.array_state(value, self._is_argument)
+        if isinstance(value, ImageFile):
+            return self._image(value)
         if has_rule(value):
             return NotImplemented
         return self._again(value) or self._object(value)
+
+    def _image(self, image: ImageFile) -> Any:
+        if getattr(image, "is_animated", False) or (self._may_draft and image.format == "JPEG"):
+            self._unseen("it may read an image's file again; pass the path as an argument")
+        return image.format, getattr(image, "filename", None), image_state(image)
 
     def _again(self, value: Any) -> Any:
         """Ends cycles. The value is kept, so that its id is not used again."""
@@ -169,6 +181,7 @@ class UserCall:
             return _library_name(value) or (code.co_qualname, _cells(value))
         digest, reads, _, imports, omits_seed = user_code.read(code)
         self.omits_seed |= omits_seed
+        self._may_draft |= not _DRAFTING.isdisjoint(reads)
         found = {name: value.__globals__[name] for name in reads if name in value.__globals__}
         module = sys.modules.get(value.__globals__.get("__name__", ""))
         self.aliases += [(module, name) for name, it in found.items() if callable(it)]
@@ -184,15 +197,29 @@ class UserCall:
         return is_user_file(file) or package == self._package
 
     def _owns(self, name: str) -> bool:
-        own = getattr(sys.modules.get(name), "__dict__", {})
-        return self._is_own(own.get("__file__") or "<frozen", name.partition(".")[0])
+        module = sys.modules.get(name)
+        return isinstance(module, ModuleType) and self._is_own_module(module)
 
     def _named(self, value: Any, reads: Any) -> Any:
-        return self._module(value, reads) if isinstance(value, ModuleType) else self._held(value)
+        if not isinstance(value, ModuleType):
+            return self._held(value)
+        own, package = vars(value), value.__name__.partition(".")[0]
+        if self._is_own_module(value) or package in sys.stdlib_module_names:
+            return self._module(value, reads)
+        # A library may hold the program's settings, as `wandb.config` does.
+        found = {name: own[name] for name in reads if name in own and not callable(own[name])}
+        data = {name: it for name, it in found.items() if not isinstance(it, ModuleType)}
+        return value.__name__, self._attributes(data)
+
+    def _is_own_module(self, module: Any) -> bool:
+        """Also one that the program has built, which no import would give."""
+        file, name = vars(module).get("__file__"), module.__name__
+        is_built = not file and name.partition(".")[0] not in sys.modules
+        return is_built or self._is_own(file or "<frozen", name.partition(".")[0])
 
     def _module(self, module: Any, names: Any) -> Any:
         own = vars(module)
-        if not self._is_own(own.get("__file__") or "<frozen", module.__name__.partition(".")[0]):
+        if not self._is_own_module(module):
             return module.__name__
         named = {it: own[it] for it in names if it in own and not it.startswith("__")}
         rest = [it for it in names if not isinstance(own.get(it), ModuleType)]  # Ends cycles.
