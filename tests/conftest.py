@@ -53,6 +53,12 @@ def empty_cache():
     job.leave()
 
 
+@pytest.fixture(autouse=True)
+def no_trials(monkeypatch):
+    """Tests' samples are tiny, and are to go through the stand-ins all the same."""
+    monkeypatch.setattr("stoker.loader.planning.trials.FIRST_WAIT", 10**9)
+
+
 @pytest.fixture
 def no_old_workers():
     """Earlier tests' tracebacks hold their iterators."""

@@ -68,7 +68,7 @@ def _call(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, 
     run = partial(function, *args, **kwargs)
     if not fetch.active or attempts.thread.is_inside:
         return run()
-    fetch.called = True
+    fetch.calls += 1
     name, code = function.__qualname__, function.__code__
     place = f" {code.co_filename}:{code.co_firstlineno}"
     if (attempt := attempts.begin(name, place)) is None:

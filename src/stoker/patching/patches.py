@@ -73,7 +73,7 @@ def _original(function: Any) -> Any:
 class _Fetch(threading.local):
     """What the stand-ins know of this thread's fetch."""
 
-    active = called = False
+    active, calls = False, 0
     resources = Resources()
     #: Whether the kernels that work on lazy images are loaded.
     fuses = False
@@ -135,7 +135,7 @@ def _install(patch: Patch) -> None:
         @wraps(original)
         def stand_in(*args: Any, **kwargs: Any) -> Any:
             if fetch.active:
-                fetch.called = True
+                fetch.calls += 1
                 return replacement(original, *args, **kwargs)
             return original(*args, **kwargs)
 

@@ -1,5 +1,6 @@
 """Makes the known pieces of the user's own code fast, during the loader's fetches only."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -7,9 +8,10 @@ from typing import Any, NamedTuple
 
 from stoker import adapters
 from stoker.adapters.replaced import replaced_in
-from stoker.fallback import NotKnown, need
+from stoker.fallback import Approximate, Event, NotKnown, need
 from stoker.inspection.survey import Survey
 from stoker.loader.planning.plan import Plan
+from stoker.loader.planning.trials import Trials
 from stoker.patching import lazy_images, pure_calls
 from stoker.patching.patches import Patch, fetch, standing_in
 from stoker.reading import fresh
@@ -17,6 +19,8 @@ from stoker.resources import Resources
 
 #: After this many fetches that call no stand-in, only one in so many gets them.
 IDLE_FETCHES, RESTING_FETCHES = 8, 32
+#: A fetch loses little to stand-ins if it takes longer than the first, plus the second a call.
+CHEAP_FETCH_SECONDS, CHEAP_CALL_SECONDS = 2e-3, 200e-6
 
 
 class _Group(NamedTuple):
@@ -57,7 +61,8 @@ class _Fetches:
     """Gives the context for each fetch.
 
     To put stand-ins in place costs more than a small batch does. Those that only cache change no
-    value, so they are left out for a while if nothing calls them.
+    value, so they are left out for a while if nothing calls them. Those that only do cheap, exact
+    work are left out if a trial shows the library to be quicker.
     """
 
     def __init__(self, groups: list[_Group], resources: Resources) -> None:
@@ -66,15 +71,36 @@ class _Fetches:
         self._fuses = any(group.fuses for group in groups)
         self._all = _patches_of(groups)
         self._idle = 0
+        #: None once the stand-ins have done work that is costly, cached or approximate.
+        self._trials: Trials | None = Trials()
 
     def __call__(self) -> AbstractContextManager[None]:
         self._idle += 1
         rests = not self._fuses and self._idle > IDLE_FETCHES and self._idle % RESTING_FETCHES
-        return nullcontext() if rests else self._swapped()
+        if rests:
+            return nullcontext()
+        return self._timed(self._trials) if self._trials else self._swapped()
+
+    @contextmanager
+    def _timed(self, trials: Trials) -> Iterator[None]:
+        start, stands_in = time.perf_counter(), trials.stands_in
+        with self._swapped() if stands_in else nullcontext():
+            yield
+        trials.note(seconds := time.perf_counter() - start)
+        cache, tally = self._resources.cache, self._resources.tally
+        if not stands_in:
+            self._idle = 0
+            tally[Event.LIBRARY_FETCH] += 1
+        elif (
+            (cache and (cache.used or cache.disk))
+            or Approximate in map(type, list(tally))
+            or (trials.is_due and seconds > CHEAP_FETCH_SECONDS + fetch.calls * CHEAP_CALL_SECONDS)
+        ):
+            self._trials = None
 
     @contextmanager
     def _swapped(self) -> Iterator[None]:
-        fetch.called = False
+        fetch.calls = 0
         patches, fuses = self._all, self._fuses
         if changed := {each: name for each in self._libraries if (name := replaced_in(each))}:
             groups = [group for group in self._groups if group.library not in changed]
@@ -85,7 +111,7 @@ class _Fetches:
                 yield
             finally:
                 lazy_images.load_pending()
-                self._idle = 0 if fetch.called else self._idle
+                self._idle = 0 if fetch.calls else self._idle
 
 
 def _patches_of(groups: list[_Group]) -> list[Patch]:

@@ -110,7 +110,7 @@ class Frames:
 
     @property
     def cache(self) -> Cache | None:
-        fetch.called = True
+        fetch.calls += 1
         is_on = fetch.active and not self._is_stale and self._library not in _turned_off
         return fetch.resources.cache if is_on else None
 
