@@ -162,6 +162,12 @@ def test_the_environment_shows(monkeypatch):
     assert around(edit, lambda index: int(os.getenv("GAIN", "1")))[Event.CACHE_HIT] == 2 * COUNT
 
 
+def test_the_seed_shows():
+    torch.manual_seed(0)
+    tally = around(lambda: torch.manual_seed(1), lambda index: torch.initial_seed() + index)
+    assert tally[Event.CACHE_HIT] == 2 * COUNT
+
+
 def test_a_module_that_it_imports_shows(monkeypatch):
     monkeypatch.setitem(sys.modules, "own_settings", module := types.ModuleType("own_settings"))
     module.__file__, module.gain = __file__, 1

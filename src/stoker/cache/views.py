@@ -43,7 +43,7 @@ def among(arrays: Sequence[Any]) -> dict[int, View]:
         span, members = groups[-1]
         span[1] = max(span[1], end)
         members.append(array)
-    found = {}
+    found: dict[int, View] = {}
     for (start, end), members in (group for group in groups if len(group[1]) > 1):
         block = memory_at(start, end - start, members)
         found |= {id(each): _view(each, block, start) for each in members}

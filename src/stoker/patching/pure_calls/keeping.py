@@ -112,7 +112,7 @@ def kept_each(
 
 def key_of(source: bytes, name: str, inputs: Any, describe: Describe | None) -> bytes | None:
     autocast = torch.is_autocast_enabled("cpu") and str(torch.get_autocast_dtype("cpu"))
-    raised = [each[2].__name__ for each in warnings.filters if each[0] == "error"]
+    raised = [repr(each[2]) for each in warnings.filters if each[0] == "error"]
     surroundings = str(torch.get_default_dtype()), autocast, pillow_settings(), raised
     digest = fingerprint((name, surroundings, inputs), describe)
     return digest and source + digest

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL.ImageFile import ImageFile
+from torch.utils.data import get_worker_info
 
 from stoker.cache.keys import key_of_file
 from stoker.inspection.code import is_user_file, package_of
@@ -191,7 +192,9 @@ class UserCall:
         environment = sorted(os.environ.items()) if "environ" in reads or "getenv" in reads else ()
         own = {name: it for name, it in vars(value).items() if name != "__wrapped__"}
         defaults = value.__defaults__, value.__kwdefaults__
-        return digest, held, defaults, environment, self._attributes(own)
+        reads_seed = "initial_seed" in reads or ("get_worker_info" in reads and "seed" in reads)
+        seeds = reads_seed and (torch.initial_seed(), getattr(get_worker_info(), "seed", None))
+        return digest, held, defaults, environment, seeds, self._attributes(own)
 
     def _is_own(self, file: str, package: str) -> bool:
         return is_user_file(file) or package == self._package
