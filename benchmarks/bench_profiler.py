@@ -1,12 +1,14 @@
 """What the profiler costs, how true it is, and how long things take to start."""
 
 import os
+import resource
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 from torch.utils.data import DataLoader
@@ -27,14 +29,46 @@ print(time.perf_counter() - start)
 """
 
 
+def cpu_seconds():
+    """Of this process, and of the workers that have ended."""
+    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(each.ru_utime + each.ru_stime for each in used)
+
+
+def timed_epoch(loader, is_profiled):
+    """Seconds on the clock and on the CPU."""
+    with stoker.profile(quiet=True) if is_profiled else nullcontext():
+        before = cpu_seconds()
+        return epoch_seconds(loader), cpu_seconds() - before
+
+
 def plain_and_profiled(loader, rounds):
-    """Seconds for an epoch, in pairs that follow each other."""
+    """Pairs of epochs that follow each other. The two take turns to go first."""
     pairs = []
-    for _ in range(rounds):
-        plain = epoch_seconds(loader)
-        with stoker.profile(quiet=True):
-            pairs.append((plain, epoch_seconds(loader)))
+    for number in range(rounds):
+        order = (True, False) if number % 2 else (False, True)
+        times = {is_profiled: timed_epoch(loader, is_profiled) for is_profiled in order}
+        pairs.append((times[False], times[True]))
     return pairs
+
+
+def jpeg_loader(images, samples):
+    return DataLoader(images, 32, sampler=[n % len(images) for n in range(samples)], num_workers=2)
+
+
+def cost_on_jpegs(images, seconds, rounds):
+    """Each epoch starts its workers, and has a profile of its own."""
+    rate = 1024 / min(epoch_seconds(jpeg_loader(images, 1024)) for _ in range(2))
+    pairs = plain_and_profiled(jpeg_loader(images, round(rate * seconds)), rounds)
+    wall, cpu = ([100 * (b[n] / a[n] - 1) for a, b in pairs] for n in (0, 1))
+    errors = [statistics.stdev(costs) / rounds**0.5 for costs in (wall, cpu)]
+    report(
+        f"Cost on a loop bound by JPEGs, over {seconds:g} s",
+        statistics.median(wall),
+        at_most=2,
+        unit="%",
+        detail=f"±{errors[0]:.1f}; CPU time {statistics.median(cpu):.1f}% ±{errors[1]:.1f}",
+    )
 
 
 def seconds_of(*words):
@@ -67,23 +101,18 @@ def page_seconds():
 
 def main():
     images = ImageFolder(photos(), workloads.TRAIN)
-    twice = [*range(len(images))] * 3
-    pairs = plain_and_profiled(DataLoader(images, 32, sampler=twice, num_workers=2), 24)
-    costs = [100 * (b / a - 1) for a, b in pairs]
-    error = f"±{statistics.stdev(costs) / len(costs) ** 0.5:.1f}%"
-    report(
-        "Cost on a loop bound by JPEGs", statistics.median(costs), at_most=2, unit="%", detail=error
-    )
+    cost_on_jpegs(images, seconds=1.5, rounds=24)
+    cost_on_jpegs(images, seconds=5, rounds=16)
     pairs = plain_and_profiled(DataLoader(range(50_000), None), 5)
     report(
         "Cost on a trivial loop",
-        statistics.median(b - a for a, b in pairs) * 20,
+        statistics.median(b[0] - a[0] for a, b in pairs) * 20,
         at_most=20,
         unit=" µs",
     )
     with stoker.profile(quiet=True) as result:
         start, stepping = time.perf_counter(), 0.0
-        for _ in DataLoader(images, 32, sampler=twice, num_workers=2):
+        for _ in jpeg_loader(images, 3 * len(images)):
             before = time.perf_counter()
             time.sleep(0.03)
             stepping += time.perf_counter() - before

@@ -8,7 +8,11 @@ from toy_data import Calls, Stream, slowly
 
 import stoker
 from stoker.diagnosis.model import Costs
+from stoker.record import hooks
+from stoker.record.fetch_stats import FetchStats
 from stoker.record.idle import device_times
+from stoker.record.options import RecordOptions
+from stoker.record.recorder import Recorder
 from stoker.record.safety import print_line
 from stoker.record.series import Series
 
@@ -140,3 +144,45 @@ def test_the_model_goes_past_the_cores_only_for_blocking():
 def test_a_name_in_a_live_message_cannot_drive_the_terminal(capsys):
     print_line("no batch from \x1b[2Jtrain.py")
     assert capsys.readouterr().err == "stoker: no batch from \\x1b[2Jtrain.py\n"
+
+
+class Files(data.Dataset):
+    """Its first fetch prepares for the others, and only its first epoch waits for the storage."""
+
+    def __init__(self):
+        self.paths, self.lengths, self.fetched = [f"{n}.jpg" for n in range(12)], 0, 0
+
+    def __len__(self):
+        self.lengths += 1
+        return len(self.paths)
+
+    def prepare(self):
+        time.sleep(0.1)
+
+    def __getitem__(self, index):
+        self.fetched += 1
+        if self.fetched == 1:
+            self.prepare()
+        time.sleep(0.02 if self.fetched <= len(self.paths) else 0.001)
+        return index
+
+
+def test_the_first_batch_is_no_stage_and_the_length_is_not_asked_for_each_sample():
+    with stoker.profile(quiet=True) as result:
+        for _ in data.DataLoader(files := Files(), 2, sampler=range(12)):
+            pass
+    (loader,) = result.loaders
+    assert {line.function for line in loader.hot_lines} == {"Files.__getitem__"}
+    assert len(loader.slowest) > 5 and files.lengths == 2
+    assert all(sample.path == f"{sample.index}.jpg" for sample in loader.slowest)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_later_epochs_are_also_recorded_apart(options):
+    hooks.push(recorder := Recorder(RecordOptions()))
+    loader = data.DataLoader(Files(), 2, **options)
+    assert list(map(len, (list(loader), list(loader)))) == [6, 6]
+    del loader
+    hooks.pop(recorder)
+    fetches = FetchStats.from_json(recorder.close()["loaders"][0]["work"])
+    assert (fetches.totals.probed, fetches.later.totals.probed) == (12, 6)

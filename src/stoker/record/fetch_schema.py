@@ -13,6 +13,8 @@ SlowSample = tuple[float, int | str, str | None]
 FetchSpan = tuple[int | None, float, float]
 #: A generator's name, and a fingerprint of its first state.
 GeneratorStart = tuple[str, object]
+#: Each stack as positions in a record's `frames`, with its seconds on the CPU and blocked.
+SavedStacks = list[tuple[list[int], float, float]]
 
 
 class WorkerGrowth(NamedTuple):
@@ -49,8 +51,9 @@ class FetchRecord(TypedDict):
     totals: dict[str, float]
     #: The fields of each `SavedFrame`.
     frames: list[SavedFrame]
-    #: Each stack as positions in `frames`, with its seconds on the CPU and blocked.
-    stacks: list[tuple[list[int], float, float]]
+    stacks: SavedStacks
+    #: The totals and the stacks of later epochs.
+    later: NotRequired[tuple[dict[str, float], SavedStacks] | None]
     inputs: dict[str, TransformInput]
     sample_counts: list[int]
     sample_seconds: list[float]

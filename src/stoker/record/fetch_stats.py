@@ -1,12 +1,14 @@
 """Timings and sampled stacks of a loader's fetches, summed over threads, workers and epochs."""
 
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from typing import Any
 
+from stoker.clocks import Reading
 from stoker.record.fetch_schema import (
     FetchRecord,
     FetchSpan,
     GeneratorStart,
+    SavedStacks,
     SlowSample,
     SourceLine,
     TransformInput,
@@ -25,6 +27,9 @@ DECODED = "<decoded>"
 #: A record from before `libraries` was saved is diagnosed as it was then: as if it had these.
 _ASSUMED_LIBRARIES = ("cv2", "torchvision")
 
+#: Sampled seconds on the CPU, and blocked.
+StackSeconds = dict[Stack, list[float]]
+
 
 @dataclass
 class FetchTotals:
@@ -37,6 +42,7 @@ class FetchTotals:
     first_wall: float = 0.0
 
     probed: int = 0
+    #: These seconds, like the stacks, leave out a process's first batch once it has made another.
     probed_wall: float = 0.0
     cpu: float = 0.0
     queued: float = 0.0
@@ -44,8 +50,6 @@ class FetchTotals:
     scheduled_wall: float = 0.0
     #: CPU time of the process's other threads meanwhile, such as OpenCV's or OpenMP's.
     helper_cpu: float = 0.0
-    #: The time blocked in those batches whose blocked stacks were sampled.
-    watched_blocked: float = 0.0
 
     #: Batches whose contents were measured, and their sums.
     weighed: int = 0
@@ -66,8 +70,9 @@ class FetchTotals:
 @dataclass
 class FetchStats:
     totals: FetchTotals = field(default_factory=FetchTotals)
-    #: Sampled seconds on the CPU, and blocked.
-    stacks: dict[Stack, list[float]] = field(default_factory=dict)
+    stacks: StackSeconds = field(default_factory=dict)
+    #: The stacks and the times of those batches alone that were probed after the first epoch.
+    later: "FetchStats | None" = None
     #: By transform: what it was given, and the steps that follow it.
     inputs: dict[str, TransformInput] = field(default_factory=dict)
     #: Samples and their seconds, by the bit length of their microseconds.
@@ -110,16 +115,37 @@ class FetchStats:
         seconds[0] += cpu
         seconds[1] += blocked
 
+    def add_probed(self, spent: Reading, stacks: StackSeconds) -> None:
+        """The clocks and the sampled stacks of one fetch."""
+        totals = self.totals
+        totals.probed_wall += spent.wall
+        totals.cpu += spent.cpu
+        totals.helper_cpu += spent.process_cpu - spent.cpu
+        if spent.queued is not None:
+            totals.queued += spent.queued
+            totals.scheduled_wall += spent.wall
+        self._add_stacks(stacks)
+
+    def forget_probed(self) -> None:
+        totals, self.stacks = self.totals, {}
+        totals.probed_wall = totals.scheduled_wall = 0.0
+        totals.cpu = totals.helper_cpu = totals.queued = 0.0
+
+    def _add_stacks(self, stacks: StackSeconds) -> None:
+        for stack, seconds in list(stacks.items()):
+            self.add_stack(stack, *seconds)
+
     def add_slow(self, samples: list[SlowSample]) -> None:
         by_key = {sample[1]: sample for sample in sorted(self.slowest + samples, key=_seconds)}
         self.slowest = sorted(by_key.values(), key=_seconds, reverse=True)[:MAX_SLOWEST]
 
     def add(self, other: "FetchStats") -> None:
-        sums = Counter(asdict(self.totals))
-        sums.update(asdict(other.totals))
-        self.totals = FetchTotals(**sums)
-        for stack, seconds in list(other.stacks.items()):
-            self.add_stack(stack, *seconds)
+        more = vars(other.totals)
+        self.totals = FetchTotals(**{name: n + more[name] for name, n in vars(self.totals).items()})
+        self._add_stacks(other.stacks)
+        if other.later:
+            self.later = self.later or FetchStats()
+            self.later.add(other.later)
         self.inputs = other.inputs | self.inputs
         for size, count in enumerate(other.sample_counts):
             self.sample_counts[size] += count
@@ -143,14 +169,19 @@ class FetchStats:
 
     def to_json(self) -> FetchRecord:
         numbers: dict[SavedFrame, int] = {}
-        stacks = [
-            ([numbers.setdefault(frame, len(numbers)) for frame in stack], cpu, blocked)
-            for stack, (cpu, blocked) in list(self.stacks.items())
-        ]
+
+        def numbered(stacks: StackSeconds) -> SavedStacks:
+            return [
+                ([numbers.setdefault(frame, len(numbers)) for frame in stack], cpu, blocked)
+                for stack, (cpu, blocked) in list(stacks.items())
+            ]
+
+        later = self.later
         return {
             "totals": vars(self.totals),
+            "stacks": numbered(self.stacks),
+            "later": (vars(later.totals), numbered(later.stacks)) if later else None,
             "frames": list(numbers),
-            "stacks": stacks,
             "inputs": self.inputs,
             "sample_counts": self.sample_counts,
             "sample_seconds": self.sample_seconds,
@@ -172,12 +203,17 @@ class FetchStats:
     @classmethod
     def from_json(cls, data: FetchRecord) -> "FetchStats":
         frames = [SavedFrame(*frame) for frame in data["frames"]]
-        return cls(
-            totals=FetchTotals(**data["totals"]),  # type: ignore[arg-type]
-            stacks={
+
+        def read(totals: dict[str, Any], stacks: SavedStacks) -> tuple[FetchTotals, StackSeconds]:
+            known = totals.keys() & vars(FetchTotals()).keys()  # An older record has more.
+            return FetchTotals(**{name: totals[name] for name in known}), {
                 tuple(frames[number] for number in numbers): [cpu, blocked]
-                for numbers, cpu, blocked in data["stacks"]
-            },
+                for numbers, cpu, blocked in stacks
+            }
+
+        return cls(
+            *read(data["totals"], data["stacks"]),
+            later=cls(*read(*later)) if (later := data.get("later")) else None,
             inputs=data["inputs"],
             sample_counts=data["sample_counts"],
             sample_seconds=data["sample_seconds"],

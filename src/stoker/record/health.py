@@ -12,8 +12,8 @@ from stoker.cache import budget
 from stoker.record.health_schema import Health, HealthSample, MemorySample, ProcessMemory
 
 MAX_SAMPLES = 256
-#: Reading PSS and USS takes milliseconds, and may use this share of the time.
-MEMORY_SHARE = 0.002
+#: Reading PSS and USS takes 10 ms a process, and may use this share of the time.
+MEMORY_SHARE, FIRST_MEMORY_SECONDS = 0.002, 10.0
 
 
 class HealthLog:
@@ -22,7 +22,7 @@ class HealthLog:
         self._samples: list[HealthSample] = []
         self._memory: list[MemorySample] = []
         self._gap = self._due = 0.0
-        self._memory_due = time.perf_counter() + 0.5
+        self._memory_due = time.perf_counter() + FIRST_MEMORY_SECONDS
         self._throttled = _throttled_seconds()
         self._shared_free = machine.shared_memory_free()
 

@@ -170,7 +170,9 @@ def timed_next(
     try:
         batch = advance(iterator)
     except BaseException as error:
-        if not isinstance(error, StopIteration):
+        if isinstance(error, StopIteration):
+            timer.probe.end_epoch()
+        else:
             recorder.note_failure(timer)
         timer.ended(start)
         raise

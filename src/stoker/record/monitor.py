@@ -66,7 +66,7 @@ class Monitor:
             # Not counted as saving: a longer pause would only leave more of them for next time.
             recorder.merge_exited_workers()
             start = time.thread_time()
-            recorder.save() if options.folder else recorder.record(exact=False)
+            recorder.save() if options.folder else recorder.update_facts()
             self._save_due = now + (time.thread_time() - start) / SAVING_SHARE
         if overdue:
             for pid in [*(pid for _, pid in self._workers()), os.getpid()]:

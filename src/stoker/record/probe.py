@@ -5,7 +5,9 @@ import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from functools import partial
+from heapq import nlargest
 from itertools import starmap
 from pathlib import Path
 from time import perf_counter
@@ -15,7 +17,7 @@ from stoker import clocks
 from stoker.inspection.generators import GLOBAL_GENERATORS, same_state, state_of
 from stoker.inspection.sample_paths import sample_path
 from stoker.record import contents, dataset_state, stacks
-from stoker.record.fetch_stats import MAX_SLOWEST, MAX_SPANS, FetchStats
+from stoker.record.fetch_stats import MAX_SLOWEST, MAX_SPANS, FetchStats, StackSeconds
 from stoker.record.safety import never_raises
 from stoker.record.stack_sampler import stack_sampler
 from stoker.record.worker import WorkerReporter
@@ -31,6 +33,8 @@ MIN_SAMPLE_SECONDS = 50e-6
 FIRST_BATCHES = 2
 #: Blocked stacks are sampled in the first batch, and later if this share of the time is blocked.
 MIN_BLOCKED_SHARE = 0.05
+#: This file in the loader's folder tells its workers that the first epoch is over.
+_LATER_MARK = "later"
 
 
 class _FetchState(threading.local):
@@ -40,7 +44,7 @@ class _FetchState(threading.local):
     start: clocks.Reading | None = None
     #: Not None if this batch is to be measured.
     bytes_before: int | None = None
-    is_watched = False
+    sampled: StackSeconds
     countdown = 0
     #: Generators and their states, during a first batch.
     states: Sequence[tuple[Any, Any]] = ()
@@ -58,6 +62,8 @@ class Probe:
         self._reporter: WorkerReporter | None = None
         self._slow_enough = 0.0
         self._next_measurement = 0
+        self._later_mark, self._has_ended_epoch = str(folder / _LATER_MARK), False
+        self._lengths: dict[int, int] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Probe, (self.folder, -1)
@@ -70,6 +76,12 @@ class Probe:
             self._reporter = WorkerReporter(self.folder, self.stats)
         except FileNotFoundError:  # The profile has ended.
             self.is_on = False
+
+    def end_epoch(self) -> None:
+        if not self._has_ended_epoch:
+            self._has_ended_epoch = True
+            with suppress(OSError):  # The profile has ended.
+                Path(self._later_mark).touch()
 
     def fetch(self, dataset: Any, make: Callable[..., Any], *args: Any) -> Any:
         """Return `make(*args)`, which makes one batch of `dataset`."""
@@ -129,6 +141,7 @@ class Probe:
         )
         # A process's first sample pays for lazy imports and for opening files.
         is_first = not self.stats.totals.batches
+        slow = []
         for key in keys:
             if reporter:
                 reporter.set_sample(key)
@@ -142,17 +155,18 @@ class Probe:
             counts[size] += 1
             seconds[size] += spent
             if spent > self._slow_enough:
-                self._note_slow(key, spent)
+                slow.append((spent, key))
         if reporter:
             reporter.set_sample(None)
+        if slow:
+            self._note_slow(slow)
 
     @never_raises
-    def _note_slow(self, key: Any, seconds: float) -> None:
-        try:
-            name: int | str = operator.index(key)
-        except TypeError:
-            name = redact(str(key))[:200]
-        self.stats.add_slow([(seconds, name, sample_path(self._fetch.dataset, key))])
+    def _note_slow(self, samples: list[tuple[float, Any]]) -> None:
+        dataset, kept = self._fetch.dataset, nlargest(MAX_SLOWEST, samples, operator.itemgetter(0))
+        self.stats.add_slow(
+            [(spent, _name(key), sample_path(dataset, key, self._lengths)) for spent, key in kept]
+        )
         slowest = self.stats.slowest
         # The threshold stays above the quickest sample kept, so that few samples come here.
         self._slow_enough = 1.1 * slowest[-1][0] if len(slowest) == MAX_SLOWEST else 0.0
@@ -179,7 +193,9 @@ class Probe:
         blocks = not totals.probed or blocked > MIN_BLOCKED_SHARE * totals.probed_wall
         is_due = totals.probed >= self._next_measurement
         fetch.bytes_before = (clocks.bytes_read() or 0) if is_due else None
-        fetch.is_watched = stack_sampler.start(self.stats, blocks)
+        if self.stats.later is None and os.path.exists(self._later_mark):
+            self.stats.later = FetchStats()
+        fetch.sampled = stack_sampler.start(self.stats, blocks)
         fetch.start = clocks.read()
 
     @never_raises
@@ -209,14 +225,12 @@ class Probe:
         stack_sampler.stop()
         spent, totals = clocks.read().since(start), self.stats.totals
         totals.probed += made
-        totals.probed_wall += spent.wall
-        totals.cpu += spent.cpu
-        totals.helper_cpu += spent.process_cpu - spent.cpu
-        if spent.queued is not None:
-            totals.queued += spent.queued
-            totals.scheduled_wall += spent.wall
-        if fetch.is_watched:
-            totals.watched_blocked += spent.wall - spent.cpu - (spent.queued or 0.0)
+        if made and totals.batches == 1:  # The first also paid for imports and for compiling.
+            self.stats.forget_probed()
+        self.stats.add_probed(spent, fetch.sampled)
+        if made and totals.batches and (later := self.stats.later):
+            later.totals.probed += 1
+            later.add_probed(spent, fetch.sampled)
         if made and fetch.bytes_before is not None:
             # The first batch also reads the modules that it imports.
             first, self._next_measurement = not totals.batches, 4 * totals.batches
@@ -226,3 +240,10 @@ class Probe:
         if totals.batches >= FIRST_BATCHES:
             stride = math.ceil(PROBE_EVERY_SECONDS * totals.batches / totals.wall)
             fetch.countdown = min(stride, MAX_STRIDE)
+
+
+def _name(key: Any) -> int | str:
+    try:
+        return operator.index(key)
+    except TypeError:
+        return redact(str(key))[:200]

@@ -20,6 +20,7 @@ from stoker.loader import swap
 from stoker.loader.iterator import Batches
 from stoker.record import dataset_state, facts, files, leak_sites, safety, worker
 from stoker.record.faults import FINAL_HANG_SECONDS
+from stoker.record.fetch_stats import FetchStats
 from stoker.record.frames import calling_line, calling_place
 from stoker.record.loader_timer import LoaderTimer
 from stoker.record.monitor import Monitor
@@ -146,6 +147,12 @@ class Recorder:
         with self._lock:
             for tracked in list(self.loaders):
                 worker.merge_exited(tracked.timer.probe.folder, tracked.finished)
+
+    def update_facts(self) -> None:
+        """Note what a later record could not see, as the loop may have dropped it by then."""
+        with self._lock:
+            for tracked in list(self.loaders):
+                never_raises(tracked.update_facts)(FetchStats(), False)
 
     def record(self, exact: bool = True) -> Record:
         with self._lock:

@@ -10,48 +10,57 @@ import random
 import sys
 import threading
 import time
+from collections import defaultdict
 from types import FrameType
 from typing import NamedTuple
 
 from stoker import clocks
 from stoker.record import stacks
 from stoker.record.cpu_timer import CpuTimer
-from stoker.record.fetch_stats import FetchStats
+from stoker.record.fetch_stats import FetchStats, StackSeconds
 from stoker.record.safety import never_raises
 
 #: A sample costs about 60 µs. They thin out once there are enough of them.
 FIRST_INTERVAL, LAST_INTERVAL, SAMPLES_TO_THIN = 0.004, 0.02, 500
+#: While it finds nothing blocked, the thread doubles its interval, up to this.
+BUSY_INTERVAL = 0.04
 #: The thread ends after this long with nothing to watch.
 IDLE_SECONDS = 1.0
 
 
 class _SampledThread(NamedTuple):
     stats: FetchStats
+    sampled: StackSeconds
     native_id: int
     has_timer: bool
+
+
+def _no_time() -> list[float]:
+    return [0.0, 0.0]
 
 
 class StackSampler:
     def __init__(self) -> None:
         self._timer: CpuTimer | None = None
         self._timer_tried = False
-        self._timed: FetchStats | None = None
+        self._timed: _SampledThread | None = None
         self._watched: dict[int, _SampledThread] = {}
         self._wake = threading.Event()
         self._thread: threading.Thread | None = None
 
-    def start(self, stats: FetchStats, blocks: bool) -> bool:
-        """Sample the calling thread into `work`. Return whether blocked time is sampled too."""
+    def start(self, stats: FetchStats, blocks: bool) -> StackSeconds:
+        """Sample the calling thread into what this returns. Inputs are noted in `stats`."""
         timer = self._own_timer()
+        thread = _SampledThread(
+            stats, defaultdict(_no_time), threading.get_native_id(), bool(timer)
+        )
         if timer is not None:
-            self._timed = stats
+            self._timed = thread
             timer.arm(stats.interrupts)
         if blocks or timer is None:
-            watched = _SampledThread(stats, threading.get_native_id(), timer is not None)
-            self._watched[threading.get_ident()] = watched
+            self._watched[threading.get_ident()] = thread
             self._wake_thread()
-            return True
-        return False
+        return thread.sampled
 
     def stop(self) -> None:
         self._watched.pop(threading.get_ident(), None)
@@ -69,10 +78,10 @@ class StackSampler:
 
     @never_raises
     def _on_timer(self, frame: FrameType, seconds: float) -> None:
-        stats = self._timed
-        if stats is not None and (stack := stacks.capture(frame, stats, True)) is not None:
-            stats.interrupts += 1
-            stats.add_stack(stack, seconds, 0.0)
+        timed = self._timed
+        if timed and (stack := stacks.capture(frame, timed.stats, True)) is not None:
+            timed.stats.interrupts += 1
+            timed.sampled[stack][0] += seconds
 
     def _wake_thread(self) -> None:
         if not self._wake.is_set():
@@ -84,18 +93,22 @@ class StackSampler:
     @never_raises
     def _watch(self) -> None:
         jitter = random.Random(0)  # Even intervals could fall in step with the fetches.
-        samples = 0
+        samples, interval = 0, FIRST_INTERVAL
         while self._wake.wait(IDLE_SECONDS):
             self._wake.clear()
             while self._watched:
-                interval = min(LAST_INTERVAL, FIRST_INTERVAL * (1 + samples / SAMPLES_TO_THIN))
                 start = time.perf_counter()
                 time.sleep(interval * jitter.uniform(0.1, 1.9))
-                self._sample(time.perf_counter() - start)
                 samples += 1
+                if self._sample(time.perf_counter() - start):
+                    interval = min(BUSY_INTERVAL, 2 * interval)
+                else:
+                    interval = min(LAST_INTERVAL, FIRST_INTERVAL * (1 + samples / SAMPLES_TO_THIN))
 
-    def _sample(self, seconds: float) -> None:
-        for ident, (stats, native_id, has_timer) in list(self._watched.items()):
+    def _sample(self, seconds: float) -> bool:
+        """Return whether it found only a thread that computes, and so is left to the timer."""
+        is_busy = False
+        for ident, (stats, sampled, native_id, has_timer) in list(self._watched.items()):
             frame = sys._current_frames().get(ident)
             stack = stacks.capture(frame, stats, False) if frame else None
             del frame
@@ -103,10 +116,12 @@ class StackSampler:
                 continue
             # Asking lets go of the GIL, so a thread that only waited for this one shows as awake.
             asleep = clocks.is_asleep(native_id)
-            cpu = 0.0 if asleep or has_timer else seconds
-            blocked = 0.0 if asleep is False else seconds
-            if cpu or blocked:
-                stats.add_stack(stack, cpu, blocked)
+            if has_timer and asleep is False:
+                is_busy = len(self._watched) == 1
+                continue
+            sampled[stack][0] += 0.0 if asleep or has_timer else seconds
+            sampled[stack][1] += 0.0 if asleep is False else seconds
+        return is_busy
 
 
 stack_sampler = StackSampler()

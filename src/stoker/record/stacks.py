@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dis import opmap
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 from stoker import adapters
 from stoker.inspection.code import is_user_file
@@ -16,7 +16,7 @@ from stoker.record.fetch_schema import TransformInput
 from stoker.record.fetch_stats import DECODED, FetchStats
 from stoker.record.frames import COLLATE, SavedFrame, Stack, line_of
 
-MAX_DEPTH = 64
+MAX_DEPTH, MAX_SITES = 64, 4096
 #: Inputs are looked at this often for each transform: images differ in size.
 INPUT_SAMPLES = 12
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
@@ -24,6 +24,20 @@ _RESUME = opmap["RESUME"]
 #: Collected beforehand: `capture` runs in a signal handler, which must not import an adapter.
 _pixel_loaders: set[str] = set()
 _notes: dict[tuple[str, str], Callable[[FrameType], str]] = {}
+
+
+class _Site(NamedTuple):
+    """What all frames at one instruction have in common."""
+
+    #: Held so that its id is not used again.
+    code: CodeType
+    saved: SavedFrame
+    #: The library and the function.
+    name: tuple[str, str]
+    calls_object: bool
+
+
+_sites: dict[tuple[int, int], _Site] = {}
 
 
 def load_adapters() -> list[str]:
@@ -92,13 +106,21 @@ def _just_entered(frame: FrameType) -> bool:
 
 
 def _saved(frame: FrameType, code: CodeType) -> SavedFrame:
-    place = code.co_filename, line_of(frame), code.co_qualname, code.co_firstlineno
-    noting = _notes.get((str(frame.f_globals.get("__name__")).partition(".")[0], code.co_qualname))
-    note = noting(frame) if noting else ""
-    if code.co_name not in ("__call__", "forward") or code.co_varnames[:1] != ("self",):
-        return SavedFrame(*place, note=note)
-    owner = frame.f_locals.get("self")
-    return SavedFrame(*place, type(owner).__name__, steps_of(owner) is not None, note)
+    key = id(code), frame.f_lasti
+    if (site := _sites.get(key)) is None:
+        if len(_sites) >= MAX_SITES:
+            _sites.clear()
+        site = _sites[key] = _Site(
+            code,
+            SavedFrame(code.co_filename, line_of(frame), code.co_qualname, code.co_firstlineno),
+            (str(frame.f_globals.get("__name__")).partition(".")[0], code.co_qualname),
+            code.co_name in ("__call__", "forward") and code.co_varnames[:1] == ("self",),
+        )
+    saved = site.saved
+    if site.calls_object:
+        owner = frame.f_locals.get("self")
+        saved = SavedFrame(*saved[:4], type(owner).__name__, steps_of(owner) is not None)
+    return saved._replace(note=noting(frame)) if (noting := _notes.get(site.name)) else saved
 
 
 def _note_input(

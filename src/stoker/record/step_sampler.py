@@ -16,6 +16,8 @@ from stoker.record.loader_timer import LoaderTimer
 
 #: Samples thin out from the first interval to the last, by one first interval for this many.
 FIRST_INTERVAL, LAST_INTERVAL, SAMPLES_TO_THIN = 0.008, 0.1, 40
+#: The last interval is also for loops whose steps take less than this share of their waits.
+MINOR_STEPS = 0.1
 MAX_DEPTH = 48
 
 
@@ -26,20 +28,24 @@ class StepSampler:
         self._open: tuple[LoaderTimer, float, FetchStats] | None = None
         #: The last sample's stack, and whether the thread was known to be awake.
         self._seen: tuple[Stack, bool] | None = None
-
-    @property
-    def interval(self) -> float:
-        return min(LAST_INTERVAL, FIRST_INTERVAL * (1 + self._samples / SAMPLES_TO_THIN))
+        self.interval = FIRST_INTERVAL
 
     def sample(self, timers: Iterable[LoaderTimer]) -> None:
         """A sample stands for half the gap on each side, as the GIL makes gaps uneven."""
         now = time.perf_counter()
         half, self._last = (now - self._last) / 2, now
-        self._samples += 1
+        timers = [timer for timer in timers if not timer.is_background]
         self._count(half)
         self.settle()
-        self._seen = self._look([timer for timer in timers if not timer.is_background])
+        self._seen = self._look(timers)
         self._count(half)
+        waited = sum(t.waited - t.overheads["first_batch"] for t in timers if t.batches > 1)
+        if sum(timer.stepped for timer in timers) < MINOR_STEPS * waited:
+            self.interval = LAST_INTERVAL
+        else:
+            self._samples += 1
+            thinned = FIRST_INTERVAL * (1 + self._samples / SAMPLES_TO_THIN)
+            self.interval = min(LAST_INTERVAL, thinned)
 
     def _look(self, timers: list[LoaderTimer]) -> tuple[Stack, bool] | None:
         timer = max((t for t in timers if t.is_in_step), key=lambda t: t.left_at, default=None)

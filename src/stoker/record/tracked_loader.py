@@ -58,7 +58,7 @@ class TrackedLoader:
         saved = worker.saved_stats(timer.probe.folder)
         for part in chain([self.finished, timer.probe.stats], saved):
             stats.add(part)
-        self._update_facts(stats, is_closed)
+        self.update_facts(stats, is_closed)
         steps = FetchStats(stacks=timer.steps.stacks.copy())
         places = {
             (frame.file, frame.line) for stack in (*stats.stacks, *steps.stacks) for frame in stack
@@ -91,7 +91,7 @@ class TrackedLoader:
             "deaths": list(self.faults.deaths.values()),
         }
 
-    def _update_facts(self, stats: FetchStats, is_closed: bool) -> None:
+    def update_facts(self, stats: FetchStats, is_closed: bool) -> None:
         facts = self.timer.facts
         if (dataset := self.dataset()) is not None and facts.get("engine"):
             facts["containers_now"] = dataset_state.note_growth(dataset, facts["containers"], stats)

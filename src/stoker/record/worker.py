@@ -32,8 +32,8 @@ from stoker.record.safety import never_raises
 from stoker.record.worker_state import WorkerStateTracker
 from stoker.redaction import redacted
 
-#: A worker saves after these batches, and then so seldom that saving takes 0.25% of its time.
-EARLY_SAVES, SAVE_PAUSE = (1, 4, 16), 400
+#: A worker saves after these batches, and then so seldom that saving takes 0.1% of its time.
+EARLY_SAVES, SAVE_PAUSE = (1, 4, 16), 1000
 STACK_SIGNAL = getattr(signal, "SIGRTMIN", -7) + 7
 ID, KEY, BUSY_SINCE_US, BATCHES, GIVES_STACK, EXITED = range(6)
 NO_KEY = -1
@@ -55,6 +55,7 @@ class WorkerReporter:
             faulthandler.register(STACK_SIGNAL, descriptor, all_threads=False)
             self._slot[GIVES_STACK] = 1
         multiprocessing.queues._ForkingPickler = _timed_pickler(stats, self._note_lost)  # type: ignore[attr-defined]
+        self._process = psutil.Process()
         self._state = WorkerStateTracker(info.dataset if info else None)
         multiprocessing.util.Finalize(None, self._on_exit, exitpriority=100)
 
@@ -74,7 +75,7 @@ class WorkerReporter:
 
     def _save(self) -> bool:
         start, stats = time.thread_time(), self._stats
-        native = psutil.Process().num_threads() - threading.active_count()
+        native = self._process.num_threads() - threading.active_count()
         stats.native_threads = max(stats.native_threads, native)
         self._state.update(stats)
         stats.slowest = redacted(stats.slowest)
