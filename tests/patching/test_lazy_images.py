@@ -4,9 +4,11 @@ import io
 import os
 import pickle
 import random
+import sys
 import time
 from pathlib import Path
 from shutil import copy
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -127,7 +129,8 @@ def test_random_chains_of_edits(image_folder, cache):
 
 
 @pytest.mark.parametrize("shrink", [SMALL, lambda image: image.resize((100, 70))])
-def test_the_cache_keeps_the_small_image(image_folder, shrink):
+def test_the_cache_keeps_the_small_image(image_folder, shrink, monkeypatch):
+    monkeypatch.setattr("stoker.spot_checks.is_due", lambda *_: False)  # It needs a whole image.
     paths = sorted(image_folder.glob("*/*.jpg"))
     dataset = Calls(lambda i: to_tensor(shrink(Image.open(paths[i]).convert("RGB"))), len(paths))
     loader = stoker.DataLoader(dataset, 4)
@@ -338,6 +341,96 @@ def test_noise_fills_a_tensor_in_torchvisions_order(image_folder, convert, noise
     dataset = Calls(lambda index: steps(Image.open(paths[index])).data.contiguous(), 4)
     dataset.steps = steps
     assert_fused_as_in_torch(dataset)
+
+
+def masked(image):
+    flat = image.flatten()
+    flat[::3] = 0
+    return image
+
+
+def peppered(image):
+    image.permute(1, 2, 0).reshape(-1, 3)[::5] = 0
+    return image
+
+
+def doubled(image):
+    return image.contiguous().mul_(2) - image
+
+
+def as_rows(image):
+    return image.permute(1, 2, 0).view(-1, 3)
+
+
+class Noise:
+    def __call__(self, image):
+        return torch.randn_like(image)
+
+
+def with_boxes(image):
+    boxes = torch.ones(8).reshape(-1, 4)
+    boxes[:, 2:] += boxes[:, :2]
+    return image
+
+
+INTERLEAVED = v2.Compose([v2.RandomCrop(30), v2.ToImage(), FLOATS, v2.ToPureTensor()])
+CROPPED = v1.Compose([v1.Resize(40), v1.ToTensor(), v1.RandomCrop(30)])
+
+
+def fused_and_then(look, steps, folder):
+    paths = sorted(folder.glob("*/0*"))
+    return Calls(lambda index: look(steps(Image.open(paths[index]))).tolist(), 2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "look"),
+    [
+        *((INTERLEAVED, look) for look in (masked, peppered, doubled, as_rows)),
+        (INTERLEAVED, lambda image: Noise()(image)),
+        (INTERLEAVED, lambda image: own_package.noises.noisy(image)),  # noqa: F821
+        (CROPPED, masked),
+        (CROPPED, lambda image: image.log_normal_()),
+    ],
+)
+def test_code_that_can_tell_gets_torchvisions_strides(image_folder, steps, look, monkeypatch):
+    package = ModuleType("own_package")
+    package.__path__, package.noises = [], ModuleType("own_package.noises")
+    package.noises.__file__, package.noises.noisy = __file__, lambda image: torch.rand_like(image)
+    monkeypatch.setattr(sys.modules[__name__], "own_package", package, raising=False)
+    assert_fused_as_in_torch(fused_and_then(look, steps, image_folder))
+
+
+def test_edits_of_boxes_leave_a_pipeline_fused(image_folder):
+    list(loader := stoker.DataLoader(fused_and_then(with_boxes, INTERLEAVED, image_folder)))
+    assert "4 of the 4 steps" in str(loader.explain())
+
+
+def test_an_edit_of_a_crop_reaches_the_stored_tensor():
+    steps = v2.Compose([v2.RandomCrop(20), v2.RandomHorizontalFlip()])
+
+    def epochs(kind):
+        stored = torch.ones(4, 3, 30, 30, dtype=torch.uint8)
+        list(kind(Calls(lambda index: steps(stored[index]).zero_(), 4)))
+        return stored
+
+    assert_as_in_torch(epochs)
+
+
+def test_settings_that_change_while_a_pipeline_is_in_use(image_folder):
+    paths, resize = sorted(image_folder.glob("*/0*")), v1.Resize(20)
+
+    def pick_size(image):
+        resize.size = random.choice([20, 30])
+        return image
+
+    steps = v1.Compose([pick_size, resize, v1.ToTensor()])
+    fixed = v1.Compose([v1.Resize(20), v1.ToTensor()])
+
+    def sample(index):
+        torch.set_default_dtype(torch.float64 if index == 6 else torch.float32)
+        return [each(Image.open(paths[index])) for each in (steps, fixed)]
+
+    assert_fused_as_in_torch(Calls(sample, 8))
 
 
 def test_a_tensor_beside_an_array_is_converted_too():

@@ -15,6 +15,7 @@ MAX_FUNCTIONS = 500
 #: Of a ConcatDataset, this many first parts are searched, and one more of each class.
 MAX_PARTS = 8
 _WRAPPERS = (staticmethod, classmethod)
+_CALLING = ("__init__", "__call__", "forward")
 #: Their code is not searched.
 _LIBRARIES = (
     "torch.",
@@ -39,12 +40,18 @@ class Survey:
         #: The packages that the user's own code names, also by an alias.
         self.packages: set[str] = set()
         self.namespaces: list[ModuleType] = []
+        self.own_code: list[CodeType] = []
+        #: The user's modules and classes that a function names, with all the names that it has.
+        self._named: list[tuple[Any, list[str]]] = []
         #: Objects that are called like functions, by the name that the user would spell.
         self._callables: dict[str, Any] = {}
         self._seen: set[Any] = set()
+        self._seen_members: set[tuple[Any, int]] = set()
         roots = [("dataset", inner) for inner in _some_of_each_class(dataset)]
         for name, root in roots if collate_fn is None else [*roots, ("collate_fn", collate_fn)]:
             self._note_all(name, root)
+        for owner, names in self._named:  # Last, lest they use up MAX_FUNCTIONS. The list grows.
+            self._search_members(owner, names)
 
     def callables_of(self, package: str) -> dict[str, Any]:
         """Those whose classes are from this package, and that no other such object holds."""
@@ -99,7 +106,13 @@ class Survey:
         if (module := sys.modules.get(home)) and module not in self.namespaces:
             self.namespaces.append(module)
         is_users = is_user_file(function.__code__.co_filename)
-        for name in _names(function.__code__):
+        names = _names(function.__code__)
+        if is_users:
+            self.own_code += _with_inner(function.__code__)
+            # A function may import a module itself.
+            named = (function.__globals__.get(name, sys.modules.get(name)) for name in names)
+            self._named += [(each, names) for each in named if _is_users(each)]
+        for name in names:
             self.names.add(name)
             value: Any = function.__globals__.get(name)
             if is_users:
@@ -122,6 +135,31 @@ class Survey:
                 ):
                     self._search(member)
 
+    def _search_members(self, owner: Any, names: list[str]) -> None:
+        """As in `augment.noisy(image)` and `Noise()(image)`."""
+        if owner in self._seen or (key := (owner, id(names))) in self._seen_members:
+            return
+        self._seen_members.add(key)
+        is_class = type(owner) is not ModuleType
+        for space in map(vars, owner.__mro__ if is_class else [owner]):
+            for name in (*names, *_CALLING) if is_class else names:
+                member: Any = space.get(name)
+                member = member.__func__ if type(member) in _WRAPPERS else member
+                if type(member) is FunctionType and is_user_file(member.__code__.co_filename):
+                    self._search(member)
+                elif _is_users(member):
+                    self._search_members(member, names)
+
+
+def _is_users(value: Any) -> bool:
+    """Whether it is a module or a class of the user's. A folder of modules has no file."""
+    module = sys.modules.get(value.__module__) if issubclass(type(value), type) else value
+    if type(module) is not ModuleType:
+        return False
+    if (file := vars(module).get("__file__")) is None:
+        return "__path__" in vars(module) or module.__name__ == "__main__"
+    return is_user_file(file)
+
 
 def _some_of_each_class(dataset: Any) -> list[Any]:
     outer, _ = strip_subsets(dataset, exact_type)
@@ -133,5 +171,9 @@ def _some_of_each_class(dataset: Any) -> list[Any]:
 
 
 def _names(code: CodeType) -> list[str]:
-    inner = [name for part in code.co_consts if type(part) is CodeType for name in _names(part)]
-    return [*code.co_names, *inner]
+    return [name for each in _with_inner(code) for name in each.co_names]
+
+
+def _with_inner(code: CodeType) -> list[CodeType]:
+    parts = (part for part in code.co_consts if type(part) is CodeType)
+    return [code, *(each for part in parts for each in _with_inner(part))]

@@ -29,10 +29,13 @@ class Watch:
         #: A module has a dozen empty tables of hooks, and a truth test is the quickest check.
         self._empty: list[Any] = []
         self._arrays: list[tuple[Any, Any]] = []
+        self._dtype = torch.get_default_dtype()
         for step in filter(lookup, steps):
             self._add(step, library="")
 
     def is_current(self) -> bool:
+        if torch.get_default_dtype() is not self._dtype:
+            return False
         try:
             if self._live != self._copies or any(self._empty):
                 return False

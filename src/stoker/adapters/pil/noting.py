@@ -1,8 +1,6 @@
 """Notes a call of Pillow's on a lazy image, to be carried out with the others in one go."""
 
-import operator
 from collections.abc import Callable
-from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -25,6 +23,7 @@ WORTH_COPYING_PIXELS = 96 * 96
 MAX_USES = 4
 #: A larger image would make a check take long, so a smaller one is waited for.
 MAX_CHECKED_PIXELS = 2**21
+_WHOLE = (int, np.integer)
 
 
 def noted(
@@ -108,9 +107,9 @@ def named(names: tuple[str, ...], args: Any, kwargs: dict[str, Any]) -> dict[str
 
 
 def integers(values: Any, count: int) -> tuple[int, ...] | None:
-    with suppress(TypeError):
-        if type(values) in (list, tuple) and len(values) == count:
-            return tuple(map(operator.index, values))
+    is_sequence = type(values) in (list, tuple) and len(values) == count
+    if is_sequence and all(isinstance(value, _WHOLE) for value in values):
+        return tuple(map(int, values))
     return None
 
 

@@ -49,7 +49,8 @@ class Segments:
         runner, form = single, single.form_of(image)
         if form is None and self._take_clips[start] and (form := clips.form_of(image)):
             runner, end = clips, [*self._take_clips[:end], False].index(False, start)
-        if form is None:
+        # An earlier step may have set a later one's size.
+        if form is None or (start and not self._watch.is_current()):
             return None, 0
         keeps_strides = strides.may_be_seen() and not strides.are_planes(image, self.steps[start:])
         program, count, _ = self.segment(start, form, end, keeps_strides)
@@ -95,6 +96,7 @@ class Segments:
             works = bool(program.steps or program.retouches or program.form.scaling)
             works = works or (form.container == "pil" != program.form.container)
             usable = works and program.form.container != "array"
+            usable = usable and not _may_give_view(self.steps[start : start + count], form, program)
             found = self._programs[key] = program if usable else None, count, reason
         fused, count, _ = found
         if not (keeps_strides and fused and fused.form.container != "pil"):
@@ -102,6 +104,17 @@ class Segments:
         if form.container != "pil" or count == 1:
             return None, 0, strides.REASON
         return *self.segment(start, form, start + count - 1, True)[:2], strides.REASON
+
+
+def _may_give_view(steps: list[Any], form: Form, program: Program) -> bool:
+    """A crop of a tensor shares its memory, unless another step is sure to copy it."""
+    if form.container in ("pil", "array") or program.form.container == "pil":
+        return False
+    copies = program.form.scaling or any(
+        type(step).__name__ in ("Resize", "RandomResizedCrop") or getattr(step, "padding", None)
+        for step in steps
+    )
+    return not copies and bool(strides.CROPS & strides.class_names(steps))
 
 
 def _stays_unread(program: Program, image: Any) -> bool:
@@ -128,7 +141,7 @@ def _suits_clip(program: Program, steps: list[Any], clip: Any) -> bool:
 def _keeps_little(step: Any) -> bool:
     if type(step).__name__ == "RandomResizedCrop" and translator_of(step):
         return sum(step.scale) / 2 < SMALL_CROP_SHARE
-    return type(step).__name__ in ("RandomCrop", "CenterCrop")
+    return type(step).__name__ in strides.CROPS
 
 
 def _takes_clips(step: Any) -> bool:

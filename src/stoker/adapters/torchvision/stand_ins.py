@@ -8,7 +8,6 @@ import torch
 from stoker.adapters.base import Fusing
 from stoker.adapters.pil import edits
 from stoker.adapters.torchvision import detection, pipelines, strides
-from stoker.inspection.datasets import steps_of
 from stoker.inspection.survey import Survey
 from stoker.patching import single
 from stoker.patching.patches import by_name
@@ -28,17 +27,13 @@ def fusing(survey: Survey, steps: dict[str, Any]) -> Fusing:
     )
     held = [(name, step) for name, step in steps.items() if type(step) in pipelines.classes()]
     notes = [edits.NOTE] if len(held) < len(steps) else []
-    inner = {name for step in steps.values() for name in _class_names(step)}
+    inner = strides.class_names(steps.values())
     if held or "Compose" in survey.names:
-        keeping = strides.patches(survey.names | inner, survey.own_names)
+        keeping = strides.patches(survey, inner)
         patches += pipelines.patches() + keeping
         notes += pipelines.prepare(dict(held[:MAX_PIPELINES]), bool(keeping))
     patches += detection.patches(survey.names | inner)
     return Fusing(patches, notes)
-
-
-def _class_names(step: Any) -> set[str]:
-    return {type(step).__name__}.union(*map(_class_names, steps_of(step) or ()))
 
 
 def _to_tensor(to_tensor: Callable[..., Any], pic: Any) -> Any:
