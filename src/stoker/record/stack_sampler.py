@@ -7,7 +7,6 @@ block, and replaces the timer off the main thread and off Linux.
 
 import os
 import random
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -15,6 +14,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from stoker import clocks
+from stoker.inspection.code import thread_frames
 from stoker.record import stacks
 from stoker.record.cpu_timer import CpuTimer
 from stoker.record.fetch_stats import FetchStats, StackSeconds
@@ -109,7 +109,7 @@ class StackSampler:
         """Return whether it found only a thread that computes, and so is left to the timer."""
         is_busy = False
         for ident, (stats, sampled, native_id, has_timer) in list(self._watched.items()):
-            frame = sys._current_frames().get(ident)
+            frame = thread_frames().get(ident)
             stack = stacks.capture(frame, stats, False) if frame else None
             del frame
             if stack is None:

@@ -4,12 +4,12 @@ It runs no code on that thread and reads none of its variables, which could upse
 or keep a step's tensors alive.
 """
 
-import sys
 import time
 from collections.abc import Iterable
 from types import FrameType
 
 from stoker import clocks
+from stoker.inspection.code import thread_frames
 from stoker.record.fetch_stats import FetchStats
 from stoker.record.frames import SavedFrame, Stack, line_of
 from stoker.record.loader_timer import LoaderTimer
@@ -54,7 +54,7 @@ class StepSampler:
         if self._open is None or self._open[0] is not timer:
             self._open = timer, timer.left_at, FetchStats()
         ident, native_id = timer.thread_ids
-        stack = _stack(sys._current_frames().get(ident), timer)
+        stack = _stack(thread_frames().get(ident), timer)
         return stack, clocks.is_asleep(native_id) is False
 
     def _count(self, seconds: float) -> None:
