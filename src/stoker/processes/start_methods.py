@@ -7,6 +7,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType, ModuleType
 from typing import Any
@@ -44,6 +45,17 @@ def forget_fork_server() -> None:
     if module := sys.modules.get("multiprocessing.forkserver"):
         server = module._forkserver
         server._forkserver_pid = server._forkserver_address = server._forkserver_alive_fd = None
+
+
+def preload_in_fork_server() -> None:
+    """Have a server that is yet to start import the modules of stoker that this process has.
+
+    Each new worker would otherwise take 0.1 s to import them.
+    """
+    server = import_module("multiprocessing.forkserver")._forkserver
+    ours = [name for name in list(sys.modules) if name.startswith("stoker.")]
+    names = [*server._preload_modules, "stoker.processes.fresh_seeds", *ours]
+    multiprocessing.set_forkserver_preload(list(dict.fromkeys(names)))
 
 
 def release_named_resources() -> None:

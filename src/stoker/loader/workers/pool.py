@@ -25,7 +25,10 @@ from stoker.loader.workers.arena import Arena
 from stoker.loader.workers.loop import STACK_SIGNAL
 from stoker.loader.workers.process import Worker
 from stoker.loader.workers.transport import Message
+from stoker.processes.start_methods import preload_in_fork_server
 
+#: The fork server then has the script's libraries, so stoker's modules bring it no new threads.
+SERVER_IMPORTS_SCRIPT = sys.version_info >= (3, 14)
 #: A worker with its answer, or with None if it has died.
 News = tuple[Worker, tuple[BatchJob, Message] | None]
 
@@ -72,6 +75,8 @@ class WorkerPool:
         if self._stacks is None:
             self._stacks = self._context.Pipe(duplex=False)
             _finish_at_exit(self)
+            if self._context.get_start_method() == "forkserver" and SERVER_IMPORTS_SCRIPT:
+                preload_in_fork_server()
         if not self._states and self._origins is None:
             self._origins = self._context.RawArray("q", 1 + MAX_ORIGINS)
         if not self._report.is_known:
