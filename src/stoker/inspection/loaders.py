@@ -52,7 +52,7 @@ def rebuild(loader: DataLoader, cls: type[DataLoader] | None = None, **changes: 
     arguments |= changes
     if arguments["num_workers"] == 0:
         arguments |= NO_WORKERS
-    if cls or type(loader) is base or _holds_iterator(loader):
+    if cls or type(loader) is base or holds_iterator(loader):
         return base(**arguments)
     # A subclass's constructor may take anything, so its attributes are copied instead.
     twin = object.__new__(type(loader))
@@ -82,7 +82,7 @@ def _parameters(kind: type[DataLoader]) -> set[str]:
     }
 
 
-def _holds_iterator(loader: DataLoader) -> bool:
+def holds_iterator(loader: DataLoader) -> bool:
     """Endless subclasses start workers in their constructor; a copy would read from those."""
     return any(
         isinstance(value, Iterator) and not name.startswith("_")

@@ -13,7 +13,7 @@ from stoker.patching import rendering
 from stoker.patching.patches import Patch, by_name
 from stoker.transforms.kernels import native
 
-NOTE = "Its resizes, crops, flips, warps, blurs and colour changes of Pillow images are fused."
+NOTE = "Any resizes, crops, flips, warps, blurs and colour changes of Pillow images are fused."
 
 
 def patches(survey: Survey) -> list[Patch]:

@@ -126,7 +126,7 @@ def _is_for_tta(split: Split) -> bool:
 
 def _is_fixed_noise(split: Split, variation: Variation) -> bool:
     """People hold a seeded generator so that fresh workers add the same noise each epoch."""
-    restarts = split.loader.num_workers > 0 and not split.loader.persistent_workers
+    restarts = split.loader.num_workers > 0 and not split.keeps_workers
     return (
         variation.only_own_generators
         and (restarts or split.is_stokers)

@@ -80,13 +80,15 @@ class _SplitCheck:
         split, served = self.split, self.served
         if not can_fork():  # A spawned child has a copy, which says nothing of what can be pickled.
             workers.check_start(split, self.notes)
+        order: list[Any] = []
         first_batch, fixed = [], split.is_stream
         if not split.is_stream:
             epoch, fixed = self.probe("the sampler", check_order) or (None, False)
             if epoch is None or not epoch.keys:
                 return served
-            served.keys, first_batch = epoch.keys, epoch.first_batch
-        self._values(fixed)
+            order, first_batch = epoch.keys, epoch.first_batch
+            served.keys = order + epoch.later_keys
+        self._values(order, fixed)
         if can_fork() and split.loader.num_workers:
             self.probe("pickling for workers", workers.check_start)
         if not served.fetched.keys:
@@ -103,17 +105,17 @@ class _SplitCheck:
             self.probe("open files", workers.check_handles, keys=good)
             self.probe("state in workers", check_state, keys=good)
         if (size := ranks.world_of(split, world)) > 1:
-            self.probe("other ranks", ranks.check_ranks, world=size)
+            self._ranks(size)
         self._preview(first_batch)
         return served
 
-    def _values(self, fixed: bool) -> None:
+    def _values(self, order: list[Any], fixed: bool) -> None:
         served, keys = self.served, self.served.keys
         served.fetched = (
             self.probe("the samples' values", check_values, keys=keys) or served.fetched
         )
         if served.fetched.labels:
-            given = {"keys": keys, "fetched": served.fetched, "fixed": fixed}
+            given = {"keys": order, "fetched": served.fetched, "fixed": fixed}
             if counts := self.probe("the labels", labels.check_labels, **given):
                 self.checked.class_counts[self.split.role or self.split.name] = counts
 
@@ -156,6 +158,13 @@ class _SplitCheck:
         if (survey := self.served.survey).target_fields:
             what = "that targets move with the image"
             self.probe(what, check_alignment, keys=keys, survey=survey)
+
+    def _ranks(self, world: int) -> None:
+        if ranks.can_simulate(self.split, world):
+            self.probe("other ranks", ranks.check_ranks, world=world)
+        else:
+            why = "its sampler was built for another number of them"
+            self.notes.skip(self.split, f"the other ranks, as {why}")
 
     def _preview(self, keys: list[Any]) -> None:
         survey = self.served.survey

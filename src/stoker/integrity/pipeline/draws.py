@@ -171,7 +171,7 @@ def _report_mutation(
     if isinstance(old, np.ndarray) and described(old) == described(new):
         change = f"changed in {int(np.sum(old != new)):,} of {old.size:,} values"
     # Workers that start afresh get a clean copy, so only a sample met twice in an epoch suffers.
-    lasts = split.loader.num_workers == 0 or split.loader.persistent_workers
+    lasts = split.loader.num_workers == 0 or split.keeps_workers
     notes.report(
         "sample-mutation",
         "error" if lasts else "warning",

@@ -6,6 +6,8 @@ PROBE_SECONDS = 1.5
 STUCK_SECONDS = 30.0
 
 MAX_KEYS = 2_000_000
+#: A sampler has shown all that it draws from once this many epochs in a row add no key.
+IDLE_EPOCHS = 30
 MAX_SAMPLES = 20_000
 #: Samples that later probes use, and copy several times over: fewer if they are large.
 MAX_HELD, HELD_BYTES = 64, 64 * 2**20

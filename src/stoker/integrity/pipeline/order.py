@@ -1,13 +1,17 @@
 """The keys that a sampler serves over two epochs, and what is wrong with them."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sized
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 
 from stoker.inspection.datasets import attributes, runs_as
+from stoker.inspection.loaders import holds_iterator
 from stoker.integrity.pipeline import limits
 from stoker.integrity.pipeline.epochs import is_renewed, start_epoch, takes_epoch
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split, samplers_of
@@ -24,6 +28,8 @@ class SamplerEpoch:
     #: False if the sampler was still going when the check stopped it.
     complete: bool
     first_batch: list[Any]
+    #: The keys that only later epochs serve.
+    later_keys: list[int] = field(default_factory=list)
 
 
 def read_epoch(split: Split, batch_sampler: Any = None) -> SamplerEpoch:
@@ -35,13 +41,20 @@ def read_epoch(split: Split, batch_sampler: Any = None) -> SamplerEpoch:
     clock, batches = ProbeDeadline(2 * split.seconds), 0
     keys: list[Any] = []
     first: list[Any] = []
-    for batch in source:
+    for batch in islice(source, _batches_an_epoch(split)):
         keys += plain_keys(batch) if split.batches else plain_keys([batch])
         first = first or list(keys)
         batches += 1
         if len(keys) >= limits.MAX_KEYS or clock.is_up():
             return SamplerEpoch(keys, batches, False, first)
     return SamplerEpoch(keys, batches, True, first)
+
+
+def _batches_an_epoch(split: Split) -> int | None:
+    """A loader that holds one iterator for all epochs cuts its endless sampler by its length."""
+    with suppress(TypeError):
+        return len(split.loader) if holds_iterator(split.loader) else None
+    return None
 
 
 def _too_many_to_shuffle(split: Split) -> int:
@@ -92,6 +105,7 @@ def check_order(split: Split, notes: ProbeResults) -> tuple[SamplerEpoch, bool]:
     first = read_epoch(split)
     if split.bare:
         return first, False
+    size = len(split.dataset) if isinstance(split.dataset, Sized) else 0
     start_epoch(split, 1)
     keys, again = hashable(first.keys), hashable(read_epoch(split).keys)
     owners = samplers_of(split.loader)
@@ -106,7 +120,34 @@ def check_order(split: Split, notes: ProbeResults) -> tuple[SamplerEpoch, bool]:
         report_same_order(split, notes, keys)
     if keys and first.complete and not is_sharded(split):
         _check_coverage(split, notes, keys)
+    if first.complete and keys and type(first.keys[0]) is int:
+        first = replace(first, later_keys=_later_keys(split, notes, set(keys), set(again), size))
     return first, fixed
+
+
+def _later_keys(
+    split: Split, notes: ProbeResults, first: set[int], second: set[int], size: int
+) -> list[int]:
+    """Weights, repeats or drop_last leave other samples out of each epoch.
+
+    The model gets them all in time. The dataset may hold more still, such as another split.
+    """
+    if second <= first:
+        return []
+    drawn, clock = first | second, ProbeDeadline(split.seconds)
+    epoch, idle = 2, 0
+    with suppress(Exception):  # The user's schedule may end.
+        while len(drawn) < size and idle < limits.IDLE_EPOCHS:
+            if clock.is_up() or len(drawn) >= limits.MAX_KEYS:
+                if not idle:
+                    notes.skip(split, f"samples that its first {epoch:,} epochs don't draw")
+                break
+            start_epoch(split, epoch)
+            before = len(drawn)
+            drawn.update(read_epoch(split).keys)
+            epoch, idle = epoch + 1, (idle + 1 if len(drawn) == before else 0)
+    # set_epoch may have made the dataset longer than the other probes find it.
+    return sorted(key for key in drawn - first if key < size)
 
 
 def _looks_shuffled(keys: list[Any]) -> bool:

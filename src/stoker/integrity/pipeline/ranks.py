@@ -34,6 +34,14 @@ def _ranked(split: Split) -> list[tuple[Any, tuple[str, str]]]:
     return [(owner, names) for owner in owners if (names := rank_of(owner))]
 
 
+def can_simulate(split: Split, world: int) -> bool:
+    """A sampler other than torch's may have worked its share out when it was built."""
+    return split.is_stream or all(
+        type(owner) is DistributedSampler or getattr(owner, names[1]) == world
+        for owner, names in _ranked(split)
+    )
+
+
 def _simulate_rank(split: Split, rank: int, world: int) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(world))
     vars(dist).update(is_initialized=lambda: True, get_rank=lambda *_, **__: rank)
@@ -92,10 +100,6 @@ def _of_sampler(split: Split, notes: ProbeResults, world: int) -> list[int]:
     ranked = _ranked(split)
     if not ranked:
         _check_unsharded(split, notes)
-        return []
-    # Any other sampler may have worked its share out when it was built.
-    if any(type(o) is not DistributedSampler and getattr(o, n[1]) != world for o, n in ranked):
-        notes.skip(split, "the other ranks, as its sampler was built for another number of them")
         return []
     epochs = []
     for rank in range(world):

@@ -53,7 +53,7 @@ def read_rows(
     keys = sorted(set(keys)) if keys and type(keys[0]) is int else []
     table = table_of(split.dataset, keys)
     first = {key: paths[0] for key, paths in opened.items()}
-    listed = _files(table, keys, first)
+    listed = _files(table, keys, opened)
     rows = Rows(listed or first, bool(listed))
     names = next((column for column in table.values() if _names_files(column)), None)
     rows.names = listed or (
@@ -81,18 +81,25 @@ def _names_files(column: np.ndarray) -> bool:
     return all(_FILE_NAME.fullmatch(str(cell)) for cell in column[:: 1 + len(column) // 8])
 
 
-def _files(table: Table, keys: list[Any], opened: dict[Any, str]) -> dict[Any, str]:
-    """Each key's file, if those that were opened are one column with a fixed start and end."""
+def _files(table: Table, keys: list[Any], opened: dict[Any, list[str]]) -> dict[Any, str]:
+    """Each key's file, if those that were opened are one column with a fixed start and end.
+
+    It is the first that its fetch opens, or is at no fixed place among them, as in a mosaic.
+    """
     known = [(place, opened[key]) for place, key in enumerate(keys) if key in opened]
-    if len({path for _, path in known}) < 2:
+    if len({paths[0] for _, paths in known}) < 2:
         return {}
     for column in table.values():
         # A short cell, such as 1, may be in the path by chance.
-        at, example = max(known, key=lambda pair: len(str(column[pair[0]])))
-        start, found, end = example.rpartition(str(column[at]) or "\0")
-        if found and all(f"{start}{column[place]}{end}" == path for place, path in known):
-            return {key: f"{start}{cell}{end}" for key, cell in zip(keys, column, strict=True)}
-    return opened if len(known) == len(keys) else {}
+        at, examples = max(known, key=lambda pair: len(str(column[pair[0]])))
+        for start, found, end in (path.rpartition(str(column[at]) or "\0") for path in examples):
+            own = [(f"{start}{column[place]}{end}", paths) for place, paths in known]
+            if not found or not all(path in paths for path, paths in own):
+                continue
+            places = {paths.index(path) for path, paths in own}
+            if places == {0} or (len(places) > 1 and len({path for path, _ in own}) > 1):
+                return {key: f"{start}{cell}{end}" for key, cell in zip(keys, column, strict=True)}
+    return {key: paths[0] for key, paths in opened.items()} if len(known) == len(keys) else {}
 
 
 def _texts(table: Table, keys: list[Any]) -> dict[Any, int]:

@@ -11,9 +11,10 @@ from stoker.integrity.pipeline.split import Split
 
 @dataclass
 class ServedSamples:
-    """What a split gives in an epoch."""
+    """What a split gives."""
 
     split: Split
+    #: Those of the first epoch, in order, then those that only later epochs serve.
     keys: list[Any] = field(default_factory=list)
     fetched: FetchedSamples = field(default_factory=FetchedSamples)
     survey: Survey = field(default_factory=Survey)

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, IterableDataset, default_collate, defau
 from stoker.findings import Finding, Severity
 from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import attributes
+from stoker.inspection.loaders import holds_iterator
 from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import locate
 from stoker.integrity.pipeline import limits
@@ -54,6 +55,12 @@ class Split:
     def is_stokers(self) -> bool:
         """stoker's loader fixes some faults that torch's has."""
         return any(k.__module__.startswith("stoker.loader") for k in type(self.loader).__mro__)
+
+    @property
+    def keeps_workers(self) -> bool:
+        """Whether the same workers serve every epoch."""
+        loader = self.loader
+        return bool(loader.num_workers) and (loader.persistent_workers or holds_iterator(loader))
 
     @property
     def batches(self) -> bool:

@@ -52,7 +52,9 @@ def check_randomness(split: Split, notes: ProbeResults, keys: list[Any]) -> None
         order = {}
     elif split.batches:
         order = {"batch_sampler": [keys[:1] * 2] * workers * BATCHES_A_WORKER}
-    loader = on_workers(split, workers, report_states, **order)
+    loader = on_workers(
+        split, workers, report_states, persistent_workers=split.keeps_workers, **order
+    )
     runs: dict[str, dict[tuple[int, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for epoch in range(2):
         start_epoch(split, epoch)
