@@ -28,6 +28,7 @@ def need(condition: object, reason: str) -> None:
 class Event(StrEnum):
     WHOLE_BATCH = "batches read whole"
     SAMPLE_BATCH = "batches made sample by sample"
+    RESEEDED_BATCH = "batches that drew from a reseeded generator"
     LIBRARY_FETCH = "fetches of tiny samples that were left to the libraries' own code"
     WHOLE_FETCH = "batches whose samples stoker read from the library's storage"
     WHOLE_COLLATION = "batches collated by stoker"

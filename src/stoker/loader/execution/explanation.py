@@ -72,6 +72,12 @@ class RunReport:
     def _counts(self) -> list[str]:
         counts = [f"{event}: {self.tally[event]:,}" for event in Event if self.tally[event]]
         lines = [f"So far, {'; '.join(counts)}."] if counts else []
+        if self.tally[Event.RESEEDED_BATCH]:
+            lines.append(
+                "Random draws differ from torch's: the dataset holds a generator, whose draws "
+                "torch repeats in each worker, and stoker reseeds it. Seed it in worker_init_fn "
+                "to get the same batches from both."
+            )
         if names := sorted(key.name for key in self.tally if type(key) is Replaced):
             lines.append(f"Quicker code, with the same values, has run for {', '.join(names)}.")
         for reason, count in list(self.tally.reasons.items())[:SHOWN_REASONS]:

@@ -51,13 +51,17 @@ def batch_seed(epoch_seed: int, number: int) -> int:
     return (epoch_seed + number * STRIDE) % (1 << 63)
 
 
-def reseed_held(root: Any, seed: int) -> None:
-    """Give a worker its own draws from the generators that it has copies of."""
+def reseed_held(root: Any, seed: int) -> set[int]:
+    """Give a worker its own draws from the generators that it has copies of.
+
+    Returns their new fingerprints.
+    """
     held = [part.value for part in held_generators(root)]
     # Twins stay twins: people seed two generators alike to keep an image and its mask aligned.
     prints = list(map(fingerprint, held))
     for generator, own in zip(held, prints, strict=True):
         reseed(generator, mixed(seed, prints.index(own)))
+    return set(map(fingerprint, held))
 
 
 class WorkerGenerators:
@@ -74,6 +78,10 @@ class WorkerGenerators:
         """Whether the dataset has made new generators, as many do when they are first used."""
         before, self.named = self.named, GLOBALS | reachable_generators(self._root)
         return any(before.get(name) is not each for name, each in self.named.items())
+
+    def named_by(self, prints: set[int]) -> set[str]:
+        """The names of those that have one of these fingerprints."""
+        return {name for name, each in self.named.items() if prints and fingerprint(each) in prints}
 
     def changes(self) -> States:
         """The states that differ from those at the last call."""

@@ -128,16 +128,19 @@ class WorkerLoop:
         avoid_torchs_shared_memory()
         if not args.is_known:
             set_up.limit_threads()
+        prints: set[int] = set()
         if args.states is None:
             self._seeder = BatchSeeder(spec.random_parts, spec.shuffled)
         elif spec.shuffled:
-            reseed_held(spec.random_parts, args.base_seed + args.id)
+            prints = reseed_held(spec.random_parts, args.base_seed + args.id)
         if spec.worker_init_fn:
             spec.worker_init_fn(args.id)
             if self._seeder:
                 self._seeder.after_init(spec.random_parts, args.id, args.origins)
         # A stream saves its own generators, if it saves anything.
         self._generators = WorkerGenerators(None if spec.stream else spec.random_parts)
+        #: Those that keep stoker's seed, as `worker_init_fn` has left them alone.
+        self._reseeded = self._generators.named_by(prints)
         threads = max(args.cores, spec.reading_threads)
         resources = Resources(self._allocator.allocate, threads, spec.cache, spec.finish_on_device)
         wrap = spec.wrap(args.id)
@@ -182,6 +185,8 @@ class WorkerLoop:
         is_drawless = Event.SAMPLE_BATCH not in info.counts and not known.plan.draws
         if self._seeder is None and (self._spec.stream or not is_drawless):
             info.states = (info.states or {}) | self._generators.changes()
+            if not self._reseeded.isdisjoint(info.states):
+                info.counts[Event.RESEEDED_BATCH] = 1
         if known.plan.notes is not self._notes:
             info.notes = self._notes = known.plan.notes
         if isinstance(fetcher, StreamFetcher):
