@@ -1,4 +1,4 @@
-"""Runs a script's set-up, and pauses it for good at the first iteration of a loader.
+"""Runs a script's set-up, and pauses it for good at the first loop over a loader.
 
 This runs in a disposable child process, so nothing that is patched here is put back.
 """
@@ -22,16 +22,22 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, Dataset, RandomSampler
 
 from stoker import overlay
+from stoker.adapters import registry
 from stoker.api.launchers import become_only_rank, launcher_of
+from stoker.api.looks import is_look
 from stoker.api.target import Target, TargetData
 from stoker.errors import StokerError
 from stoker.inspection.code import is_user_file
 from stoker.inspection.datasets import MAX_ITEMS, attributes
-from stoker.processes.isolate import finish
+from stoker.processes.detach import detach
+from stoker.processes.isolate import finish, isolated
+from stoker.processes.start_methods import can_fork
 from stoker.script import Script
 from stoker.splits import Role, role_of
 
 _BUILDS_LOADER = re.compile(r"(?!\s*(class|def) )[^#]*DataLoader\(")
+#: If a first batch takes longer, the script is stopped where it asks for it.
+LOOK_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class _Built:
     loader: DataLoader
     place: str
     function: str
+    role: Role | None = None
 
 
 def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoReturn:
@@ -50,7 +57,7 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
     try:
         script.run()
     except SystemExit as exit:
-        if exit.code:
+        if exit.code and not pause.looked_at:
             raise StokerError(
                 f"{pause.text} exited before it used a loader ({exit.code})."
             ) from None
@@ -59,10 +66,17 @@ def run_until_iteration(words: list[str], work: Callable[[Target], Any]) -> NoRe
     except Exception as error:
         _print_traceback(error)
         why = f"{type(error).__name__}: {error}".partition("\n")[0]
+        if pause.looked_at:
+            _tell(f"{pause.text} failed after its look at a batch, so it is stopped there: {why}")
+            pause.stop()
         if not launcher and re.search("RANK|WORLD_SIZE|init_process_group", why):
             why = f"{why.rstrip('.')}. If it needs a launcher, put torchrun before it."
         raise StokerError(f"{pause.text} failed before it used a loader: {why}") from None
     pause.stop()
+
+
+def _tell(text: str) -> None:
+    print(f"stoker: {text}", file=sys.stderr)
 
 
 def _print_traceback(error: Exception) -> None:
@@ -81,7 +95,10 @@ class _Pause:
         self.built: list[_Built] = []
         self.dataset_ids: set[int] = set()
         self.hooked: set[type] = set()
+        self.looked_at: list[DataLoader] = []
         self.stopped = False
+        #: Whether stoker itself is using a loader.
+        self.lets_through = False
 
     def install(self) -> None:
         construct, assign = DataLoader.__init__, DataLoader.__setattr__
@@ -139,15 +156,58 @@ class _Pause:
         @wraps(iterate)
         def pausing(loader: DataLoader) -> Any:
             # Lightning checks a few validation batches before it builds the training loader.
-            if self.stopped or any(
-                f.f_code.co_name == "_run_sanity_check" for f in _frames_below(None)
-            ):
+            is_checking = any(f.f_code.co_name == "_run_sanity_check" for f in _frames_below(None))
+            if self.stopped or self.lets_through or is_checking:
                 return iterate(loader)
+            if self._may_look(loader):
+                return self._look(loader)
             self.stop(loader)
 
         kind.__iter__ = pausing  # type: ignore[method-assign]
 
+    def _may_look(self, loader: DataLoader) -> bool:
+        """A script gets one batch of each loader, if that lets it go on to build others."""
+        frame = next(_user_frames(), None)
+        is_new = all(loader is not other for other in self.looked_at)
+        return bool(is_new and frame and any(_later_loaders()) and is_look(frame) and can_fork())
+
+    def _look(self, loader: DataLoader) -> Iterator[Any]:
+        def trial() -> None:
+            detach(loader.dataset)
+            next(iter(loader))
+
+        self.lets_through = True
+        try:
+            # A loader that fails, crashes or hangs is for the command to report.
+            isolated(trial, LOOK_SECONDS)
+            batches = [next(iter(loader))]
+        except Exception:
+            self.stop(loader)
+        self.lets_through = False
+        self.looked_at.append(loader)
+        # With a batch in hand, a script could train without an optimizer.
+        torch.autograd.backward = self._before_backward(torch.autograd.backward)
+        yield batches.pop()
+        self.stop(loader)
+
+    def _before_backward(self, backward: Callable[..., None]) -> Callable[..., None]:
+        return lambda *args, **kwargs: backward(*args, **kwargs) if self.stopped else self.stop()
+
+    def _build_later_loaders(self) -> None:
+        """A framework builds each loader when it first needs it."""
+        stack = list(_frames_below(None))
+        for adapter in registry.loaded():
+            for role, build in adapter.later_loaders(stack):
+                count = len(self.built)
+                try:
+                    build()
+                except Exception as error:  # A subclass's code.
+                    _tell(f"the {role} loader of {self.text} can't be built yet: {error!r}")
+                self.built[count:] = [replace(item, role=role) for item in self.built[count:]]
+
     def stop(self, iterated: DataLoader | None = None) -> NoReturn:
+        self.lets_through = True
+        self._build_later_loaders()
         self.stopped = True
         overlay.end_set_up()
         finish(lambda: self._work(iterated))
@@ -161,10 +221,9 @@ class _Pause:
                 "the loader as module:name."
             )
         if later := ", ".join(_later_loaders()):
-            print(
-                f"stoker: {self.text} is stopped at its first use of a loader, so those that it "
-                f"would build later are left out: {later}",
-                file=sys.stderr,
+            _tell(
+                f"{self.text} is stopped before it trains, so the loaders that it would build "
+                f"later are left out: {later}"
             )
         return self.work(Target(self.command, lambda: sources, script=self.script))
 
@@ -192,7 +251,7 @@ def _loaders(
         clues = [*names, *names_of[id(loader.dataset)]]
         if item.function.endswith(("loader", "loaders")):
             clues.insert(len(names), item.function)
-        role = next(filter(None, map(role_of, clues)), None)
+        role = item.role or next(filter(None, map(role_of, clues)), None)
         variable = names[0] if names else None
         sources.append(
             TargetData(item.place, loader.dataset, loader, role, variable, loader is iterated)

@@ -1,8 +1,10 @@
 """What an adapter can say about its library. Each module here has one kind of statement."""
 
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import FrameType, MappingProxyType
+from typing import Any
 
+from stoker import splits
 from stoker.adapters.base.batching import Batches, Collator, Source, Tables
 from stoker.adapters.base.caching import Caches, PureCall
 from stoker.adapters.base.fusing import Fuses, Fusing
@@ -29,3 +31,9 @@ class Adapter(Caches, Fuses, Batches, Profiled, Resumes):
 
     def limit_threads(self) -> None:
         """In a worker, turn the library's own pool of threads off, unless the user has sized it."""
+
+    def later_loaders(
+        self, stack: Sequence[FrameType]
+    ) -> Iterable[tuple[splits.Role, Callable[[], Any]]]:
+        """If the library's loop is on `stack`, how to build each loader that it has yet to."""
+        return ()
