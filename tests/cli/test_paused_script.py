@@ -1,5 +1,7 @@
 """Where a script is stopped, and which of its loaders are found."""
 
+import sys
+
 import pytest
 
 from stoker.api import paused_script
@@ -83,6 +85,14 @@ def test_a_loader_that_gives_no_batch_is_still_found(fetch, tmp_path, monkeypatc
 def test_a_failure_after_the_look_leaves_the_loaders_so_far(tmp_path, capfd):
     assert after("next(iter(check))\n1 / 0", tmp_path) == ["check"]
     assert "failed after its look at a batch" in capfd.readouterr().err
+
+
+def test_folders_of_bytecode_are_not_named_as_the_scripts(tmp_path, monkeypatch, capfd):
+    monkeypatch.setattr(sys, "pycache_prefix", str(tmp_path / "bytecode"))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "settings.py").write_text("")
+    after("import settings", tmp_path)
+    assert (tmp_path / "bytecode").exists() and "bytecode" not in capfd.readouterr().err
 
 
 TRAINER = """

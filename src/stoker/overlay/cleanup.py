@@ -5,6 +5,7 @@ real. The next run would see them and skip that work. One that only downloads is
 """
 
 import os
+import sys
 import tempfile
 from contextlib import suppress
 
@@ -48,8 +49,9 @@ def added_folders(journal: Journal) -> list[str]:
 
 
 def _caches() -> tuple[str, ...]:
-    """Libraries' downloads, which don't depend on the rest of the set-up."""
-    folders = [os.path.expanduser("~/.cache"), *map(os.environ.get, _CACHE_VARIABLES)]
+    """Libraries' downloads and Python's bytecode, which don't depend on the rest of the set-up."""
+    folders = [os.path.expanduser("~/.cache"), sys.pycache_prefix]
+    folders += map(os.environ.get, _CACHE_VARIABLES)
     return tuple(os.path.realpath(folder) + os.sep for folder in folders if folder)
 
 
