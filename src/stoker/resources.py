@@ -22,3 +22,5 @@ class Resources:
     tally: Tally = field(default_factory=Tally)
     #: For a whole batch that is built inside the user's code, where `allocate` is `fresh`.
     allocate_batch: Allocate = fresh
+    #: False for a plan that will never run. Any transform then passes, and no compiler is loaded.
+    renders: bool = True

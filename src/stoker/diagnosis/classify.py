@@ -36,10 +36,18 @@ class StackClassifier:
         self.is_random = bool(fetches.is_random or fetches.draws)
         self.reads_whole_batches = bool(loader["facts"].get("whole_batches"))
         self._first_draws = loader.get("first_draws", {})
+        self._drawn_lines = loader.get("drawn_lines", {})
 
     def first_draw(self, frame: SavedFrame) -> int | None:
         """The first line that looks random, in this function of the user's."""
         return self._first_draws.get(f"{frame.file}:{frame.first_line}")
+
+    def is_drawn(self, frame: SavedFrame) -> bool | None:
+        """Whether this line works on something random. None if its function shows no draw."""
+        if (first := self.first_draw(frame)) is None:
+            return None
+        lines = self._drawn_lines.get(f"{frame.file}:{frame.first_line}")
+        return frame.line >= first and (lines is None or frame.line in lines)
 
     def classify(self, stack: Stack, is_blocked: bool) -> StackLabel:
         if COLLATE in stack:

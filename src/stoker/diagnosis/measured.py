@@ -1,13 +1,19 @@
 """What one loader's record shows as it is, before any model of its costs."""
 
+from dataclasses import replace
 from functools import cached_property
 from statistics import fmean
 from typing import Literal, Self
 
 from stoker.diagnosis.classify import StackClassifier
-from stoker.diagnosis.stages import Stage, stages_of
+from stoker.diagnosis.stages import Stage, cost, stages_of
+from stoker.diagnosis.threads import with_decoder_threads
 from stoker.record.fetch_stats import FetchStats
-from stoker.record.schema import LoaderRecord, Record
+from stoker.record.schema import LoaderRecord, Overheads, Record
+
+#: Later epochs are looked at apart from this many probed batches, and if a batch of theirs costs
+#: this share more or less than the average. Otherwise the whole run has more samples to go by.
+LEAST_LATER_BATCHES, LATER_CHANGE = 4, 0.15
 
 
 class MeasuredLoop:
@@ -15,7 +21,7 @@ class MeasuredLoop:
         self.loader, self.record = loader, record
         self.name: str = loader["name"]
         self.facts, self.overheads = loader["facts"], loader["overheads"]
-        self.fetches = FetchStats.from_json(loader["work"])
+        self.fetches = with_decoder_threads(FetchStats.from_json(loader["work"]))
         series = loader["series"]
         self.batches: int = series["batches"] if series else 0
         self.wait: float = series["wait"]["total"] if series else 0.0
@@ -34,6 +40,43 @@ class MeasuredLoop:
                 part["times"], part["peaks"] = [], None
         self.loader["work"]["stacks"], self.loader["work"]["frames"] = [], []
         self.fetches.stacks = {}
+
+    def later_epochs(self) -> Self:
+        """The loop without what only its first epoch pays: cold files, compiling, own caches."""
+        loop = type(self)(self.loader, self.record)
+        if (waits := self._by_epoch("wait")) and (steps := self._by_epoch("step")):
+            loop.wait, loop.step = waits[1] * self.batches, steps[1] * self.batches
+            loop.overheads = self._later_overheads()
+        later = self.fetches.later
+        if later and later.totals.probed >= LEAST_LATER_BATCHES and later.stacks:
+            later = with_decoder_threads(later)
+            clocks = "probed_wall", "cpu", "queued", "scheduled_wall", "helper_cpu"
+            totals = replace(self.fetches.totals, **{n: getattr(later.totals, n) for n in clocks})
+            each = totals.probed_wall / later.totals.probed
+            totals.wall, totals.first_wall = each * totals.batches, each * totals.first_batches
+            fetches = replace(self.fetches, totals=totals, stacks=later.stacks)
+            usual = sum(cost(self.fetches))
+            if abs(sum(cost(fetches)) - usual) > LATER_CHANGE * usual:
+                loop.fetches = fetches
+        return loop
+
+    def _later_overheads(self) -> Overheads:
+        """As if the first start had been like the others."""
+        overheads = self.overheads.copy()
+        if (starts := overheads["first_batches"]) > 1 and "first_start" in overheads:
+            others = overheads["first_batch"] - overheads["first_start"]
+            overheads["first_batch"] = others * starts / (starts - 1)
+        else:
+            overheads["first_batch"] = 0.0
+        return overheads
+
+    def _by_epoch(self, part: Literal["wait", "step"]) -> tuple[float, float] | None:
+        """A batch's mean in the first epoch, and in later ones. A peek is no epoch."""
+        series, starts = self.loader["series"], self.loader["epoch_starts"]
+        if not series or (second := next((start for start in starts if start > 1), None)) is None:
+            return None
+        times, cut = series[part]["times"], -(-second // series[part]["stride"])
+        return (fmean(times[:cut]), fmean(times[cut:])) if times[cut:] else None
 
     def span(self, start: float, seconds: float) -> tuple[float, float]:
         """From the beginning of the record, to a tenth of a microsecond."""
@@ -103,9 +146,5 @@ class MeasuredLoop:
     @property
     def later_wait_share(self) -> float | None:
         """A batch's wait in later epochs against that in the first. None if that is not known."""
-        starts, series = self.loader["epoch_starts"], self.loader["series"]
-        waits = series["wait"]["times"] if series else []
-        if len(starts) < 2 or not 0 < starts[1] < len(waits) == self.batches:
-            return None
-        first = fmean(waits[: starts[1]])
-        return fmean(waits[starts[1] :]) / first if first else None
+        waits = self._by_epoch("wait")
+        return waits[1] / waits[0] if waits and waits[0] else None

@@ -6,14 +6,14 @@ The shares that are left, here and in the adapters, come from `benchmarks/bench_
 from collections.abc import Iterator
 
 from stoker.adapters import PureCall
-from stoker.adapters.base.profiling import Saving
+from stoker.adapters.base.profiling import Saving, cache_hit
 from stoker.diagnosis.classify import StackClassifier, StackLabel
 from stoker.diagnosis.libraries import adapter_of, path_of
 from stoker.record.frames import SavedFrame, Stack
 
-#: A hit costs a key and a copy. A decoder gives about 200 MB a second.
-CACHED_DECODE = Saving("", "caches", left=0.05, cold=1.0, bytes_a_second=2e8)
-CACHED_CALL = Saving("", "caches", left=0.1, cold=1.05)
+#: A decoder gives about 200 MB a second.
+CACHED_DECODE = cache_hit(cold=1.0, bytes_a_second=2e8)
+CACHED_CALL = cache_hit()
 #: A transform that still draws in Python, for each sample.
 RENDERED = Saving("", "fuses", left=0.3)
 WHOLE_ROWS = Saving("", "batches", left=0.025)
@@ -55,6 +55,5 @@ def _comes_before_draws(stack: Stack, classifier: StackClassifier) -> bool:
     """Whether a call's input will come back in the next epoch, as far as the source shows."""
     if not classifier.is_random:
         return True
-    firsts = ((frame.line, classifier.first_draw(frame)) for frame in stack if not path_of(frame))
-    known = [line < first for line, first in firsts if first]
-    return bool(known) and all(known)
+    known = {classifier.is_drawn(frame) for frame in stack if not path_of(frame)}
+    return known - {None} == {False}

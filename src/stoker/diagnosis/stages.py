@@ -45,6 +45,10 @@ class Stage:
     cold: float = 0.0
     saved: dict[str, float] = field(default_factory=_Seconds)
     cached_bytes: float = 0.0
+    #: The seconds for each sample that come on top of `left`.
+    a_sample: float = 0.0
+    #: Those of `stacks` that would run as they are.
+    unsaved: dict[Stack, float] = field(default_factory=_Seconds)
 
     def add(self, stack: Stack, label: StackLabel, cpu: float, blocked: float) -> None:
         self.cpu += cpu
@@ -60,12 +64,15 @@ class Stage:
                 cpu + blocked
             )
 
-    def add_saving(self, saving: Saving | None, seconds: float) -> None:
+    def add_saving(self, stack: Stack, saving: Saving | None, seconds: float) -> None:
         self.left += seconds * (saving.left if saving else 1.0)
         self.cold += seconds * ((saving and saving.cold) or 1.0)
         if saving:
             self.saved[saving.how] += seconds * (1 - saving.left)
+            self.a_sample = max(self.a_sample, saving.a_sample)
             self.cached_bytes += seconds * (saving.bytes_a_second or 0.0)
+        else:
+            self.unsaved[stack] += seconds
 
     @property
     def how(self) -> str | None:
@@ -186,6 +193,6 @@ def stages_of(
                 label = classifier.classify(stack, is_blocked=bool(blocked) and reads)
                 stage = stages.setdefault((label.kind, label.name), Stage(label.kind, label.name))
                 stage.add(stack, label, cpu, blocked)
-                stage.add_saving(saving_for(stack, label, classifier), cpu + blocked)
+                stage.add_saving(stack, saving_for(stack, label, classifier), cpu + blocked)
                 stage.built_at = lines.get(label.name)
     return sorted(stages.values(), key=lambda stage: -stage.seconds)

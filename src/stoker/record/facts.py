@@ -1,6 +1,7 @@
 """Reads a loader's settings, and where its dataset, sampler and collate function are defined."""
 
 import inspect
+import os
 from collections.abc import Sized
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,7 @@ from stoker.inspection.datasets import attributes
 from stoker.inspection.wrappers import exact_type, inner_datasets
 from stoker.loader import swap
 from stoker.loader.execution.index_queue import chain_of, is_shuffled
+from stoker.loader.workers.set_up import THREAD_VARIABLES
 from stoker.processes.start_methods import method_of
 from stoker.record import dataset_state
 from stoker.record.schema import Facts
@@ -39,6 +41,7 @@ def of_loader(loader: data.DataLoader[Any]) -> Facts:
         "shards": dataset_state.shards(dataset) if stream else None,
         "own_iterator": loading.has_own_iterator(loader),
         "passed_over": swap.passed_over(loader),
+        "chose_threads": not os.environ.keys().isdisjoint(THREAD_VARIABLES),
     }
 
 

@@ -33,6 +33,8 @@ class Facts(TypedDict, total=False):
     #: Whether it builds an iterator of its own, and why stoker's engine would not run it.
     own_iterator: bool
     passed_over: str | None
+    #: Whether the environment says how many threads BLAS gets.
+    chose_threads: bool
 
     #: The place of the loop that iterates it, and the line there that may keep batches.
     loop: str
@@ -40,6 +42,8 @@ class Facts(TypedDict, total=False):
     engine: Literal["torch", "stoker"] | None
     #: Whether stoker's loader would build no sample, if its planner was asked.
     whole_batches: bool | None
+    #: In place of that for images, and only if it knows all their transforms.
+    whole_images: bool
     #: The dataset's.
     length: int | None
     #: How many loader objects share this entry.
@@ -130,6 +134,8 @@ class LoaderRecord(TypedDict):
     step_lines: NotRequired[dict[str, SourceLine]]
     #: By the `file:line` that starts a function of the user's, its first line that looks random.
     first_draws: NotRequired[dict[str, int]]
+    #: For those that have one, the lines whose inputs are random.
+    drawn_lines: NotRequired[dict[str, list[int]]]
     #: By `file:line`, the source of each line in the sampled stacks.
     sources: dict[str, str]
     #: By file, the role of stoker's own code in the sampled stacks.

@@ -11,12 +11,12 @@ from itertools import islice
 
 from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.datasets import attributes
+from stoker.record.drawn_lines import DRAWS, drawn_lines
 from stoker.record.fetch_schema import SourceLine
 from stoker.record.fetch_stats import FetchStats
 from stoker.redaction import redact
 
 MAX_FILES = 300
-_DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|rng\b")
 
 
 @cache
@@ -60,10 +60,25 @@ def _calls_in(file: str) -> dict[str, list[int]]:
 
 
 def first_draws(stats: FetchStats) -> dict[str, int]:
-    starts = {
-        (f.file, f.first_line) for stack in stats.stacks for f in stack if is_user_file(f.file)
-    }
+    starts = _sampled_lines(stats)
     return {f"{file}:{start}": line for file, start in starts if (line := _first_draw(file, start))}
+
+
+def lines_after_draws(stats: FetchStats) -> dict[str, list[int]]:
+    return {
+        f"{file}:{start}": lines
+        for (file, start), sampled in _sampled_lines(stats).items()
+        if _first_draw(file, start) and (lines := drawn_lines(file, start, sampled)) is not None
+    }
+
+
+def _sampled_lines(stats: FetchStats) -> dict[tuple[str, int], set[int]]:
+    """By the file and the first line of each function of the user's."""
+    lines = defaultdict(set)
+    for frame in {frame for stack in stats.stacks for frame in stack}:
+        if is_user_file(frame.file):
+            lines[frame.file, frame.first_line].add(frame.line)
+    return lines
 
 
 @cache
@@ -72,4 +87,4 @@ def _first_draw(file: str, start: int) -> int | None:
         lines = inspect.getblock(linecache.getlines(file)[start - 1 :])
     except (SyntaxError, tokenize.TokenError):  # A lambda, in the middle of a statement.
         lines = [linecache.getline(file, start)]
-    return next((n for n, line in enumerate(lines, start) if _DRAWS.search(line)), None)
+    return next((n for n, line in enumerate(lines, start) if DRAWS.search(line)), None)

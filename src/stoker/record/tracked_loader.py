@@ -50,7 +50,7 @@ class TrackedLoader:
         is_slow = sum(waits) > planning.LEAST_WAIT_SHARE * timer.stepped
         rows = len(waits) * (timer.facts["batch_size"] or 1)
         if is_slow and sum(waits) < planning.MOST_SAMPLE_SECONDS * rows:
-            timer.facts["whole_batches"] = planning.reads_whole_batches(dataset, self.collate_fn())
+            timer.facts |= planning.ask(dataset, self.collate_fn())
 
     @never_raises
     def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
@@ -85,6 +85,7 @@ class TrackedLoader:
                 is_closed,
             ),
             "first_draws": source_lines.first_draws(stats),
+            "drawn_lines": source_lines.lines_after_draws(stats),
             "sources": {f"{file}:{line}": source_lines.source(file, line) for file, line in places},
             "own_roles": own_roles({file for file, _ in places}),
             "hang": self.faults.hang,

@@ -49,6 +49,13 @@ class Saving(NamedTuple):
     bytes_a_second: float | None = None
     #: Whether that holds only where no random step comes before the call.
     needs_fixed_input: bool = False
+    #: The seconds that are left for each sample besides, however short the call is.
+    a_sample: float = 0.0
+
+
+def cache_hit(calls: str = "", cold: float = 1.05, **more: Any) -> Saving:
+    """A hit costs a key, and a copy. Copying is some 50 times as quick as decoding or computing."""
+    return Saving(calls, "caches", 0.02, cold, a_sample=30e-6, **more)
 
 
 class Video(NamedTuple):

@@ -49,5 +49,5 @@ class Profiling(Adapter):
     )
     savings = (
         Saving(rf"^monai/.*:execute_compose {FIXED}", "caches", 0.02, 1.05, 5e7),
-        Saving(r"^monai/.*:map_(binary|classes)_to_indices", "caches", 0.2, 1.0),
+        Saving(r"^monai/.*:map_(binary|classes)_to_indices", "fuses", 0.25),
     )

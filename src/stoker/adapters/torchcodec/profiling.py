@@ -1,7 +1,7 @@
 """torchcodec, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Hint, Saving
+from stoker.adapters.base.profiling import Hint, Saving, cache_hit
 
 
 class Profiling(Adapter):
@@ -20,5 +20,5 @@ class Profiling(Adapter):
     )
     savings = (
         Saving(r"^torchcodec/.*:VideoDecoder\.(get_frame|__getitem__)", "caches", 0.05, 1.05, 3e8),
-        Saving(r"^torchcodec/.*:AudioDecoder\.", "caches", 0.06, 1.05, 2e8),
+        cache_hit(r"^torchcodec/.*:AudioDecoder\.", bytes_a_second=2e8),
     )

@@ -1,7 +1,7 @@
 """Hugging Face's transformers, as the profiler sees it."""
 
 from stoker.adapters.base import Adapter
-from stoker.adapters.base.profiling import Hint, Saving, Step
+from stoker.adapters.base.profiling import Hint, Saving, Step, cache_hit
 
 _TOKENIZING = r"^transformers/tokenization_\w+\.py:\w+\.(__call__|encode)"
 _PROCESSORS = r"(models/\w+/)?(image_processing|feature_extraction)"
@@ -22,7 +22,7 @@ class Profiling(Adapter):
         ),
     )
     savings = (
-        Saving(_TOKENIZING, "caches", 0.1, 1.05, needs_fixed_input=True),
-        Saving(rf"^transformers/{_PROCESSORS}", "caches", 0.05, 1.05, needs_fixed_input=True),
+        cache_hit(_TOKENIZING, needs_fixed_input=True),
+        cache_hit(rf"^transformers/{_PROCESSORS}", needs_fixed_input=True),
         Saving(r"^transformers/tokenization_utils_base\.py:\w+\.pad$", "batches", 0.15),
     )

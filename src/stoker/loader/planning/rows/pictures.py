@@ -102,6 +102,8 @@ def is_image(value: Any) -> bool:
 
 
 def transformed(image: Any, transform: Any, resources: Resources, guards: Guards) -> Transformed:
+    if not resources.renders:
+        return Transformed((image,), list, draws=True, notes=())
     source = image.path if isinstance(image, Opened) else getattr(image, "source", image)
     reader_of = _file_reader if isinstance(source, Items) else _array_reader
     try:
