@@ -4,7 +4,9 @@ import subprocess
 import sys
 
 import pytest
+from toy_data import Calls
 
+import stoker
 from stoker.inspection import code
 
 
@@ -52,3 +54,19 @@ assert depth > 500 and gc.isenabled()
 
 def test_a_threads_stack_can_be_followed_though_a_finalizer_would_let_it_end():
     subprocess.run([sys.executable, "-c", ENDS_IN_A_COLLECTION], check=True)
+
+
+def test_a_compiled_function_whose_class_has_no_module():
+    """As in PyAV 19."""
+
+    class Compiled:
+        __slots__ = ("__module__",)
+        del __module__  # noqa: F821
+
+    function = Compiled()
+    function.__module__ = "av.container.core"
+    assert (code.package_of(function), code.module_of(Compiled)) == ("av", "")
+
+    dataset = Calls(lambda index: index, 4)
+    dataset.open = function
+    assert next(iter(stoker.DataLoader(dataset, 4))).tolist() == [0, 1, 2, 3]

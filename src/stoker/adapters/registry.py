@@ -10,6 +10,7 @@ from importlib import import_module, metadata
 from typing import TYPE_CHECKING, Any
 
 from stoker.adapters.base import Adapter
+from stoker.inspection.code import module_of
 
 if TYPE_CHECKING:
     from stoker.transforms.builder import Translator
@@ -57,5 +58,5 @@ def loaded() -> list[Adapter]:
 
 def translator_of(transform: Any) -> "Translator | None":
     """From the adapter of the library that the transform's class belongs to."""
-    adapter = adapter_for(type(transform).__module__.partition(".")[0])
+    adapter = adapter_for(module_of(type(transform)).partition(".")[0])
     return adapter.translator(transform) if adapter else None

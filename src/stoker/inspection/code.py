@@ -47,7 +47,13 @@ def package_of(value: Any) -> str:
         return ""
     if hasattr(type(value), "__globals__"):  # A wrapper copies `__module__`, but not this.
         return value.__globals__.get("__name__", "").partition(".")[0]
-    return (value if isinstance(value, type) else type(value)).__module__.partition(".")[0]
+    kind = value if isinstance(value, type) else type(value)
+    return (module_of(kind) or str(getattr(value, "__module__", ""))).partition(".")[0]
+
+
+def module_of(kind: type) -> str:
+    """Empty for some classes of compiled functions, where `__module__` is each function's own."""
+    return name if type(name := getattr(kind, "__module__", "")) is str else ""
 
 
 def thread_frames() -> dict[int, FrameType]:

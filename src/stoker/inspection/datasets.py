@@ -10,6 +10,8 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from stoker.inspection.code import module_of
+
 MAX_DEPTH = 10
 #: A container with more items than this holds data, not structure, and is not entered.
 MAX_ITEMS = 64
@@ -45,7 +47,7 @@ def walk(root: Any, name: str = "dataset") -> Iterator[Part]:
 
 def _members(owner: Any) -> list[tuple[str, Any, Any]]:
     kind = type(owner)
-    if issubclass(kind, type | ModuleType) or kind.__module__.startswith("logging"):
+    if issubclass(kind, type | ModuleType) or module_of(kind).startswith("logging"):
         return []
     if kind is MethodType:
         return [(".__self__", "__self__", owner.__self__)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import ConcatDataset
 
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, module_of
 from stoker.inspection.datasets import MAX_ITEMS, walk
 from stoker.inspection.wrappers import exact_type, strip_subsets
 
@@ -57,7 +57,7 @@ class Survey:
         """Those whose classes are from this package, and that no other such object holds."""
         found: dict[str, Any] = {}
         for name, value in self._callables.items():
-            is_its = type(value).__module__.startswith(package)
+            is_its = module_of(type(value)).startswith(package)
             if (
                 is_its
                 and len(found) < MAX_ITEMS
@@ -82,7 +82,7 @@ class Survey:
             is_taken = self._callables.setdefault(name, value) is not value
             self._callables[f"{name} ({len(self._callables)})" if is_taken else name] = value
         # A library's step names all that it could do, and not what this dataset has it do.
-        if kind not in self._seen and not kind.__module__.startswith("torchvision.transforms"):
+        if kind not in self._seen and not module_of(kind).startswith("torchvision.transforms"):
             self._seen.add(kind)
             overridden: set[str] = set()
             for base in kind.__mro__:

@@ -4,10 +4,12 @@ from typing import Any
 
 from PIL import Image
 
+from stoker.inspection.code import module_of
+
 
 def version_of(transform: Any) -> int | None:
     """Of torchvision's transforms, if it is one."""
-    module = type(transform).__module__
+    module = module_of(type(transform))
     return None if not module.startswith("torchvision.transforms") else 2 if ".v2" in module else 1
 
 

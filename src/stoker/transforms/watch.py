@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.inspection.code import module_of
+
 
 class Watch:
     """A snapshot of the known transforms among some steps: their attributes and their classes.
@@ -55,7 +57,7 @@ class Watch:
         elif type(value) is torch.nn.ModuleList:
             self._add_container(vars(value), library)
         elif hasattr(value, "__dict__") and not isroutine(value):
-            own = type(value).__module__.partition(".")[0]
+            own = module_of(type(value)).partition(".")[0]
             if own == library or self._lookup(value):
                 self._add_container(vars(value), own)
                 self._add_class(type(value), own)

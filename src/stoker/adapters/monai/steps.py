@@ -10,6 +10,7 @@ from monai.data import ImageReader
 from monai.transforms import Compose, RandomizableTrait
 from monai.transforms.utils import is_positive
 
+from stoker.inspection.code import module_of
 from stoker.patching.pure_calls import state_of
 
 #: None of these draws, writes, prints or keeps a result.
@@ -68,7 +69,7 @@ def _is_known(value: Any, found: list[Any]) -> bool:
     elif kind is dict:
         value = value.values()
     elif kind is not tuple and kind is not list:
-        is_monais = isinstance(value, ImageReader) or kind.__module__.startswith("monai.")
+        is_monais = isinstance(value, ImageReader) or module_of(kind).startswith("monai.")
         is_code = callable(value) or is_monais
         return not is_code or value is is_positive or _is_constant(value)
     return all(_is_known(each, found) for each in value if type(each) not in _NUMBERS_AND_TEXT)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stoker.inspection.code import module_of
 from stoker.inspection.datasets import walk
 from stoker.processes.errors import one_line
 
@@ -32,7 +33,7 @@ class _DryRunPickler(pickle.Pickler):
         pass
 
     def persistent_id(self, value: Any) -> int | None:
-        shared = type(value).__module__.startswith("multiprocessing")
+        shared = module_of(type(value)).startswith("multiprocessing")
         if self.is_batch and isinstance(value, torch.Tensor) and value.grad_fn:
             raise pickle.PicklingError("it is part of an autograd graph")
         is_array = isinstance(value, np.ndarray) and not (self.is_batch and value.dtype.hasobject)

@@ -17,6 +17,7 @@ from stoker.columns.guards import MISSING, SHORT_CONTAINER, Guards, bound, of_cl
 from stoker.columns.operations import MAX_FIELDS, is_plain, subscript, unpacked
 from stoker.columns.values import ARRAYS, CONTAINERS, SCALARS, Column, Index, example_of, varies
 from stoker.fallback import NotKnown, need
+from stoker.inspection.code import module_of
 from stoker.inspection.datasets import runs_as
 from stoker.inspection.naming import call_of
 from stoker.loader.planning.rows import calls, files, pictures
@@ -208,7 +209,7 @@ class Semantics:
 
 
 def _is_transform(kind: type) -> bool:
-    return issubclass(kind, torch.nn.Module) or kind.__module__.startswith("torchvision")
+    return issubclass(kind, torch.nn.Module) or module_of(kind).startswith("torchvision")
 
 
 def _is_users(kind: type) -> bool:
