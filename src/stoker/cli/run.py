@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from stoker import units
 from stoker.cli import numbers
 from stoker.cli.engine_options import add_engine_options, engine_options
 from stoker.cli.outputs import EXPORTS, add_exports, add_outputs, write_outputs
@@ -121,7 +122,8 @@ class _RunRecords:
             loader = result.data["loaders"][0]
             print_line(
                 f"{loader['name']} has waited {fraction:.0%} of the time, with "
-                f"{result.data['n_stalls']:,} stalls in {loader['batches']:,} batches"
+                f"{units.count(result.data['n_stalls'] or 0, 'stall')} in "
+                f"{units.count(loader['batches'], 'batch', 'batches')}"
             )
         self._due = time.monotonic() + (
             0 if cold else (time.process_time() - start) / REFRESH_SHARE

@@ -14,6 +14,8 @@ from stoker.record.schema import LoaderRecord, Overheads, Record
 #: Later epochs are looked at apart from this many probed batches, and if a batch of theirs costs
 #: this share more or less than the average. Otherwise the whole run has more samples to go by.
 LEAST_LATER_BATCHES, LATER_CHANGE = 4, 0.15
+#: A loader that is started more often than this, for one batch each time, is part of a loop.
+MOST_PEEKS = 2
 
 
 class MeasuredLoop:
@@ -105,6 +107,20 @@ class MeasuredLoop:
         return self.facts.get("length") or (
             (starts[1] - starts[0]) * self.rows if starts[1:] else None
         )
+
+    @property
+    def takes_only_firsts(self) -> bool:
+        """Whether the loop leaves each iterator after one batch, though it has more."""
+        starts, length = self.overheads["iterators"], self.facts.get("length")
+        has_one = (
+            2 * self.overheads.get("whole_epochs", 0) > starts or 0 < (length or 0) <= self.rows
+        )
+        return self.batches < 2 * starts and not has_one
+
+    @property
+    def is_peek(self) -> bool:
+        """As `next(iter(loader))`, to look at a batch. No loop was timed."""
+        return 0 < self.batches <= min(self.overheads["iterators"], MOST_PEEKS)
 
     @property
     def idle_workers(self) -> int:

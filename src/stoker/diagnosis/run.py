@@ -22,15 +22,14 @@ def diagnose(each_record: Iterable[Record]) -> RunData:
         records.append(record)
         for loader in record["loaders"]:
             _add(by_name[loader["name"]], LoopStats(loader, record))
-    groups = sorted(by_name.values(), key=lambda loops: (loops[0].loader["aside"], -loops[0].wait))
-    has_foreground = any(not loops[0].loader["aside"] for loops in groups)
+    groups = sorted(by_name.values(), key=lambda loops: (_standing(loops[0]), -loops[0].wait))
     loaders, findings = [], []
     for loops in groups:
         for each in loops:
             each.is_main = loops is groups[0]
         loop, loops[0].peers = loops[0], loops[1:]
         first_rule, speed = _speed_findings(loop)
-        if has_foreground and loop.loader["aside"]:
+        if _standing(loop) > _standing(groups[0][0]):
             speed = [replace(finding, severity="note") for finding in speed]
         findings += [*_other_findings(loops), *speed]  # A leak ends the job, and slows it first.
         loaders.append(summarise(loop, first_rule))
@@ -52,6 +51,11 @@ def diagnose(each_record: Iterable[Record]) -> RunData:
     }
 
 
+def _standing(loop: LoopStats) -> tuple[bool, bool]:
+    """A loader that was only peeked at, or that the training doesn't wait for, comes later."""
+    return loop.is_peek or not loop.batches, loop.loader["aside"]
+
+
 def _add(loops: list[LoopStats], loop: LoopStats) -> None:
     """The loop that waited longest stays first. Only its batches and stacks are reported."""
     loops.append(loop)
@@ -65,7 +69,9 @@ def _once_each(findings: Iterable[Finding]) -> list[Finding]:
     """Most severe first. Loaders that share a cause name it once."""
     first: dict[tuple[str, str], Finding] = {}
     for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
-        first.setdefault((finding.kind, re.sub(r" \(\d+\)$", "", finding.where)), finding)
+        # All loaders compete for the same cores, so there it is the remedy that tells causes apart.
+        cause = finding.fix if finding.kind == "cpu-contention" else finding.where
+        first.setdefault((finding.kind, re.sub(r" \(\d+\)$", "", cause)), finding)
     return list(first.values())
 
 

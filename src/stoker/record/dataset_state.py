@@ -44,6 +44,8 @@ def reseeding(dataset: Any, generator: Part) -> str:
     for part in parts:
         call = _adapter_of(part.value).reseeding
         if call and generator.name.startswith((f"{part.name}.", f"{part.name}[")):
+            if not hasattr(type(part.value), call.removeprefix("{}.").partition("(")[0]):
+                continue  # A library's dataset holds the pipeline that has the method.
             return call.format(part.name)
     if isinstance(generator.value, np.random.Generator):
         return f"{generator.name} = np.random.default_rng(seed)"

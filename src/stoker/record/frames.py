@@ -1,8 +1,10 @@
 """A stack frame as it is saved, and the line of the user's that is running."""
 
 import sys
+from collections.abc import Container
+from inspect import unwrap
 from traceback import walk_stack
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import NamedTuple
 
 from stoker.inspection.code import library_path, short_path
@@ -41,22 +43,30 @@ def running_calls() -> set[tuple[CodeType, int]]:
     return {(frame.f_code, frame.f_lasti) for frame, _ in walk_stack(sys._getframe(1))}
 
 
-def calling_line() -> tuple[str, int] | None:
-    """The file and number of the nearest line of the user's own on the stack."""
+def methods_of(value: object) -> set[CodeType]:
+    members = (member for kind in type(value).__mro__ for member in vars(kind).values())
+    functions = (unwrap(member) for member in members if isinstance(member, FunctionType))
+    return {function.__code__ for function in functions if isinstance(function, FunctionType)}
+
+
+def calling_line(outside: Container[CodeType] = ()) -> tuple[str, int] | None:
+    """The file and number of the nearest line of the user's own on the stack, outside this code."""
     frame: FrameType | None = sys._getframe(1)
     fallback = None
     while frame is not None:
         file = frame.f_code.co_filename
         library = library_path(file)
-        if library is None or library == "stoker/api/demo.py":
+        if frame.f_code in outside:
+            pass
+        elif library is None or library == "stoker/api/demo.py":
             return file, frame.f_lineno
-        if not fallback and not library.startswith(("stoker/record/", "stoker/api/", "torch/")):
+        elif not fallback and not library.startswith(("stoker/record/", "stoker/api/", "torch/")):
             fallback = file, frame.f_lineno
         frame = frame.f_back
     return fallback
 
 
-def calling_place() -> str:
+def calling_place(outside: Container[CodeType] = ()) -> str:
     """The same, as `train.py:41`."""
-    line = calling_line()
+    line = calling_line(outside)
     return f"{short_path(line[0])}:{line[1]}" if line else "loader"

@@ -7,6 +7,7 @@ import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial, wraps
+from inspect import isgeneratorfunction
 from multiprocessing.reduction import ForkingPickler
 from time import perf_counter
 from typing import Any
@@ -17,7 +18,7 @@ from stoker.compat import observing
 from stoker.loader import swap
 from stoker.loader.execution.observers import observed
 from stoker.loader.iterator import Batches
-from stoker.record.frames import calling_place
+from stoker.record.frames import calling_place, methods_of, running_calls
 from stoker.record.loader_timer import LoaderTimer, thread
 from stoker.record.recorder import Recorder
 from stoker.record.safety import never_raises
@@ -92,7 +93,7 @@ def _set_attribute(original: Callable[..., None]) -> Callable[..., None]:
 def _note_built(loader: Any) -> None:
     _hook_iterators()
     if isinstance(loader, Hashable):
-        _built_at[loader] = calling_place()
+        _built_at[loader] = calling_place(methods_of(loader))
 
 
 def _iter(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -122,6 +123,9 @@ def _timed_start(loader: Any, call: Callable[[], Any], iterator: Any) -> Any:
     if recorder is None or timer is None or timer is thread.inside:
         return call()
     recorder.check_limits(timer)
+    recorder.note_pass(timer, loader)
+    if not timer.overheads["iterators"]:
+        never_raises(_hook_passes)(loader)
     if iterator is not None:
         setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
     init, runs_on_torch = loader.worker_init_fn, not swap.runs_on_engine(loader)
@@ -139,6 +143,33 @@ def _timed_start(loader: Any, call: Callable[[], Any], iterator: Any) -> Any:
         setattr(iterator, _TIMER_ATTRIBUTE, (recorder, timer))
         recorder.note_iterator(timer, loader, iterator)
     return result
+
+
+def _hook_passes(loader: Any) -> None:
+    """A loader that starts an endless iterator as it is built has epochs only in `__iter__`."""
+    running = {code for code, _ in running_calls()} & methods_of(loader)
+    owner = next(kind for kind in type(loader).__mro__ if "__iter__" in vars(kind))
+    is_hooked = any(each[:2] == (owner, "__iter__") for each in _originals)
+    is_being_built = any(code.co_name == "__init__" for code in running)
+    if is_being_built and not is_hooked and isgeneratorfunction(owner.__iter__):
+        _replace(owner, "__iter__", _pass)
+
+
+def _pass(original: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
+    @wraps(original)
+    def iterate(loader: Any) -> Iterator[Any]:
+        recorder = current()
+        timer = recorder.timer_for(loader, _built_at.get(loader)) if recorder else None
+        if recorder and timer:
+            recorder.note_pass(timer, loader)
+            timer.begin_pass()
+        try:
+            yield from original(loader)
+        finally:
+            if timer:
+                timer.end_pass()
+
+    return iterate
 
 
 def _next(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -171,7 +202,7 @@ def timed_next(
         batch = advance(iterator)
     except BaseException as error:
         if isinstance(error, StopIteration):
-            timer.probe.end_epoch()
+            timer.end_epoch()
         else:
             recorder.note_failure(timer)
         timer.ended(start)

@@ -56,6 +56,7 @@ class LoaderTimer:
             iterators=0,
             first_batch=0.0,
             first_batches=0,
+            whole_epochs=0,
             shutdown=0.0,
             sampler=0.0,
             receiving=0.0,
@@ -85,6 +86,8 @@ class LoaderTimer:
         self.cuda_timer: CudaTimer | None = None
         self.left_at = self._claimed_at = self._pending = self._event_due = 0.0
         self._is_first, self._inspect_at, self._stride = True, 1, 1
+        #: Whether the loop is between two passes over an endless iterator.
+        self._is_paused = False
         self._outer: LoaderTimer | None = None
         self._event: Any = None
         self._bulky = False
@@ -95,7 +98,11 @@ class LoaderTimer:
     @property
     def is_in_step(self) -> bool:
         """The first step pays for imports and compiling, and is left out."""
-        return self.batches > 1 and not self._is_first and self.waiting_since is None
+        return self.batches > 1 and not self._is_between_epochs and self.waiting_since is None
+
+    @property
+    def _is_between_epochs(self) -> bool:
+        return self._is_first or self._is_paused
 
     def enter(self) -> float:
         """The loop calls the loader. Returns the time, for the call that ends the wait."""
@@ -108,7 +115,7 @@ class LoaderTimer:
             else:
                 steps[-1] += step
             self.stepped += step
-            if (thread.last is self or self._is_first) and self._outer is None:
+            if (thread.last is self or self._is_between_epochs) and self._outer is None:
                 thread.claimed += step
         if self.cuda_timer:
             self._mark(now)
@@ -127,8 +134,26 @@ class LoaderTimer:
         if len(self.epoch_starts) < MAX_EPOCH_MARKS:
             self.epoch_starts.append(self.batches)
 
+    def begin_pass(self) -> None:
+        """An epoch begins, on an iterator that was started before."""
+        self.outer_calls = running_calls()
+        if self.epoch_starts[-1:] != [self.batches] and len(self.epoch_starts) < MAX_EPOCH_MARKS:
+            self.epoch_starts.append(self.batches)
+
+    def end_pass(self) -> None:
+        """A pass that was left early may end much later, on any thread, or at exit."""
+        if self.probe.is_on and threading.get_ident() == self.thread_ids[0] and not thread.inside:
+            self._leave(self.enter())
+            self._is_paused = True
+            self.probe.end_epoch()
+
+    def end_epoch(self) -> None:
+        """The iterator has no more batches."""
+        self.overheads["whole_epochs"] += not self._is_first
+        self.probe.end_epoch()
+
     def delivered(self, start: float, batch: Any) -> float:
-        event = self._event
+        event, self._is_paused = self._event, False
         if self._bulky:
             self._note_replaced(batch)
         wait, self._pending = self._leave(start) + self._pending, 0.0

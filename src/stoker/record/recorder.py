@@ -21,7 +21,7 @@ from stoker.loader.iterator import Batches
 from stoker.record import dataset_state, facts, files, leak_sites, safety, worker
 from stoker.record.faults import FINAL_HANG_SECONDS
 from stoker.record.fetch_stats import FetchStats
-from stoker.record.frames import calling_line, calling_place
+from stoker.record.frames import calling_line, calling_place, methods_of
 from stoker.record.loader_timer import LoaderTimer
 from stoker.record.monitor import Monitor
 from stoker.record.options import RecordOptions
@@ -54,7 +54,8 @@ class Recorder:
                 return each.timer
         place, is_loader = place or calling_place(), isinstance(source, data.DataLoader)
         known: Facts = facts.of_loader(source) if is_loader else {}
-        known["loop"] = calling_place()
+        methods = methods_of(source) if is_loader else ()
+        known["loop"] = calling_place(methods)
         known["engine"] = (
             ("stoker" if swap.runs_on_engine(source) else "torch") if is_loader else None
         )
@@ -62,7 +63,7 @@ class Recorder:
         tracked = self._find_alike(place, known, length, dataset)
         if tracked is None:
             tracked = self._start_tracking(place, known)
-            loop = calling_line()
+            loop = calling_line(methods)
             tracked.timer.facts = known | {
                 "length": length,
                 "containers": dataset_state.container_lengths(dataset) if is_loader else {},
@@ -71,6 +72,15 @@ class Recorder:
         tracked.timer.facts["loaders"] = tracked.timer.facts.get("loaders", 0) + 1
         tracked.refer_to(source, dataset)
         return tracked.timer
+
+    @never_raises
+    def note_pass(self, timer: LoaderTimer, loader: Any) -> None:
+        """A pass begins. Until one has gone past its first batch, the last may have been a peek."""
+        if timer.batches <= timer.overheads["iterators"]:
+            methods = methods_of(loader)
+            loop = calling_line(methods)
+            if (place := calling_place(methods)) != timer.facts["loop"]:
+                timer.facts |= {"loop": place, "loop_keeps": loop and leak_sites.of_loop(*loop)}
 
     def _find_alike(
         self, place: str, signature: Facts, length: int | None, dataset: Any

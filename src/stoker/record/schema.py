@@ -90,6 +90,8 @@ class Overheads(TypedDict):
     first_batches: int
     #: The same for the first iterator alone.
     first_start: NotRequired[float]
+    #: The iterators that gave batches, and were asked for more after their last.
+    whole_epochs: NotRequired[int]
     shutdown: float
     sampler: float
     receiving: float

@@ -11,7 +11,7 @@ from stoker.findings import Finding
 def _same_order(loop: LoopStats) -> Finding | None:
     epochs, starts = loop.facts.get("sampler_epochs", []), loop.loader["epoch_starts"]
     lengths = [b - a for a, b in pairwise([*starts, loop.batches])]
-    if len(set(epochs)) != 1 or sum(length > 2 for length in lengths) < 2:
+    if len(epochs) < 2 or len(set(epochs)) != 1 or sum(length > 2 for length in lengths) < 2:
         return None
     return loop.finding(
         "same-order",

@@ -71,20 +71,27 @@ def _outliers(loop: LoopStats) -> Finding | None:
 
 def _per_sample(loop: LoopStats) -> Finding | None:
     costs, severity = loop.costs, fetch_severity(loop)
-    if not severity or not has_tiny_samples(loop) or not loop.runs_on_torch:
+    if not severity or not loop.runs_on_torch:
         return None
-    if loop.gain(costs.without(costs.cpu, 0)) < limits.LEAST_GAIN:
+    # Whole batches need no workers, so the time that it takes to receive them goes too.
+    is_receiving = bool(costs.workers) and costs.workers * costs.receiving > costs.making
+    is_known = loop.facts.get("whole_batches") and not loop.facts.get("collate")
+    if not has_tiny_samples(loop) and not (is_known and is_receiving and loop.rows >= 4):
+        return None
+    whole = replace(costs.without(0.93 * costs.cpu, 0), workers=0, startup=0.0, sampler=0.0)
+    calm = replace(whole, startup=costs.startup)
+    if calm.period * limits.LEAST_GAIN > loop.own_costs.period:
         return None
     return loop.finding(
         "per-sample-overhead",
         severity,
         loop.facts.get("dataset", loop.name),
         f"A sample takes only {units.duration(costs.making / loop.rows)}, but {loop.rows:,.0f} of "
-        f"them are fetched and collated one by one: {units.duration(costs.making)} a batch.",
+        f"them are fetched and collated one by one: {units.duration(costs.making)} a batch."
+        + f" Receiving it from a worker takes {units.duration(costs.receiving)}."
+        * is_receiving,
         _WHOLE_BATCHES[loop.facts.get("whole_batches")],
-        predicted_speedup=loop.gain(
-            replace(costs.without(0.93 * costs.cpu, 0), workers=0, startup=0.0, sampler=0.0)
-        ),
+        predicted_speedup=loop.gain(whole),
     )
 
 

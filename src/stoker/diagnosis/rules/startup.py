@@ -21,20 +21,20 @@ def _startup(loop: LoopStats) -> Finding | None:
     severity = loop.severity(share)
     if not severity or not starts or (starts < 3 and each < SLOW_START_SECONDS):
         return None
-    if not loop.workers and loop.batches >= 2 * starts and each < SLOW_START_SECONDS:
+    if not loop.workers and not loop.takes_only_firsts and each < SLOW_START_SECONDS:
         return None
     if loop.loader["hang"] or loop.loader["deaths"]:  # Stopping then waits for the lost worker.
         return None
     if (
         loop.facts.get("persistent_workers")
         and starts > loop.facts.get("loaders", 1)
-        and loop.batches >= 2 * starts
+        and not loop.takes_only_firsts
     ):
         return _with_persistent_workers(loop, severity)
     where, fix, gain = _startup_advice(loop, share)
     seen = (
         f"The loader started {units.count(starts, 'time')}, at {units.duration(each)} each, for "
-        f"{units.figure(loop.batches / starts)} batches a start."
+        f"{units.count(round(loop.batches / starts), 'batch', 'batches')} a start."
     )
     if pickled := loop.overheads.get("pickled_bytes"):
         seen += f" Each worker is sent the dataset as a pickle of {units.size(pickled)}."
@@ -86,7 +86,7 @@ def _startup_advice(loop: LoopStats, share: float) -> tuple[str, str, float | No
         saved = share * (1 - starts_left / starts)
         return 1 / (1 - saved) if saved < 1 else None
 
-    if loop.batches < 2 * starts and starts >= 3:
+    if loop.takes_only_firsts and starts >= 3:
         return (
             loop.facts["loop"],
             "Call iter(loader) once, and next() on it for each step.",

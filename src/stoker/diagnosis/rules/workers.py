@@ -80,6 +80,10 @@ def _importance_of_idle(finding: Finding, best_gain: float) -> float:
     return root_cause(finding, best_gain) if finding.severity == "warning" else 0.0
 
 
+def _cores(number: float) -> str:
+    return f"{number:g} core{'s' * (number != 1)}"
+
+
 def _contention(loop: LoopStats) -> Finding | None:
     queued, costs, totals = loop.queued_share, loop.costs, loop.fetches.totals
     severity = loop.severity(loop.steady_fraction)
@@ -102,12 +106,13 @@ def _contention(loop: LoopStats) -> Finding | None:
         hints = (libraries.advice("cpu-contention", name) for name in loop.fetches.libraries)
         fix = " ".join([*filter(None, hints), "Set OMP_NUM_THREADS=1, for OpenMP and BLAS."])
     elif loop.workers >= 3 * cores or throttled > limits.NOTABLE * (loop.wait + loop.step):
-        seen += f"{loop.workers} of them share {cores:g} cores"
+        seen += f"{loop.workers} of them share {_cores(cores)}"
         seen += f", throttled for {units.duration(throttled)}." if throttled else "."
         fix = f"Set num_workers={costs.fewest_workers(loop.workers, 0.0)}."
     elif loop.shares_cores:  # Nothing in the script is at fault.
         severity = "note"
-        seen += f"this job uses only {costs.on_cpu / loop.period:.1f} of {cores:g} cores."
+        who, whose = ("rank", "its ") if loop.record["local_ranks"] > 1 else ("job", "")
+        seen += f"this {who} uses only {costs.on_cpu / loop.period:.1f} of {whose}{_cores(cores)}."
         fix = "Other programs use the rest. Stop them, or ask for cores that are not shared."
     else:
         return None

@@ -105,7 +105,7 @@ def _loader(loader: LoaderSummary, threshold: float, several: bool) -> Iterator[
         yield _stages(loader["stages"])
     if len(loader["ranks"]) > 1 and loader["ranks"][0]["rank"] is not None:
         worst = sorted(loader["ranks"], key=lambda rank: -rank["data_wait_fraction"])[:8]
-        rows = [(f"rank {rank['rank']}", f"{rank['batches']:,} batches") for rank in worst]
+        rows = [(f"rank {r['rank']}", units.count(r["batches"], "batch", "batches")) for r in worst]
         yield Table("Wait by rank", (), rows, [rank["data_wait_fraction"] for rank in worst])
     if loader["plan"]:
         lead = (
