@@ -296,3 +296,26 @@ def test_images_with_their_channels_moved_first_are_stacked_as_in_torch(collate_
         for kind in (stoker.DataLoader, data.DataLoader)
     )
     assert_same(got, wanted)
+
+
+@pytest.mark.parametrize("switch", [cv2.setUseOptimized, cv2.ipp.setUseIPP])
+def test_opencvs_switches_count_after_its_first_calls(switch):
+    image, matrix = noise(400, 410, 3), cv2.getRotationMatrix2D((200, 200), 17.3, 1.1)
+
+    def sample(index):
+        return [
+            cv2.resize(image, (700, 690), interpolation=cv2.INTER_CUBIC),
+            cv2.resize(image, (333, 222)),
+            cv2.warpAffine(image, matrix, (400, 400)),
+            cv2.cvtColor(image, cv2.COLOR_HSV2RGB),
+        ]
+
+    loaders = []  # They keep their entries in the cache.
+    try:
+        for is_on in (True, False, True):
+            switch(is_on)
+            loaders.append(stoker.DataLoader(Calls(sample, 4), batch_size=None, collate_fn=list))
+            assert_same(list(loaders[-1]), [sample(index) for index in range(4)])
+    finally:
+        switch(True)
+    assert ran(loaders[0])[Event.FUSED_CALL] and ran(loaders[1])[Event.CACHE_HIT]

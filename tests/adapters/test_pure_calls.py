@@ -122,3 +122,15 @@ def test_hdf5_rows_of_a_block_that_spans_the_stores_chunks(tmp_path, monkeypatch
         loader = stoker.DataLoader(Calls(lambda index: int(file["x"][index].min()), 4), 4)
         assert [batch.tolist() for _ in range(2) for batch in loader] == [[7] * 4] * 2
     assert ran(loader)[Event.CACHE_HIT] == 7
+
+
+@pytest.mark.filterwarnings("ignore:The 'future.infer_string' option")
+def test_a_table_is_read_again_under_other_options_of_pandas(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "SETTLE_SECONDS", 0)
+    (tmp_path / "a.csv").write_text("name\n" + "text\n" * 500)
+    dataset = Calls(lambda _: str(pd.read_csv(tmp_path / "a.csv")["name"].dtype), 4)
+    loader = stoker.DataLoader(dataset, 4)
+    for infers in (True, False):
+        with pd.option_context("future.infer_string", infers):
+            assert list(loader) == list(data.DataLoader(dataset, 4))
+    assert ran(loader)[Event.CACHE_HIT]

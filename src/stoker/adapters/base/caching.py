@@ -34,6 +34,8 @@ class PureCall(NamedTuple):
     gives_sound: bool = False
     #: Is given the call's arguments, and says whether that call is pure.
     when: Callable[..., bool] | None = None
+    #: Gives the library's global options that bear on the result. They are in the key.
+    options: Callable[[], Any] | None = None
     #: For `fingerprint`: gives the state of the library's own objects, or NotImplemented.
     describe: Callable[[Any], Any] | None = None
     #: A package that its module imports, and whose import draws from a global generator. Until

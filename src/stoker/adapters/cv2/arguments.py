@@ -25,8 +25,15 @@ def noise(*shape: int) -> Any:
     return np.random.default_rng(0).integers(0, 256, shape, np.uint8)
 
 
+def options() -> tuple[bool, bool]:
+    """OpenCV's switches between its own implementations, which round in different ways."""
+    return cv2.useOptimized(), cv2.ipp.useIPP()
+
+
 def is_worthwhile(count: int, size: int) -> bool:
     """For a result with this many pixels, of `size` bytes each."""
+    if not cv2.useOptimized():
+        raise Fallback("the program has turned OpenCV's optimised code off")
     if count > _MOST_UNSHARED_PIXELS and cv2.getNumThreads() > 1:
         raise Fallback("OpenCV's own threads are quicker for large images")
     return count * size >= LEAST_BYTES

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from stoker.adapters.base import PureCall
-from stoker.adapters.cv2.arguments import channels_of, is_size, is_worthwhile, noise
+from stoker.adapters.cv2.arguments import channels_of, is_size, is_worthwhile, noise, options
 from stoker.adapters.cv2.kernels import linear, nearest, pixels, warp
 from stoker.adapters.cv2.kernels.compiler import compiled
 from stoker.patching import pure_calls
@@ -25,7 +25,7 @@ _LEAST_COVERED = 0.7
 #: In pixels, of the source or the result. A smaller image is resized sooner than it is looked up.
 _LEAST_CACHED = 160 * 160
 _COSTLY = (cv2.INTER_AREA, cv2.INTER_CUBIC, cv2.INTER_LANCZOS4)
-_RESIZING = PureCall("cv2.resize", "data")
+_RESIZING = PureCall("cv2.resize", "data", options=options)
 
 
 def _resize(src: Any, dsize: Any, *, interpolation: Any = cv2.INTER_LINEAR) -> Work | None:
@@ -97,7 +97,7 @@ def _warp(
     is_usual = type(flags) is type(borderMode) is int and flags == cv2.INTER_LINEAR
     if not is_usual or borderMode != cv2.BORDER_CONSTANT or channels_of(src) != 3:
         return None
-    if not is_size(dsize):
+    if not (is_size(dsize) and cv2.ipp.useIPP()):  # The kernel rounds as IPP does.
         return None
     # The source is copied, which a small part of a large image would not pay for.
     count = dsize[0] * dsize[1]

@@ -97,6 +97,8 @@ def serve(call: Any, original: Callable[..., Any], /, *args: Any, **kwargs: Any)
     run = partial(original, *args, **kwargs)
     if _is_excluded(call, original, args, kwargs):
         return run()
+    if call.options:  # From here on, the arguments only make the key.
+        kwargs = {**kwargs, "the library's options": call.options()}
     if call.takes != "path":
         source = BY_CONTENT if call.takes == "data" else BY_SETTINGS
         return kept(call.path, (args, kwargs), run, call.describe, source)
