@@ -271,3 +271,20 @@ def test_get_worker_info_is_not_none_with_workers():
     dataset = Made(lambda _, i: data.get_worker_info() is None, 4)
     for workers in (2, "auto"):
         assert not any(stoker.DataLoader(dataset, num_workers=workers))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_samplers_indices_that_are_edited_during_the_epoch(workers):
+    def run(kind):
+        sampler = data.SubsetRandomSampler(list(range(24)))
+        loader = kind(data.TensorDataset(torch.arange(99)), 2, sampler=sampler, num_workers=workers)
+        batches, got = iter(loader), []
+        sampler.indices = list(range(24, 48))
+        for batch in batches:
+            got.append(batch)
+            sampler.indices[:] = [index + 1 for index in sampler.indices]
+        if kind is stoker.DataLoader:
+            assert_read_whole(loader)
+        return got
+
+    assert_as_in_torch(run)

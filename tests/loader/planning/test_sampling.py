@@ -11,8 +11,6 @@ SAMPLERS = {
     "fewer": lambda n, g: data.RandomSampler(range(n), num_samples=n // 2 + 1, generator=g),
     "more": lambda n, g: data.RandomSampler(range(n), num_samples=2 * n + 3, generator=g),
     "replacement": lambda n, g: data.RandomSampler(range(n), True, 3 * n, generator=g),
-    "subset": lambda n, g: data.SubsetRandomSampler(list(range(5, 5 + n)), generator=g),
-    "subset array": lambda n, g: data.SubsetRandomSampler(np.arange(n) * 2, generator=g),
     "weighted": lambda n, g: data.WeightedRandomSampler(range(1, n + 1), n, generator=g),
     "distributed": lambda n, g: data.DistributedSampler(range(n), 3, 2, seed=4),
     "dropping": lambda n, g: data.DistributedSampler(range(n + 2), 3, 1, False, drop_last=True),
@@ -51,7 +49,7 @@ def test_other_samplers_are_left_to_torch():
         def __iter__(self):
             return reversed(range(4))
 
-    for sampler in (Backwards(range(4)), [1, 2], data.SubsetRandomSampler(["a"])):
+    for sampler in (Backwards(range(4)), [1, 2], data.SubsetRandomSampler([1])):
         assert row_batches(data.BatchSampler(sampler, 2, False)) is None
     assert row_batches([[0, 1]]) is None
 

@@ -25,8 +25,8 @@ def row_batches(batch_sampler: Any) -> Iterator[Rows] | None:
         return None
     sampler = batch_sampler.sampler
     for kind, runs_of in _SAMPLERS.items():
-        if _is_torchs(sampler, kind) and (runs := runs_of(sampler)) is not None:
-            return in_batches(runs, batch_sampler)
+        if _is_torchs(sampler, kind):
+            return in_batches(runs_of(sampler), batch_sampler)
     return None
 
 
@@ -77,14 +77,6 @@ def _random(sampler: Any) -> Iterator[Rows]:
         yield torch.randperm(count, generator=generator).numpy()[: sampler.num_samples % count]
 
 
-def _subset_random(sampler: Any) -> Iterator[Rows] | None:
-    def shuffled(rows: Rows) -> Iterator[Rows]:
-        yield rows[torch.randperm(len(rows), generator=sampler.generator).numpy()]
-
-    rows = as_rows(sampler.indices)
-    return None if rows is None else shuffled(rows)
-
-
 def _weighted(sampler: Any) -> Iterator[Rows]:
     rows = torch.multinomial(
         sampler.weights, sampler.num_samples, sampler.replacement, generator=sampler.generator
@@ -118,10 +110,10 @@ def as_rows(keys: Any) -> Rows | None:
         return None
 
 
-_SAMPLERS: dict[type, Callable[[Any], Iterator[Rows] | None]] = {
+#: Not SubsetRandomSampler, which looks each index up in the user's list only when it is due.
+_SAMPLERS: dict[type, Callable[[Any], Iterator[Rows]]] = {
     data.SequentialSampler: _sequential,
     data.RandomSampler: _random,
-    data.SubsetRandomSampler: _subset_random,
     data.WeightedRandomSampler: _weighted,
     data.DistributedSampler: _distributed,
 }

@@ -103,8 +103,10 @@ class Order:
     def _queue(self, items: Items, position: Position) -> IndexQueue:
         length = math.inf if position.length is None else position.length
         # To find that the last batch is short, RandomSampler shuffles once more with its generator.
-        draws_at_end = attributes(chain_of(self._sampler)[-1]).get("generator") is not None
-        settled = length - position.delivered - draws_at_end if self._settled else 0
+        own = attributes(chain_of(self._sampler)[-1])
+        draws_at_end = own.get("generator") is not None
+        may_read_early = self._settled and "indices" not in own  # The user may edit those.
+        settled = length - position.delivered - draws_at_end if may_read_early else 0
         batcher = self._sampler if self.as_arrays else None
         return IndexQueue(items, self._settings.lookahead, settled, batcher)
 
