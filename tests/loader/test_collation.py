@@ -80,3 +80,9 @@ def test_clips_with_their_channels_moved_have_torchs_strides(workers):
         return *clips, *map(torch.from_numpy, clips)
 
     assert_as_in_torch(lambda kind: list(kind(Calls(sample, 2), 2, num_workers=workers)))
+
+
+@pytest.mark.parametrize("size", [3, 100_000])
+def test_arrays_from_a_worker_have_the_byte_order_that_torch_gives(size):
+    dataset = Calls(lambda index: np.arange(index, index + size, dtype=">f4"), 2)
+    assert_as_in_torch(lambda kind: list(kind(dataset, 2, num_workers=1, collate_fn=list)))

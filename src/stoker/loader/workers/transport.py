@@ -63,6 +63,8 @@ class _Pickler(pickle.Pickler):
         if kind is torch.Tensor and is_dense(value) and not value.__dict__:
             return _reduce_tensor(value)
         if kind is np.ndarray and not value.dtype.hasobject:
+            if not value.dtype.isnative:  # torch's older protocol gives the native byte order.
+                return value.__reduce__()
             # Pickle would keep it read-only, or fall back on a slow copy; torch's batches aren't.
             if not (value.flags.writeable and value.flags.forc):
                 return value.copy("A").__reduce_ex__(5)
