@@ -2,7 +2,9 @@
 
 import operator
 import pickle
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,10 +18,12 @@ from stoker.fallback import NotKnown
 from stoker.inspection import generators
 from stoker.loader.planning.protocol import ReadsBatches
 from stoker.loader.transforming import transformed
+from stoker.patching.pure_calls.impurity import Draws, is_alone
+from stoker.patching.pure_calls.watching import watching
 from stoker.reading import Reader
 from stoker.resources import Resources
 
-#: Each process watches this many of its first samples for random draws.
+#: Each process makes this many of its first samples twice, if they draw random numbers.
 WATCHED_SAMPLES = 16
 
 
@@ -47,7 +51,10 @@ def cached(
 class Cached(Dataset, ReadsBatches):
     def __init__(self, dataset: Any, transform: Any, size: int | str | None) -> None:
         self.dataset, self.transform = dataset, transform
-        self._watched = 0
+        #: How many samples it has made, and how many of them drew only from a seed that they set.
+        self._watched = self._self_seeded = 0
+        self._held: list[Any] = []
+        self._may_vary = False
         self._cache = make_cache(True if size is None else size)
         if self._cache is not None:
             self._cache.open()  # Now, so that the workers of any loader inherit it.
@@ -72,8 +79,9 @@ class Cached(Dataset, ReadsBatches):
         name = cache.private(_name_of(key))
         if (found := values.get(cache, name)) is not values.MISSING:
             return found
-        made = self._watching(key) if self._watched < WATCHED_SAMPLES else self._made(key)
-        values.put(cache, name, made)
+        made, may_keep = self._watching(key)
+        if may_keep:
+            values.put(cache, name, made)
         return values.deserialized(made)
 
     def _made(self, key: Any) -> list[bytearray]:
@@ -86,21 +94,45 @@ class Cached(Dataset, ReadsBatches):
                 "Return plain data, and build the rest in cached(..., transform=)."
             ) from error
 
-    def _watching(self, key: Any) -> list[bytearray]:
-        """Caching a random augmentation would silently freeze it."""
+    def _watching(self, key: Any) -> tuple[list[bytearray], bool]:
+        """The sample, and whether it may be kept. That would freeze a random augmentation."""
         self._watched += 1
-        held = [part.value for part in generators.held_generators(self.dataset)]
-        watched = (*generators.GLOBAL_GENERATORS, *held)
-        before = list(map(generators.fingerprint, watched))
-        made = self._made(key)
-        drew = before != list(map(generators.fingerprint, watched))
-        if drew and made != self._made(key):
+        is_early = self._watched <= WATCHED_SAMPLES
+        if is_early:  # Some datasets make their generators on first use.
+            self._held = [part.value for part in generators.held_generators(self.dataset)]
+        draws = Draws(self._held)
+        with watching(()) if is_early else nullcontext() as opened:
+            made = self._made(key)
+        if draws.generator() is None and not (opened and opened.has_unseeded_generator):
+            return made, True
+        # On a fetch thread, another thread's draws look like this sample's.
+        if not is_alone() or self._self_seeded >= WATCHED_SAMPLES:
+            if is_early:
+                self._make_again(key, made)
+            return made, True
+        if self._may_vary and not is_early:
+            return made, False
+        with generators.preserved(*self._held):
+            draws = Draws(self._held)
+            self._make_again(key, made)
+            seeds_itself = draws.generator() is None
+        self._self_seeded += seeds_itself and not self._may_vary
+        if not (seeds_itself or self._may_vary):
+            self._may_vary = True
+            warnings.warn(
+                f"{type(self.dataset).__name__} draws random numbers at index {key!r}, so such "
+                "samples are not cached. Move its random steps to cached(..., transform=).",
+                stacklevel=4,
+            )
+        return made, seeds_itself
+
+    def _make_again(self, key: Any, made: list[bytearray]) -> None:
+        if made != self._made(key):
             raise StokerError(
                 f"{type(self.dataset).__name__} gives another sample at index {key!r} each time, "
                 "and caching would freeze one of them. Move its random steps to "
                 "cached(..., transform=)."
             )
-        return made
 
 
 def _name_of(key: Any) -> bytes:
