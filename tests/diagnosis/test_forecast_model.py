@@ -10,8 +10,10 @@ from torch.utils.data import default_collate
 from torchvision.transforms import ToTensor
 
 from stoker.api.run_result import RunResult
-from stoker.record import planning
+from stoker.record import planning, source_lines
 from stoker.record.drawn_lines import drawn_lines
+from stoker.record.fetch_stats import FetchStats
+from stoker.record.frames import SavedFrame, call_key
 from stoker.report import saved
 
 (RECORD,) = (Path(__file__).parents[1] / "report/saved/records-1").iterdir()
@@ -112,7 +114,19 @@ MIXING = "if random.random() < self.mixup: wave = wave + load(random.choice(self
 )
 def test_a_call_is_random_only_if_a_draw_reaches_it(tmp_path, line, is_sampled, is_drawn):
     (file := tmp_path / "data.py").write_text(textwrap.dedent(FETCH).format(line))
-    assert (5 in drawn_lines(str(file), 2, {3, 5, *[4] * is_sampled})) == is_drawn
+    assert (5 in drawn_lines(str(file), 2, frozenset({3, 5, *[4] * is_sampled}))) == is_drawn
+
+
+def test_each_caller_has_its_own_branches(tmp_path):
+    branches = "if index: wave = wave * random.random()\n    else: wave = wave * 2"
+    (file := tmp_path / "data.py").write_text(textwrap.dedent(FETCH).format(branches))
+    stacks = [
+        (SavedFrame("<loader>", caller, "get", 1), SavedFrame(str(file), line, "fetch", 2))
+        for caller, line in ((10, 4), (20, 5))
+    ]
+    stats = FetchStats(stacks=dict.fromkeys(stacks))
+    lines = source_lines.lines_after_draws(stats)
+    assert [6 in lines[call_key(stack, 1)] for stack in stacks] == [True, False]
 
 
 def test_a_draw_that_does_not_reach_a_pure_call_leaves_it_to_the_cache():
@@ -121,7 +135,7 @@ def test_a_draw_that_does_not_reach_a_pure_call_leaves_it_to_the_cache():
     loader.work.update(stacks=[[[0, 1], 1.0, 0.0]], is_random=True)
     loader["first_draws"] = {f"{CODE[0]}:1": 1}
     for lines, how in ([], "caches"), ([1], None):
-        loader["drawn_lines"] = {f"{CODE[0]}:1": lines}
+        loader["drawn_lines"] = {f"{CODE[0]}:1<0": lines}
         assert set(loader_of(record).fast.stages.values()) == {how}
 
 

@@ -9,7 +9,7 @@ from stoker.diagnosis.calls import CallMatcher
 from stoker.diagnosis.libraries import Decoder, adapter_of, library_of, path_of, role_of
 from stoker.diagnosis.schema import StageKind
 from stoker.record.fetch_stats import FetchStats
-from stoker.record.frames import COLLATE, SavedFrame, Stack
+from stoker.record.frames import COLLATE, SavedFrame, Stack, call_key
 from stoker.record.schema import LoaderRecord
 
 #: Frames that only pass a call on: torch's, stoker's, and those with no file.
@@ -42,11 +42,12 @@ class StackClassifier:
         """The first line that looks random, in this function of the user's."""
         return self._first_draws.get(f"{frame.file}:{frame.first_line}")
 
-    def is_drawn(self, frame: SavedFrame) -> bool | None:
-        """Whether this line works on something random. None if its function shows no draw."""
+    def is_drawn(self, stack: Stack, depth: int) -> bool | None:
+        """Whether this frame works on something random. None if its function shows no draw."""
+        frame = stack[depth]
         if (first := self.first_draw(frame)) is None:
             return None
-        lines = self._drawn_lines.get(f"{frame.file}:{frame.first_line}")
+        lines = self._drawn_lines.get(call_key(stack, depth))
         return frame.line >= first and (lines is None or frame.line in lines)
 
     def classify(self, stack: Stack, is_blocked: bool) -> StackLabel:

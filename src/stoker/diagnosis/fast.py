@@ -133,7 +133,7 @@ def _after(loop: LoopStats, now: Costs, held: float) -> Costs:
 def _left(loop: LoopStats, stage: Stage, held: float) -> float:
     """Its seconds a batch on stoker's loader."""
     # A call whose hit would cost more than itself is not cached.
-    warm = min(stage.seconds, stage.left + stage.a_sample * loop.rows)
+    warm = min(stage.seconds, stage.left + min(stage.cpu, stage.a_sample * loop.rows))
     left, n_bytes = held * warm + (1 - held) * stage.cold, loop.per_batch("returned_bytes")
     left -= _stalled(loop, stage)
     if stage.kind == "collate" and loop.workers and not _copies(loop):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from stoker.adapters import PureCall
 from stoker.adapters.base.profiling import Saving, cache_hit
 from stoker.diagnosis.classify import StackClassifier, StackLabel
-from stoker.diagnosis.libraries import adapter_of, path_of
+from stoker.diagnosis.libraries import adapter_of
 from stoker.record.frames import SavedFrame, Stack
 
 #: A decoder gives about 200 MB a second.
@@ -55,5 +55,5 @@ def _comes_before_draws(stack: Stack, classifier: StackClassifier) -> bool:
     """Whether a call's input will come back in the next epoch, as far as the source shows."""
     if not classifier.is_random:
         return True
-    known = {classifier.is_drawn(frame) for frame in stack if not path_of(frame)}
+    known = {classifier.is_drawn(stack, depth) for depth in range(len(stack))}
     return known - {None} == {False}

@@ -4,7 +4,7 @@ import ast
 import linecache
 import re
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 DRAWS = re.compile(r"\brandom\.|\b(rand\w*|choice|shuffle|uniform|normal|integers)\(|rng\b")
 #: The name of a callable that is likely to draw, though its code is elsewhere.
@@ -12,7 +12,8 @@ _AUGMENTS = re.compile(r"transform|aug|tfms", re.IGNORECASE)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
-def drawn_lines(file: str, start: int, sampled: Collection[int]) -> list[int] | None:
+@lru_cache(maxsize=256)
+def drawn_lines(file: str, start: int, sampled: frozenset[int]) -> list[int] | None:
     """For the function that starts at this line, or None if no `def` does.
 
     `sampled` are its lines that were seen to run. They tell which branches are taken.

@@ -30,6 +30,12 @@ Stack = tuple[SavedFrame, ...]
 COLLATE = SavedFrame("<loader>", 0, "collate", 0)
 
 
+def call_key(stack: Stack, depth: int) -> str:
+    """Names the function at this depth, as called from one line."""
+    frame = stack[depth]
+    return f"{frame.file}:{frame.first_line}<{stack[depth - 1].line if depth else 0}"
+
+
 def line_of(frame: FrameType) -> int:
     """The jump at the end of a loop has no line of its own, and gets the last one before it."""
     if frame.f_lineno:

@@ -151,7 +151,7 @@ def _hook_passes(loader: Any) -> None:
     owner = next(kind for kind in type(loader).__mro__ if "__iter__" in vars(kind))
     is_hooked = any(each[:2] == (owner, "__iter__") for each in _originals)
     is_being_built = any(code.co_name == "__init__" for code in running)
-    if is_being_built and not is_hooked and isgeneratorfunction(owner.__iter__):
+    if is_being_built and not is_hooked and isgeneratorfunction(vars(owner)["__iter__"]):
         _replace(owner, "__iter__", _pass)
 
 

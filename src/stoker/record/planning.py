@@ -9,18 +9,20 @@ from stoker.loader.planning import planner
 from stoker.record.schema import Facts
 from stoker.resources import Resources
 
-#: The planner is asked only about a loader that waits for this share of the time, and whose
-#: samples are this quick: no other could gain from an answer.
+#: The planner is asked only about a loader that waits for this share of the time. Whole
+#: batches of anything but images are a gain only where samples are this quick.
 LEAST_WAIT_SHARE, MOST_SAMPLE_SECONDS = 0.1, 0.005
 
 
-def ask(dataset: Any, collate_fn: Any) -> Facts:
+def ask(dataset: Any, collate_fn: Any, sample_seconds: float = 0.0) -> Facts:
     """Whether stoker's loader would build no sample. The stacks tell if it knows the transforms."""
     if collate_fn is None:  # It makes no batches.
         return {"whole_batches": False}
     survey = Survey(dataset, collate_fn)
     fusing = {adapter.library for adapter in adapters.loaded() if adapter.fuses}
     if not (survey.packages & {"PIL", *fusing} or any(map(survey.callables_of, fusing))):
+        if sample_seconds >= MOST_SAMPLE_SECONDS:
+            return {}
         return {"whole_batches": _has_plan(dataset, Resources(), collate_fn)}
     if any(hasattr(type(inner), "batch_reader") for inner in inner_datasets(dataset, exact_type)):
         return {}  # Its reader would load the kernels.

@@ -136,7 +136,7 @@ class LoaderRecord(TypedDict):
     step_lines: NotRequired[dict[str, SourceLine]]
     #: By the `file:line` that starts a function of the user's, its first line that looks random.
     first_draws: NotRequired[dict[str, int]]
-    #: For those that have one, the lines whose inputs are random.
+    #: For those that have one, by `call_key`: the lines whose inputs are random.
     drawn_lines: NotRequired[dict[str, list[int]]]
     #: By `file:line`, the source of each line in the sampled stacks.
     sources: dict[str, str]

@@ -14,6 +14,7 @@ from stoker.inspection.datasets import attributes
 from stoker.record.drawn_lines import DRAWS, drawn_lines
 from stoker.record.fetch_schema import SourceLine
 from stoker.record.fetch_stats import FetchStats
+from stoker.record.frames import call_key
 from stoker.redaction import redact
 
 MAX_FILES = 300
@@ -60,25 +61,24 @@ def _calls_in(file: str) -> dict[str, list[int]]:
 
 
 def first_draws(stats: FetchStats) -> dict[str, int]:
-    starts = _sampled_lines(stats)
+    starts = {
+        (f.file, f.first_line) for stack in stats.stacks for f in stack if is_user_file(f.file)
+    }
     return {f"{file}:{start}": line for file, start in starts if (line := _first_draw(file, start))}
 
 
 def lines_after_draws(stats: FetchStats) -> dict[str, list[int]]:
+    """For each caller apart, as each may lead into another branch."""
+    sampled = defaultdict(set)
+    for stack in stats.stacks:
+        for depth, frame in enumerate(stack):
+            if is_user_file(frame.file) and _first_draw(frame.file, frame.first_line):
+                sampled[call_key(stack, depth), frame.file, frame.first_line].add(frame.line)
     return {
-        f"{file}:{start}": lines
-        for (file, start), sampled in _sampled_lines(stats).items()
-        if _first_draw(file, start) and (lines := drawn_lines(file, start, sampled)) is not None
+        key: lines
+        for (key, file, start), seen in sampled.items()
+        if (lines := drawn_lines(file, start, frozenset(seen))) is not None
     }
-
-
-def _sampled_lines(stats: FetchStats) -> dict[tuple[str, int], set[int]]:
-    """By the file and the first line of each function of the user's."""
-    lines = defaultdict(set)
-    for frame in {frame for stack in stats.stacks for frame in stack}:
-        if is_user_file(frame.file):
-            lines[frame.file, frame.first_line].add(frame.line)
-    return lines
 
 
 @cache

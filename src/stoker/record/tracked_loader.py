@@ -49,8 +49,8 @@ class TrackedLoader:
         waits = timer.series.waits[1:]
         is_slow = sum(waits) > planning.LEAST_WAIT_SHARE * timer.stepped
         rows = len(waits) * (timer.facts["batch_size"] or 1)
-        if is_slow and sum(waits) < planning.MOST_SAMPLE_SECONDS * rows:
-            timer.facts |= planning.ask(dataset, self.collate_fn())
+        if is_slow:
+            timer.facts |= planning.ask(dataset, self.collate_fn(), sum(waits) / rows)
 
     @never_raises
     def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
