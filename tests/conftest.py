@@ -16,7 +16,16 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 # A fast path that fails in a way that nobody foresaw raises, here and in child processes.
 os.environ["STOKER_STRICT"] = "1"
 #: Their datasets hold closures, which any other start method would have to pickle.
-FORKED_FOLDERS = {"adapters", "cache", "diagnosis", "integrations", "loader", "patching", "record"}
+FORKED_FOLDERS = {
+    "adapters",
+    "cache",
+    "diagnosis",
+    "integrations",
+    "loader",
+    "patching",
+    "record",
+    "verification",
+}
 
 
 def pytest_runtest_setup(item):

@@ -134,7 +134,9 @@ def test_edits_of_a_setting_and_of_an_earlier_result_show(all_is_costly):
         lambda i: kaldi.fbank(tensor(i), 0.42, -1, 1.0),
         lambda i: scipy.ndimage.zoom(clip(i), 1, out := np.empty_like(clip(i))) is out,
         lambda i: T.Resample(RATE, RATE)(sound := tensor(i)) is sound,
-        lambda i: librosa.power_to_db(clip(i) ** 2, ref=lambda _: random.random()),
+        lambda i: librosa.power_to_db(
+            clip(i) ** 2, ref=lambda _, **__: np.array([random.random()])
+        ),
     ],
     ids=["dither", "an output", "its input", "the user's function"],
 )

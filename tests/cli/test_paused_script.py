@@ -52,7 +52,7 @@ def after(look, tmp_path, fetch="pass"):
         "for _, batch in enumerate(check):\n    print(batch)\n    break",
     ],
 )
-def test_a_script_goes_on_past_a_look_at_one_batch(look, tmp_path):
+def test_a_script_goes_on_past_a_look_at_one_batch(look, tmp_path, forked):
     found = after(look + "\nassert batch.tolist() == [0, 1]", tmp_path)
     assert found[0] == "train_loader" and "check" in found
 

@@ -236,6 +236,7 @@ def test_engine_flags_apply_to_every_loader_without_a_profile(tmp_path):
     (tmp_path / "train.py").write_text(
         "from torch.utils.data import DataLoader, get_worker_info\n"
         "count = lambda _: get_worker_info().num_workers\n"
+        "import multiprocessing; multiprocessing.set_start_method('fork')\n"
         "batches = iter(DataLoader([0], collate_fn=count))\n"
         "print(type(batches).__module__, next(batches))\n"
     )

@@ -60,11 +60,9 @@ def test_a_compiled_function_whose_class_has_no_module():
     """As in PyAV 19."""
 
     class Compiled:
-        __slots__ = ("__module__",)
-        del __module__  # noqa: F821
+        __module__ = property(lambda _: "av.container.core")
 
     function = Compiled()
-    function.__module__ = "av.container.core"
     assert (code.package_of(function), code.module_of(Compiled)) == ("av", "")
 
     dataset = Calls(lambda index: index, 4)

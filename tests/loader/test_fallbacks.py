@@ -56,7 +56,8 @@ def test_a_failure_that_nobody_foresaw(image_folder, monkeypatch, workers, where
     loader = stoker.DataLoader(dataset, 4, num_workers=workers)
     with pytest.warns(UserWarning, match="planted") as warned:
         got = [images for _ in range(2) for images, _ in loader]
-    assert len({str(w.message) for w in warned}) == len(warned)
+    messages = [str(w.message) for w in warned if w.category is UserWarning]
+    assert len(set(messages)) == len(messages)
     assert torch.equal(torch.cat(got), torch.stack([image for image, _ in dataset] * 2))
     assert not ran(loader)[Event.WHOLE_BATCH]
     assert "planted" in explained(loader) and "whole batches" not in explained(loader)

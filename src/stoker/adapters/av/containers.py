@@ -7,7 +7,7 @@ from typing import Any
 
 import av
 
-from stoker.adapters.av.playback import Playback, Seek, is_plain
+from stoker.adapters.av.playback import Playback, Seek, is_plain, major_version
 from stoker.fallback import Fallback
 from stoker.inspection.survey import Survey
 from stoker.patching.patches import Patch, by_name, fetch
@@ -15,17 +15,14 @@ from stoker.patching.video import VideoFile
 
 #: Using one of these shows or changes where the container is.
 _POSITIONED = {"demux", "flush_buffers"}
+#: Older versions lack some of what a frame is checked by, or rebuilt with.
 LEAST_VERSION = 15
 _HARMLESS_OPTIONS = {"mode", "metadata_errors", "metadata_encoding"}
 
 
 def patches(survey: Survey) -> list[Patch]:
-    return by_name({"av.open": _open}, survey.namespaces) if _is_recent() else []
-
-
-def _is_recent() -> bool:
-    """Older versions lack some of what a frame is checked by, or rebuilt with."""
-    return int(av.__version__.partition(".")[0]) >= LEAST_VERSION
+    is_recent = major_version() >= LEAST_VERSION
+    return by_name({"av.open": _open}, survey.namespaces) if is_recent else []
 
 
 def _open(open_: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

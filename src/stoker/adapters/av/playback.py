@@ -163,8 +163,9 @@ class Playback:
         return True
 
     def _reopened(self) -> Any:
+        options: dict[str, Any] = {"metadata_errors": "ignore"} if major_version() < 19 else {}
         with suspended():
-            return av.open(self._frames.file.source, metadata_errors="ignore")
+            return av.open(self._frames.file.source, **options)
 
     def _store_through(self, number: int) -> None:
         self._frames = self._frames.for_filling()
@@ -173,3 +174,7 @@ class Playback:
                 may_store = self._is_cached and self._frames.may_store(True)
                 if not may_store or self._step(rebuilds=False) is None:
                     return
+
+
+def major_version() -> int:
+    return int(av.__version__.partition(".")[0])
