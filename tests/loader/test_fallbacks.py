@@ -159,7 +159,13 @@ def test_an_image_that_a_kernel_is_unsure_of_goes_the_ordinary_way():
     images = torch.randint(
         256, (60, 3, 400, 400), dtype=torch.uint8, generator=torch.manual_seed(0)
     )
-    steps = v2.Compose([v2.ColorJitter(contrast=(0.1, 0.3)), v2.CenterCrop(40)])
+    steps = v2.Compose(
+        [
+            v2.ColorJitter(contrast=(0.1, 0.3)),
+            v2.CenterCrop(40),
+            v2.ToDtype(torch.float32, scale=True),
+        ]
+    )
 
     def run(kind):
         run.loader = kind(Calls(lambda index: steps(images[index % 60]).contiguous(), 240), 8)

@@ -17,6 +17,7 @@ import numpy as np
 import pytest
 import torch
 from commands import FORK
+from threadpoolctl import ThreadpoolController
 from torch.utils import data
 from torchvision import transforms as v1
 from torchvision.datasets import ImageFolder
@@ -232,6 +233,9 @@ print(sum(len(list(loader)) for _ in range(3)), engine_of(loader).report.tally["
 def test_blas_starts_no_thread_in_a_worker(monkeypatch):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
+    pools = ThreadpoolController().select(internal_api="openblas").lib_controllers
+    if not all(hasattr(pool.dynlib, "blas_cpu_number") for pool in pools):
+        pytest.skip("this OpenBLAS can only be limited by its setter, which starts its threads")
 
     def native_threads(_):
         assert (np.ones((400, 400)) @ np.ones((400, 400))).min() == 400

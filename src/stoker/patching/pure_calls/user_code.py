@@ -36,7 +36,7 @@ class Code(NamedTuple):
 @lru_cache(maxsize=1024)
 def read(code: CodeType) -> Code:
     names = dict.fromkeys([*_names(code), *code.co_freevars])
-    digest, tree = xxh3_128_digest(marshal.dumps(code, 2)), _parsed(code)
+    digest, tree = xxh3_128_digest(marshal.dumps(_without_slices(code), 2)), _parsed(code)
     if tree is None:
         return Code(digest, tuple(names), False, _imports(code))
     counters = [node for statement in ast.walk(tree) for node in _added_to(statement)]
@@ -81,6 +81,15 @@ def unwrapped(value: Any) -> Any:
             break
         value = value.__wrapped__
     return value
+
+
+def _without_slices(value: Any) -> Any:
+    """Python 3.14 has constant slices. Only version 2 of marshal gives the same bytes each time."""
+    if type(value) is CodeType:
+        return value.replace(co_consts=_without_slices(value.co_consts))
+    if type(value) is slice:
+        return [value.start, value.stop, value.step]
+    return tuple(map(_without_slices, value)) if type(value) is tuple else value
 
 
 def _names(code: CodeType) -> list[str]:
