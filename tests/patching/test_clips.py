@@ -10,8 +10,10 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 import stoker
+from stoker.compat.vision import v2_resizes_bytes
 from stoker.fallback import Event
 
+exact = pytest.mark.skipif(not v2_resizes_bytes("bilinear"), reason="v2 resizes as floats here")
 TO_FLOATS = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.45] * 3, [0.225] * 3)]
 PIPELINES = {
     "training": [v2.RandomResizedCrop(24, scale=(0.5, 1)), v2.RandomHorizontalFlip(), *TO_FLOATS],
@@ -64,12 +66,14 @@ def fused_calls(dataset, tolerance=0.0):
     return ran(loaders[-1])[Event.FUSED_CALL]
 
 
+@exact
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", PIPELINES)
 def test_clips_get_torchvisions_pixels_and_draws(name, layout):
     assert fused_calls(Clips(v2.Compose(PIPELINES[name]), LAYOUTS[layout]), 1e-6) >= 4
 
 
+@exact
 def test_a_clip_with_a_label():
     assert fused_calls(Clips(v2.Compose(PIPELINES["training"]), LAYOUTS["video"], [3]), 1e-6) >= 4
 
