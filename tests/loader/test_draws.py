@@ -261,6 +261,20 @@ def test_auto_repeats_with_any_count(monkeypatch, shuffle, init, persistent):
     assert first.unique().numel() == first.numel()
 
 
+@pytest.mark.parametrize("is_known", [True, False])
+def test_auto_keeps_torchs_order_after_an_epoch_that_was_left_early(is_known):
+    dataset = data.TensorDataset(torch.arange(38)) if is_known else Made(lambda _, i: i or 0, 38)
+
+    def orders(kind, workers):
+        generator = torch.Generator().manual_seed(1)
+        loader = kind(dataset, 4, True, num_workers=workers, generator=generator)
+        return loader, [next(iter(loader)), list(zip(loader, loader, strict=True)), list(loader)]
+
+    loader, got = orders(stoker.DataLoader, "auto")
+    assert_same(got, orders(data.DataLoader, 2)[1])
+    assert bool(ran(loader)[Event.WHOLE_BATCH]) == is_known
+
+
 def test_auto_seeds_a_generator_that_is_made_on_first_use(monkeypatch):
     dataset = Made(lambda self, index: (0, lazily(self, index)), 30, rng=None, more=int)
     assert_same(with_auto(monkeypatch, 3, dataset), with_auto(monkeypatch, 1, dataset))

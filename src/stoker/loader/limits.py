@@ -29,6 +29,8 @@ HEAP_BLOCK_BYTES, HEAP_SPARE_BYTES = 32 * MB, 128 * MB
 DEEP_BYTES, DEEP_MEMORY_SHARE, DEEP_BATCHES_PER_WORKER = 512 * MB, 0.1, 32
 #: How far "auto" reads the sampler ahead. It is fixed so that the worker count can't show.
 AUTO_LOOKAHEAD = 64
+#: "auto" finds the end of one of torch's seeded samplers when torch would with this many workers.
+AUTO_AS_WORKERS = 2
 #: Known code reads a batch in the background for each of this many threads, and at least two.
 THREADS_A_READ = 2
 #: Up to this many times as many are read at once, where reads wait for storage.

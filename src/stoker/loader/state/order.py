@@ -12,6 +12,7 @@ import torch
 
 from stoker.inspection.datasets import attributes
 from stoker.inspection.generators import borrowing
+from stoker.loader import limits
 from stoker.loader.execution.index_queue import IndexQueue, chain_of, is_settled
 from stoker.loader.execution.seeding import draw_base_seed, rank
 from stoker.loader.execution.settings import Settings
@@ -107,8 +108,12 @@ class Order:
         draws_at_end = own.get("generator") is not None
         may_read_early = self._settled and "indices" not in own  # The user may edit those.
         settled = length - position.delivered - draws_at_end if may_read_early else 0
+        lookahead = self._settings.lookahead
+        if self._settings.auto and may_read_early and draws_at_end:
+            # An epoch that is left early must not make that draw where torch's would not.
+            lookahead = self._settings.prefetch * limits.AUTO_AS_WORKERS
         batcher = self._sampler if self.as_arrays else None
-        return IndexQueue(items, self._settings.lookahead, settled, batcher)
+        return IndexQueue(items, lookahead, settled, batcher)
 
 
 def checksum(keys: Any) -> int | None:
