@@ -82,7 +82,18 @@ def test_clips_with_their_channels_moved_have_torchs_strides(workers):
     assert_as_in_torch(lambda kind: list(kind(Calls(sample, 2), 2, num_workers=workers)))
 
 
-@pytest.mark.parametrize("size", [3, 100_000])
-def test_arrays_from_a_worker_have_the_byte_order_that_torch_gives(size):
-    dataset = Calls(lambda index: np.arange(index, index + size, dtype=">f4"), 2)
-    assert_as_in_torch(lambda kind: list(kind(dataset, 2, num_workers=1, collate_fn=list)))
+def laid_out(size):
+    array = np.arange(size * 24, dtype="f4").reshape(size, 4, 6)
+    frozen, swapped = np.frombuffer(array.tobytes(), "f4"), array.astype(">f4")
+    return swapped, swapped[:, ::2], array.T, array.transpose(1, 2, 0), array[::-1], frozen
+
+
+def test_arrays_from_a_worker_have_the_layout_that_torch_gives():
+    def layouts(kind):
+        loader = kind(
+            Calls(lambda index: laid_out(3 + 5000 * index), 2), None, collate_fn=list, num_workers=1
+        )
+        arrays = [array for batch in loader for array in batch]
+        return [(a.dtype.str, a.strides, a.flags.writeable, a.tobytes()) for a in arrays]
+
+    assert layouts(stoker.DataLoader) == layouts(data.DataLoader)

@@ -63,6 +63,8 @@ class _Pickler(pickle.Pickler):
         if kind is torch.Tensor and is_dense(value) and not value.__dict__:
             return _reduce_tensor(value)
         if kind is np.ndarray and not value.dtype.hasobject:
+            if pickle.DEFAULT_PROTOCOL >= 5 and _has_no_gaps(value):
+                return NotImplemented  # As torch sends it from Python 3.14 on: just as it is.
             if not value.dtype.isnative:  # torch's older protocol gives the native byte order.
                 return value.__reduce__()
             # Pickle would keep it read-only, or fall back on a slow copy; torch's batches aren't.
@@ -73,6 +75,10 @@ class _Pickler(pickle.Pickler):
         elif kind is torch.Tensor and not value.is_cpu:
             return pickle.loads, (bytes(ForkingPickler.dumps(value)),)
         return NotImplemented
+
+
+def _has_no_gaps(array: Any) -> bool:
+    return bool(array.flags.forc or array.transpose(np.argsort(array.strides)).flags.f_contiguous)
 
 
 def _reduce_tensor(tensor: torch.Tensor) -> tuple[Any, ...]:
