@@ -1,5 +1,12 @@
 import subprocess
 import sys
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+import stoker
+from stoker.loader.workers.pool import WorkerPool
 
 SCRIPT = """
 import multiprocessing, sys
@@ -36,3 +43,64 @@ if __name__ == "__main__":
 def test_the_server_imports_stoker_and_its_other_children_still_draw_apart(tmp_path):
     (script := tmp_path / "train.py").write_text(SCRIPT)
     subprocess.run([sys.executable, script], check=True, timeout=120)
+
+
+SCALE = 1
+
+
+class Plain:
+    shift = 0
+
+    def __init__(self):
+        self.values = torch.arange(4.0)
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return self.values[index]
+
+
+class Scaled(Plain):
+    def __getitem__(self, index):
+        return self.values[index] * SCALE
+
+
+class Shifted(Plain):
+    def __getitem__(self, index):
+        return self.values[index] + self.shift
+
+
+class Restored(Plain):
+    def __setstate__(self, state):
+        self.values = -state["values"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "method", "is_copied"),
+    [
+        (Plain, torch.float32, "spawn", True),
+        (Plain, torch.float64, "spawn", False),
+        (Scaled, torch.float32, "forkserver", False),
+        (Shifted, torch.float32, "spawn", False),
+        (Restored, torch.float32, "spawn", False),
+        (Scaled, torch.float64, "fork", True),
+    ],
+)
+def test_no_copy_stands_in_for_workers_that_would_see_something_else(
+    monkeypatch, kind, dtype, method, is_copied
+):
+    class Started(Exception):
+        """In place of a start that takes seconds."""
+
+    def start(pool):
+        raise Started
+
+    monkeypatch.setattr(WorkerPool, "start_all", start)
+    loader = stoker.DataLoader(kind(), 4, num_workers=1, multiprocessing_context=method)
+    torch.set_default_dtype(dtype)
+    try:
+        with nullcontext() if is_copied else pytest.raises(Started):
+            assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3]]
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -111,7 +111,8 @@ class Epoch:
         )
         with_count = settings.workers and not settings.auto
         is_torchs = row_batches(self.sampler) is not None
-        if with_count and reads_here and is_torchs and not (self.copy or self.pool):
+        may_copy = is_torchs and (executor.known.plan.is_portable or settings.forks)
+        if with_count and reads_here and may_copy and not (self.copy or self.pool):
             with suppress(TypeError):  # It has no length.
                 self.copy = copy_rows(executor.known, len(self.spec.dataset))
         reads_here = may_read and bool(self.copy) if with_count else reads_here

@@ -147,6 +147,12 @@ class Settings:
         return self.device is not None and self.device.type == "cuda"
 
     @property
+    def forks(self) -> bool:
+        """Whether workers inherit this process's state. Asking doesn't fix the start method."""
+        chosen = (self.context or multiprocessing).get_start_method(allow_none=True)
+        return (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
+
+    @property
     def lookahead(self) -> int:
         """How many batches of keys are drawn before they are needed."""
         return limits.AUTO_LOOKAHEAD if self.auto else self.prefetch * self.workers
