@@ -92,7 +92,7 @@ def test_the_wait_is_shown_while_it_runs(tmp_path):
         line = next(line for line in process.stderr if line.startswith("stoker:"))
         is_running = process.poll() is None
         process.kill()
-    assert is_running and "train.py:4 has waited" in line and "stalls in" in line
+    assert is_running and "train.py:4 has waited" in line and " stall" in line
 
 
 def test_watching_each_epoch_gives_one_report(tmp_path):

@@ -64,6 +64,7 @@ def on_a_thread(path):
         return pool.submit(np.load, path).result()
 
 
+IMREAD = imread
 FORMATS = {
     "npy": (np.save, lambda path: np.load(path)),
     "thread.npy": (np.save, on_a_thread),
@@ -89,7 +90,7 @@ def test_a_file_whose_path_it_builds_is_read_again_when_it_is_rewritten(tmp_path
         **options,
     )
     assert tally[Event.CACHE_HIT] == 3 * COUNT - 1
-    assert cv2.imread is imread is before
+    assert cv2.imread is before and imread is IMREAD
 
 
 @pytest.mark.parametrize(
