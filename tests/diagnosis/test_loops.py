@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from torch.utils.data import DataLoader
-from toy_data import Calls
+from toy_data import Calls, InfiniteLoader
 
 import stoker
 from stoker.api.run_result import RunResult
@@ -20,29 +20,6 @@ from stoker.report import saved
 
 def here():
     return f"test_loops.py:{inspect.currentframe().f_back.f_lineno}"
-
-
-class Repeated:
-    def __init__(self, sampler):
-        self.sampler = sampler
-
-    def __iter__(self):
-        while True:
-            yield from self.sampler
-
-
-class InfiniteLoader(DataLoader):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
-        object.__setattr__(self, "batch_sampler", Repeated(self.batch_sampler))
-        self.iterator = super().__iter__()
-
-    def __len__(self):
-        return len(self.batch_sampler.sampler)
-
-    def __iter__(self):
-        for _ in range(len(self)):
-            yield next(self.iterator)
 
 
 def save_checkpoint():

@@ -13,6 +13,7 @@ from torch.utils.data import (
     TensorDataset,
     WeightedRandomSampler,
 )
+from toy_data import InfiniteLoader
 
 import stoker
 
@@ -60,28 +61,6 @@ def test_each_file_of_a_dataset_of_mosaics_is_scanned(tmp_path):
     assert stoker.check(DataLoader(Mosaics(paths), 4, shuffle=True)).images == 24
 
 
-class Repeated:
-    def __init__(self, sampler):
-        self.sampler = sampler
-
-    def __iter__(self):
-        while True:
-            yield from self.sampler
-
-
-class Endless(DataLoader):
-    def __init__(self, *args, **kwargs):
-        super().__init__(*args, **kwargs)
-        object.__setattr__(self, "batch_sampler", Repeated(self.batch_sampler))
-        self.iterator = super().__iter__()
-
-    def __len__(self):
-        return len(self.batch_sampler.sampler)
-
-    def __iter__(self):
-        return (next(self.iterator) for _ in range(len(self)))
-
-
 class Noisy(Dataset):
     def __init__(self):
         self.generator = np.random.default_rng(0)
@@ -94,7 +73,7 @@ class Noisy(Dataset):
 
 
 def test_an_endless_loader_has_epochs_of_its_length_and_keeps_its_worker():
-    result = stoker.check(Endless(Noisy(), 4, shuffle=True, num_workers=1))
+    result = stoker.check(InfiniteLoader(Noisy(), 4, shuffle=True, num_workers=1))
     assert result.class_counts == {"train": {"0": 20, "1": 20}}
     assert "randomness in workers" in result.checks[0]
     assert not found(result) and not result.skipped
