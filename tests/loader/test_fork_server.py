@@ -71,24 +71,50 @@ class Shifted(Plain):
         return self.values[index] + self.shift
 
 
+def doubled(value):
+    return value * 2
+
+
+chosen = doubled
+
+
+class Chosen(Plain):
+    def __getitem__(self, index):
+        return chosen(self.values[index])
+
+
+class Listed(Plain):
+    def __init__(self):
+        self.values = list(torch.arange(100.0))
+
+
+class Arrays(Plain):
+    def __init__(self):
+        self.values = torch.arange(4.0).numpy().copy()
+
+
 class Restored(Plain):
     def __setstate__(self, state):
         self.values = -state["values"]
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype", "method", "is_copied"),
+    ("kind", "dtype", "method", "persists", "is_copied"),
     [
-        (Plain, torch.float32, "spawn", True),
-        (Plain, torch.float64, "spawn", False),
-        (Scaled, torch.float32, "forkserver", False),
-        (Shifted, torch.float32, "spawn", False),
-        (Restored, torch.float32, "spawn", False),
-        (Scaled, torch.float64, "fork", True),
+        (Plain, torch.float32, "spawn", False, True),
+        (Plain, torch.float64, "spawn", False, False),
+        (Scaled, torch.float32, "forkserver", False, False),
+        (Shifted, torch.float32, "spawn", False, False),
+        (Chosen, torch.float32, "spawn", False, False),
+        (Restored, torch.float32, "spawn", False, False),
+        (Scaled, torch.float64, "fork", True, True),
+        (Plain, torch.float32, "forkserver", True, False),
+        (Listed, torch.float32, "spawn", True, False),
+        (Arrays, torch.float32, "spawn", True, True),
     ],
 )
 def test_no_copy_stands_in_for_workers_that_would_see_something_else(
-    monkeypatch, kind, dtype, method, is_copied
+    monkeypatch, kind, dtype, method, persists, is_copied
 ):
     class Started(Exception):
         """In place of a start that takes seconds."""
@@ -97,7 +123,9 @@ def test_no_copy_stands_in_for_workers_that_would_see_something_else(
         raise Started
 
     monkeypatch.setattr(WorkerPool, "start_all", start)
-    loader = stoker.DataLoader(kind(), 4, num_workers=1, multiprocessing_context=method)
+    loader = stoker.DataLoader(
+        kind(), 4, num_workers=1, multiprocessing_context=method, persistent_workers=persists
+    )
     torch.set_default_dtype(dtype)
     try:
         with nullcontext() if is_copied else pytest.raises(Started):

@@ -138,12 +138,14 @@ class Guards:
             cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
             return self.same(partial(getattr, cell, "cell_contents"))
         value = self.lookup(function.__globals__, name)
-        self._note_global(function.__code__.co_filename, value)
+        self._note_global(function.__code__.co_filename, name, value)
         return self.entry(vars(builtins), name) if value is MISSING else value
 
-    def _note_global(self, file: str | None, value: Any) -> None:
+    def _note_global(self, file: str | None, name: str, value: Any) -> None:
         """The script may have set a variable of its own after its import."""
-        is_code = value is MISSING or type(value) is ModuleType or callable(value)
+        is_named = inspect.isroutine(value) or inspect.isclass(value)
+        is_defined = is_named and getattr(value, "__name__", None) == name
+        is_code = value is MISSING or type(value) is ModuleType or is_defined
         if file and is_user_file(file) and not is_code:
             self.is_portable = False
 
@@ -185,13 +187,13 @@ class Guards:
             and (value := self.lookup(own, name)) is not MISSING
         ):
             if kind is ModuleType:
-                self._note_global(own.get("__file__"), value)
+                self._note_global(own.get("__file__"), name, value)
             return value
         if shared is MISSING and of_class(kind, "__getattr__") is not MISSING:
             raise NotKnown(f"it gets .{name} from {kind.__name__}.__getattr__")
         if shared is MISSING or hasattr(type(shared), "__get__"):
             return bound(shared, owner, name)
-        self._note_global(getattr(sys.modules.get(kind.__module__), "__file__", None), shared)
+        self._note_global(getattr(sys.modules.get(kind.__module__), "__file__", None), name, shared)
         return shared
 
     def default_tensors(self) -> torch.dtype:

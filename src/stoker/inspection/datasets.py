@@ -8,6 +8,7 @@ from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from stoker.inspection.code import module_of
@@ -43,6 +44,18 @@ def walk(root: Any, name: str = "dataset") -> Iterator[Part]:
             yield Part(owner_name + spelling, value, owner, key)
             if depth < MAX_DEPTH:
                 queue.append((owner_name + spelling, value, depth + 1))
+
+
+def holds_tensors(root: Any, depth: int = 2) -> bool:
+    """Of a long container, only the first item is looked at."""
+    for value in (root, *(part.value for part in walk(root))):
+        if issubclass(type(value), Tensor):
+            return True
+        if depth and type(value) in (list, tuple, dict) and len(value) > MAX_ITEMS:
+            first = next(iter(value.values() if type(value) is dict else value))
+            if holds_tensors(first, depth - 1):
+                return True
+    return False
 
 
 def _members(owner: Any) -> list[tuple[str, Any, Any]]:

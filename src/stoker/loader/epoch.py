@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 from stoker.adapters import Consumer
 from stoker.compat import loading
 from stoker.inspection.code import is_user_file, thread_frames
+from stoker.inspection.datasets import holds_tensors
 from stoker.inspection.generators import mixed, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
@@ -110,9 +111,7 @@ class Epoch:
             may_read and executor.known.plan.read is not None and not settings.needs_processes
         )
         with_count = settings.workers and not settings.auto
-        is_torchs = row_batches(self.sampler) is not None
-        may_copy = is_torchs and (executor.known.plan.is_portable or settings.forks)
-        if with_count and reads_here and may_copy and not (self.copy or self.pool):
+        if with_count and reads_here and not (self.copy or self.pool) and self._may_copy():
             with suppress(TypeError):  # It has no length.
                 self.copy = copy_rows(executor.known, len(self.spec.dataset))
         reads_here = may_read and bool(self.copy) if with_count else reads_here
@@ -141,6 +140,16 @@ class Epoch:
         if self.copy:
             return FromCopy(queue, executor, self.copy, on_workers)
         return ReadAhead(queue, executor, job, on_workers)
+
+    def _may_copy(self) -> bool:
+        """Whether workers would see what a copy of the dataset holds."""
+        if row_batches(self.sampler) is None:
+            return False
+        if self.settings.forks:
+            return True
+        # To send a worker a tensor moves it to shared memory, where later epochs see its edits.
+        sees_edits = self.settings.persistent and holds_tensors(self.spec.dataset)
+        return self.executor.known.plan.is_portable and not sees_edits
 
     def _stream(self, saved: Position | None, before: "Epoch | None") -> BatchSource:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
