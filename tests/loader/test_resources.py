@@ -26,7 +26,7 @@ from toy_data import Calls, Made, flat
 import stoker
 from stoker.loader import limits
 from stoker.loader.execution import buffers
-from stoker.loader.workers import arena, set_up
+from stoker.loader.workers import arena, set_up, shutdown
 from stoker.processes.shared_memory import SharedMemory
 from stoker.transforms.compiler import machine_code
 
@@ -166,6 +166,24 @@ def test_each_processor_has_its_own_kernel_files():
     from stoker.transforms.kernels import native
 
     assert run_python(code, NUMBA_CPU_NAME="generic") != [native.VERSION]
+
+
+def test_a_loader_that_is_collected_in_a_cycle_closes_no_other_file():
+    go_on = multiprocessing.Event()
+    dataset = Calls(lambda index: index == 0 or go_on.wait(30), 4)
+    batches = iter(stoker.DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))
+    next(batches)
+    process = batches._epoch.pool.workers[0].process
+    cycle = [batches]
+    cycle.append(cycle)
+    del batches, cycle
+    gc.collect()
+    opened = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
+    go_on.set()
+    shutdown.wait_for_stopped()
+    for number in opened:
+        os.close(number)  # It raises if the loader has closed it.
+    assert process.exitcode == 0
 
 
 def test_a_ctrl_c_during_clean_up_is_delivered():

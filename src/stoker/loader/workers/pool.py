@@ -23,7 +23,7 @@ from stoker.loader.execution.settings import Settings
 from stoker.loader.workers import set_up, shutdown
 from stoker.loader.workers.arena import Arena
 from stoker.loader.workers.loop import STACK_SIGNAL
-from stoker.loader.workers.process import Worker
+from stoker.loader.workers.process import Worker, uncollected
 from stoker.loader.workers.transport import Message
 from stoker.processes.start_methods import preload_in_fork_server
 
@@ -74,6 +74,7 @@ class WorkerPool:
             self.spec.cache.open()
         if self._stacks is None:
             self._stacks = self._context.Pipe(duplex=False)
+            uncollected.add(self._stacks)
             _finish_at_exit(self)
             if self._context.get_start_method() == "forkserver" and SERVER_IMPORTS_SCRIPT:
                 preload_in_fork_server()
@@ -108,6 +109,7 @@ class WorkerPool:
             self.release(*self.workers)
             for end in self._stacks or ():
                 end.close()
+            uncollected.discard(self._stacks)
             self._stacks = None
 
     def __del__(self, is_finalizing: Any = sys.is_finalizing) -> None:

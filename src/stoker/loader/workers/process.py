@@ -19,6 +19,9 @@ from stoker.loader.workers.transport import Message
 
 #: The main process's ends. A forked child that kept one would keep that worker alive.
 _own_ends: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+#: What a loader closes itself. If that were collected in a cycle with the loader, a Connection
+#: would close its number and still keep it, and the loader would close another file by it.
+uncollected: set[Any] = set()
 
 
 #: A child that is forked while another thread closes an end would close that number again.
@@ -72,6 +75,7 @@ class Worker:
         with worker_pipe, far_lifeline:
             self.process.start()
         self.pid: int = self.process.pid
+        uncollected.add(self)
 
     def send(self, job: BatchJob) -> None:
         message = pickle.dumps(job.fields(), 5)
@@ -113,12 +117,14 @@ class Worker:
         return f"DataLoader worker {self.id} (pid {self.pid})"
 
     def ask_to_stop(self) -> None:
+        uncollected.discard(self)
         self.cells[status.STOP] = 1
         with suppress(OSError):
             self.pipe.send_bytes(b"")
 
     def join(self) -> None:
         """End it if it is still there, and free all that it had."""
+        uncollected.discard(self)
         for end, seconds in (
             (self.process.terminate, limits.TERMINATE_SECONDS),
             (self.process.kill, limits.EXIT_SECONDS),
