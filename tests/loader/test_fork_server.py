@@ -1,7 +1,9 @@
 import subprocess
 import sys
+import tempfile
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 
@@ -90,7 +92,13 @@ class Listed(Plain):
 
 class Arrays(Plain):
     def __init__(self):
-        self.values = torch.arange(4.0).numpy().copy()
+        self.values = np.arange(4.0)
+
+
+class Mapped(Plain):
+    def __init__(self):
+        with tempfile.NamedTemporaryFile() as file:
+            self.values = np.memmap(file.name, "f4", "w+", shape=4)
 
 
 class Restored(Plain):
@@ -110,6 +118,7 @@ class Restored(Plain):
         (Scaled, torch.float64, "fork", True, True),
         (Plain, torch.float32, "forkserver", True, False),
         (Listed, torch.float32, "spawn", True, False),
+        (Mapped, torch.float32, "spawn", True, False),
         (Arrays, torch.float32, "spawn", True, True),
     ],
 )

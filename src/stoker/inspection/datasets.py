@@ -2,13 +2,12 @@
 
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from torch import Tensor
 from torch.utils.data import Dataset
 
 from stoker.inspection.code import module_of
@@ -46,14 +45,17 @@ def walk(root: Any, name: str = "dataset") -> Iterator[Part]:
                 queue.append((owner_name + spelling, value, depth + 1))
 
 
-def holds_tensors(root: Any, depth: int = 2) -> bool:
-    """Of a long container, only the first item is looked at."""
+def holds(root: Any, is_sought: Callable[[Any], bool], depth: int = 2) -> bool:
+    """Whether `root` is or holds such a value.
+
+    Of a long container, only the first item is looked at.
+    """
     for value in (root, *(part.value for part in walk(root))):
-        if issubclass(type(value), Tensor):
+        if is_sought(value):
             return True
         if depth and type(value) in (list, tuple, dict) and len(value) > MAX_ITEMS:
             first = next(iter(value.values() if type(value) is dict else value))
-            if holds_tensors(first, depth - 1):
+            if holds(first, is_sought, depth - 1):
                 return True
     return False
 

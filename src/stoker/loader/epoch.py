@@ -8,13 +8,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
 from stoker.adapters import Consumer
 from stoker.compat import loading
 from stoker.inspection.code import is_user_file, thread_frames
-from stoker.inspection.datasets import holds_tensors
+from stoker.inspection.datasets import holds
 from stoker.inspection.generators import mixed, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
@@ -147,9 +148,9 @@ class Epoch:
             return False
         if self.settings.forks:
             return True
-        # To send a worker a tensor moves it to shared memory, where later epochs see its edits.
-        sees_edits = self.settings.persistent and holds_tensors(self.spec.dataset)
-        return self.executor.known.plan.is_portable and not sees_edits
+        if self.settings.persistent and holds(self.spec.dataset, _is_sent_otherwise):
+            return False
+        return self.executor.known.plan.is_portable
 
     def _stream(self, saved: Position | None, before: "Epoch | None") -> BatchSource:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
@@ -187,6 +188,12 @@ class Epoch:
                 self.spec, settings, position.base_seed, most, position.workers, self._engine.report
             )
         return self.pool
+
+
+def _is_sent_otherwise(value: Any) -> bool:
+    """Unlike a forked worker, any other shares a tensor, and gets a copy of a mapped file."""
+    kind = type(value)
+    return issubclass(kind, torch.Tensor) or (kind is np.memmap and value.flags.writeable)
 
 
 def _is_alone() -> bool:
