@@ -169,8 +169,8 @@ def test_each_processor_has_its_own_kernel_files():
 
 
 def test_a_loader_that_is_collected_in_a_cycle_closes_no_other_file():
-    go_on = multiprocessing.Event()
-    dataset = Calls(lambda index: index == 0 or go_on.wait(30), 4)
+    go_on = multiprocessing.Semaphore(1)
+    dataset = Calls(lambda _: go_on.acquire(timeout=30), 2)
     batches = iter(stoker.DataLoader(dataset, num_workers=1, multiprocessing_context="fork"))
     next(batches)
     process = batches._epoch.pool.workers[0].process
@@ -179,7 +179,7 @@ def test_a_loader_that_is_collected_in_a_cycle_closes_no_other_file():
     del batches, cycle
     gc.collect()
     opened = [os.open(os.devnull, os.O_RDONLY) for _ in range(100)]
-    go_on.set()
+    go_on.release()
     shutdown.wait_for_stopped()
     for number in opened:
         os.close(number)  # It raises if the loader has closed it.
