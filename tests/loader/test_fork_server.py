@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import tempfile
@@ -85,6 +86,26 @@ class Chosen(Plain):
         return chosen(self.values[index])
 
 
+class Prepared(Plain):
+    def __getitem__(self, index):
+        return self.prepare(self.values[index])
+
+    def prepare(self, value, shift=-0.0):
+        return value + shift
+
+
+class Replaced(Prepared):
+    pass
+
+
+Replaced.prepare = staticmethod(doubled)
+
+
+class Defaulted(Plain):
+    def __getitem__(self, index, *, shift=os.getpid()):  # noqa: B008
+        return self.values[index] + shift
+
+
 class Listed(Plain):
     def __init__(self):
         self.values = list(torch.arange(100.0))
@@ -114,6 +135,9 @@ class Restored(Plain):
         (Scaled, torch.float32, "forkserver", False, False),
         (Shifted, torch.float32, "spawn", False, False),
         (Chosen, torch.float32, "spawn", False, False),
+        (Prepared, torch.float32, "spawn", False, True),
+        (Replaced, torch.float32, "spawn", False, False),
+        (Defaulted, torch.float32, "spawn", False, False),
         (Restored, torch.float32, "spawn", False, False),
         (Scaled, torch.float64, "fork", True, True),
         (Plain, torch.float32, "forkserver", True, False),

@@ -157,6 +157,7 @@ class Guards:
             else:
                 found = self._lookup(vars(base), name, base)
             if found is not MISSING:
+                self.is_portable &= not _is_assigned(found, base, name)
                 return found
         return MISSING
 
@@ -229,6 +230,13 @@ def origin(function: object) -> str | None:
 
 def _is_users(function: Any) -> bool:
     return type(function) is FunctionType and is_user_file(function.__code__.co_filename)
+
+
+def _is_assigned(method: Any, kind: type, name: str) -> bool:
+    """Whether it is a user's function that the class's body doesn't define."""
+    function: Any = method.fget if type(method) is property else method
+    function = method.__func__ if type(method) is staticmethod else function
+    return _is_users(function) and function.__code__.co_qualname != f"{kind.__qualname__}.{name}"
 
 
 def _identities(container: Any) -> list[Any]:
