@@ -116,6 +116,11 @@ class Arrays(Plain):
         self.values = np.arange(4.0)
 
 
+class FromArray(Plain):
+    def __init__(self):
+        self.values = torch.from_numpy(np.arange(4.0))
+
+
 class Mapped(Plain):
     def __init__(self):
         with tempfile.NamedTemporaryFile() as file:
@@ -141,6 +146,7 @@ class Restored(Plain):
         (Restored, torch.float32, "spawn", False, False),
         (Scaled, torch.float64, "fork", True, True),
         (Plain, torch.float32, "forkserver", True, False),
+        (FromArray, torch.float32, "spawn", False, False),
         (Listed, torch.float32, "spawn", True, False),
         (Mapped, torch.float32, "spawn", True, False),
         (Arrays, torch.float32, "spawn", True, True),

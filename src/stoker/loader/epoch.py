@@ -148,9 +148,8 @@ class Epoch:
             return False
         if self.settings.forks:
             return True
-        if self.settings.persistent and holds(self.spec.dataset, _is_sent_otherwise):
-            return False
-        return self.executor.known.plan.is_portable
+        differs = _is_sent_otherwise if self.settings.persistent else _shares_with_numpy
+        return self.executor.known.plan.is_portable and not holds(self.spec.dataset, differs)
 
     def _stream(self, saved: Position | None, before: "Epoch | None") -> BatchSource:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
@@ -194,6 +193,12 @@ def _is_sent_otherwise(value: Any) -> bool:
     """Unlike a forked worker, any other shares a tensor, and gets a copy of a mapped file."""
     kind = type(value)
     return issubclass(kind, torch.Tensor) or (kind is np.memmap and value.flags.writeable)
+
+
+def _shares_with_numpy(value: Any) -> bool:
+    """To send such a tensor moves it to shared memory, which later edits of the array miss."""
+    is_dense = issubclass(type(value), torch.Tensor) and value.layout == torch.strided
+    return is_dense and not value.untyped_storage().resizable()
 
 
 def _is_alone() -> bool:
