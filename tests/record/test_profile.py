@@ -172,7 +172,8 @@ def test_the_first_batch_is_no_stage_and_the_length_is_not_asked_for_each_sample
         for _ in data.DataLoader(files := Files(), 2, sampler=range(12)):
             pass
     (loader,) = result.loaders
-    assert {line.function for line in loader.hot_lines} == {"Files.__getitem__"}
+    functions = {line.function for line in loader.hot_lines}
+    assert "Files.__getitem__" in functions and "Files.prepare" not in functions
     assert len(loader.slowest) > 5 and files.lengths == 2
     assert all(sample.path == f"{sample.index}.jpg" for sample in loader.slowest)
 

@@ -20,7 +20,9 @@ def write_whole(path: Path, data: Any) -> None:
 
 
 def all_records_in(folder: Path) -> list[Path]:
-    return sorted(folder.rglob(f"*{SUFFIX}"))
+    """Not by `rglob`, which raises if a process removes its scratch folder meanwhile."""
+    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return sorted(path for path in found if path.name.endswith(SUFFIX))
 
 
 def records_in(folder: Path) -> list[Path]:
