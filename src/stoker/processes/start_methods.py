@@ -23,10 +23,14 @@ def can_fork() -> bool:
 
 
 def method_of(loader: Any) -> str:
-    """How its workers start. Asking does not fix the default, as `get_start_method()` would."""
-    if (context := loader.multiprocessing_context) is not None:
-        return context.get_start_method()
-    return multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
+    """How its workers start."""
+    return method_in(loader.multiprocessing_context)
+
+
+def method_in(context: Any) -> str:
+    """None is the default context. Asking doesn't fix its method, as `get_start_method()` would."""
+    chosen = (context or multiprocessing).get_start_method(allow_none=True)
+    return chosen or multiprocessing.get_all_start_methods()[0]
 
 
 @contextmanager

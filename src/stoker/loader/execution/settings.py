@@ -17,6 +17,7 @@ from stoker.errors import StokerError
 from stoker.inspection.datasets import attributes, walk
 from stoker.loader import limits
 from stoker.loader.execution.device import check_device
+from stoker.processes.start_methods import method_in
 
 
 class Auto(int):
@@ -148,9 +149,8 @@ class Settings:
 
     @property
     def forks(self) -> bool:
-        """Whether workers inherit this process's state. Asking doesn't fix the start method."""
-        chosen = (self.context or multiprocessing).get_start_method(allow_none=True)
-        return (chosen or multiprocessing.get_all_start_methods()[0]) == "fork"
+        """Whether workers inherit this process's state."""
+        return method_in(self.context) == "fork"
 
     @property
     def lookahead(self) -> int:
