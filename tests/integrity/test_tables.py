@@ -163,7 +163,7 @@ def test_quotation_marks_that_are_only_text(tmp_path):
         ("a.csv", b'text,label\na,b\n"c,d\ne,f\n', "line 3 .* never closed"),
         ("a.csv", "text\ncafé".encode("cp1252"), "not UTF-8"),
         ("a.jsonl", b"\n", "has no rows"),
-        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99)[:-9], "cut short"),
+        ("a.jsonl.gz", gzip.compress(b"{}\n" * 99, mtime=0)[:-9], "cut short"),
         ("a.parquet", b"PAR1", "is damaged"),
         ("a.arrow", b"ARROW1", "is damaged"),
     ],
