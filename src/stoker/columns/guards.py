@@ -8,7 +8,6 @@ and the values of each small array. A large array's values are never used ahead 
 import builtins
 import ctypes
 import inspect
-import sys
 from collections.abc import Callable, Container, Iterable, Mapping
 from functools import partial
 from operator import call, eq, is_
@@ -20,7 +19,6 @@ import torch
 
 from stoker.columns.values import ARRAYS, SMALL_ARRAY
 from stoker.fallback import NotKnown, need
-from stoker.inspection.code import is_user_file
 from stoker.inspection.naming import use_of
 
 MISSING: Any = object()
@@ -30,7 +28,6 @@ SHORT_CONTAINER = 64
 MAX_GUARDS = 5_000
 _ORDINARY_LOOKUPS = [kind.__getattribute__ for kind in (object, ModuleType, SimpleNamespace)]
 _IMMUTABLE_TYPE = 1 << 8
-_PICKLING = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__")
 
 
 class Guards:
@@ -46,8 +43,6 @@ class Guards:
         self._seen: dict[Any, Any] = {}
         #: The arrays and tensors that it has met.
         self.arrays: list[Any] = []
-        #: Whether a worker that imports the script anew, and unpickles the dataset, sees the same.
-        self.is_portable = True
 
     def is_current(self) -> bool:
         return self.is_intact(*self._same)
@@ -138,16 +133,7 @@ class Guards:
             cell = (function.__closure__ or ())[function.__code__.co_freevars.index(name)]
             return self.same(partial(getattr, cell, "cell_contents"))
         value = self.lookup(function.__globals__, name)
-        self._note_global(function.__code__.co_filename, name, value)
         return self.entry(vars(builtins), name) if value is MISSING else value
-
-    def _note_global(self, file: str | None, name: str, value: Any) -> None:
-        """The script may have set a variable of its own after its import."""
-        is_named = inspect.isroutine(value) or inspect.isclass(value)
-        is_defined = is_named and getattr(value, "__name__", None) == name
-        is_code = value is MISSING or type(value) is ModuleType or is_defined
-        if file and is_user_file(file) and not is_code:
-            self.is_portable = False
 
     def of_class(self, kind: type, name: str, after: type | None = None) -> Any:
         """A class's attribute, unbound. `after` starts the search as `super()` does."""
@@ -157,7 +143,6 @@ class Guards:
             else:
                 found = self._lookup(vars(base), name, base)
             if found is not MISSING:
-                self.is_portable &= not _is_assigned(found, base, name)
                 return found
         return MISSING
 
@@ -177,7 +162,6 @@ class Guards:
         if not any(kind.__getattribute__ is lookup for lookup in _ORDINARY_LOOKUPS):
             raise NotKnown(use_of(owner, name))
         shared = self.of_class(kind, name)
-        self.is_portable &= not any(_is_users(of_class(kind, each)) for each in _PICKLING)
         if type(shared) is property:
             return shared
         if type(shared) is MemberDescriptorType:
@@ -187,20 +171,16 @@ class Guards:
             not inspect.isdatadescriptor(shared)
             and (value := self.lookup(own, name)) is not MISSING
         ):
-            if kind is ModuleType:
-                self._note_global(own.get("__file__"), name, value)
             return value
         if shared is MISSING and of_class(kind, "__getattr__") is not MISSING:
             raise NotKnown(f"it gets .{name} from {kind.__name__}.__getattr__")
         if shared is MISSING or hasattr(type(shared), "__get__"):
             return bound(shared, owner, name)
-        self._note_global(getattr(sys.modules.get(kind.__module__), "__file__", None), name, shared)
         return shared
 
     def default_tensors(self) -> torch.dtype:
         """The dtype of new tensors, which must be on the CPU."""
         need(torch.get_default_device().type == "cpu", "torch's default device is not the CPU")
-        self.is_portable &= torch.get_default_dtype() is torch.float32
         return self.same(torch.get_default_dtype)
 
     def attributes(self, owner: Any, names: str) -> list[Any]:
@@ -226,17 +206,6 @@ def origin(function: object) -> str | None:
     if type(function) is not FunctionType:
         return None
     return f"{function.__globals__.get('__name__')}.{function.__code__.co_qualname}"
-
-
-def _is_users(function: Any) -> bool:
-    return type(function) is FunctionType and is_user_file(function.__code__.co_filename)
-
-
-def _is_assigned(method: Any, kind: type, name: str) -> bool:
-    """Whether it is a user's function that the class's body doesn't define."""
-    function: Any = method.fget if type(method) is property else method
-    function = method.__func__ if type(method) is staticmethod else function
-    return _is_users(function) and function.__code__.co_qualname != f"{kind.__qualname__}.{name}"
 
 
 def _identities(container: Any) -> list[Any]:

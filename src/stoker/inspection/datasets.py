@@ -2,7 +2,7 @@
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -43,21 +43,6 @@ def walk(root: Any, name: str = "dataset") -> Iterator[Part]:
             yield Part(owner_name + spelling, value, owner, key)
             if depth < MAX_DEPTH:
                 queue.append((owner_name + spelling, value, depth + 1))
-
-
-def holds(root: Any, is_sought: Callable[[Any], bool], depth: int = 2) -> bool:
-    """Whether `root` is or holds such a value.
-
-    Of a long container, only the first item is looked at.
-    """
-    for value in (root, *(part.value for part in walk(root))):
-        if is_sought(value):
-            return True
-        if depth and type(value) in (list, tuple, dict) and len(value) > MAX_ITEMS:
-            first = next(iter(value.values() if type(value) is dict else value))
-            if holds(first, is_sought, depth - 1):
-                return True
-    return False
 
 
 def _members(owner: Any) -> list[tuple[str, Any, Any]]:

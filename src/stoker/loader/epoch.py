@@ -8,14 +8,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
 from stoker.adapters import Consumer
 from stoker.compat import loading
 from stoker.inspection.code import is_user_file, thread_frames
-from stoker.inspection.datasets import holds
 from stoker.inspection.generators import mixed, restore
 from stoker.loader.engine import Engine
 from stoker.loader.execution.device import OnDevice
@@ -143,13 +141,11 @@ class Epoch:
         return ReadAhead(queue, executor, job, on_workers)
 
     def _may_copy(self) -> bool:
-        """Whether workers would see what a copy of the dataset holds."""
-        if row_batches(self.sampler) is None:
-            return False
-        if self.settings.forks:
-            return True
-        differs = _is_sent_otherwise if self.settings.persistent else _shares_with_numpy
-        return self.executor.known.plan.is_portable and not holds(self.spec.dataset, differs)
+        """Whether workers would see what a copy of the dataset holds.
+
+        Unless forked, they import the script anew, unpickle the dataset, and share its tensors.
+        """
+        return self.settings.forks and row_batches(self.sampler) is not None
 
     def _stream(self, saved: Position | None, before: "Epoch | None") -> BatchSource:
         self._open(resuming.open_stream(self.position, max(1, self.settings.workers), saved))
@@ -187,18 +183,6 @@ class Epoch:
                 self.spec, settings, position.base_seed, most, position.workers, self._engine.report
             )
         return self.pool
-
-
-def _is_sent_otherwise(value: Any) -> bool:
-    """Unlike a forked worker, any other shares a tensor, and gets a copy of a mapped file."""
-    kind = type(value)
-    return issubclass(kind, torch.Tensor) or (kind is np.memmap and value.flags.writeable)
-
-
-def _shares_with_numpy(value: Any) -> bool:
-    """To send such a tensor moves it to shared memory, which later edits of the array miss."""
-    is_dense = issubclass(type(value), torch.Tensor) and value.layout == torch.strided
-    return is_dense and not value.untyped_storage().resizable()
 
 
 def _is_alone() -> bool:

@@ -42,8 +42,6 @@ class Plan:
     uses_globals: bool = False
     #: Whether `read` points into tensors, whose memory another thread could move during a read.
     borrows: bool = False
-    #: Whether `read` gives what it would in a worker that was not forked from this process.
-    is_portable: bool = True
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,6 @@ def whole_batches(
         gathers=known.gathers,
         uses_globals=known.uses_globals,
         borrows=torch.Tensor in map(type, guards.arrays),
-        is_portable=guards.is_portable,
     )
 
 

@@ -92,8 +92,6 @@ class Proof:
         try:
             definition = syntax_of(function)
             self.python.guards.same(partial(getattr, function, "__code__"))
-            if is_user_file(function.__code__.co_filename) and _computes_defaults(definition.args):
-                self.python.guards.is_portable = False
             frame = Frame(self, function, _parameters(function, arguments, keywords))
             if isinstance(definition, ast.Lambda):
                 return frame.value(definition.body)
@@ -105,12 +103,6 @@ class Proof:
             raise
         finally:
             self._depth -= 1
-
-
-def _computes_defaults(parameters: ast.arguments) -> bool:
-    """A worker that imports the script anew computes them again, and may get other values."""
-    defaults = filter(None, [*parameters.defaults, *parameters.kw_defaults])
-    return any(type(node) is ast.Name for default in defaults for node in ast.walk(default))
 
 
 def _parameters(function: FunctionType, arguments: list[Any], keywords: Any) -> dict[str, Any]:
