@@ -17,6 +17,8 @@ BLOCK_BYTES = 32 * 2**10
 ROW_GROUP_BYTES = 128 * 2**10
 #: Of a large row group, this much is decoded at a time when it is read from front to back.
 SLICE_BYTES = 2**20
+#: pyarrow decodes this many numbers in lists while stoker's own decoder of them is loading.
+LONG_LIST_COLUMN = 2**22
 #: Small chunks of a user's file are decoded together, when the cache will keep them.
 SPAN_BYTES = 256 * 2**10
 

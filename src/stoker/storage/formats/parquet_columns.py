@@ -20,7 +20,8 @@ class RowGroups:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.parquet = require("pyarrow.parquet", "parquet")
-        self.buffer = arrow().py_buffer(base.map_file(path))
+        self.bytes = base.map_file(path)
+        self.buffer = arrow().py_buffer(self.bytes)
         self.metadata = self.parquet.read_metadata(arrow().BufferReader(self.buffer))
         self.groups = list(map(self.metadata.row_group, range(self.metadata.num_row_groups)))
         self.bounds = np.cumsum([0, *(group.num_rows for group in self.groups)])
@@ -43,9 +44,16 @@ class RowGroups:
         """By number, as pyarrow can't tell a column `a.b` from the field `b` of `a` by name."""
         return self._leaves[tuple(names)]
 
+    def group_of(self, row: int) -> int:
+        return int(self.bounds.searchsorted(row, "right")) - 1
+
+    def count_values(self, names: list[str]) -> int:
+        leaves = self.leaves_under(names)
+        return sum(group.column(leaf).num_values for group in self.groups for leaf in leaves)
+
     def read(self, names: list[str], start: int, stop: int) -> Any:
         """Rows of one row group, of a column or of a field in one."""
-        group = int(self.bounds.searchsorted(start, "right")) - 1
+        group = self.group_of(start)
         try:
             reader = self.idle.pop()
         except IndexError:
@@ -97,7 +105,7 @@ class SequentialReader:
         self._group, self._row = -1, 0
 
     def read(self, start: int, stop: int) -> Any:
-        group = int(self._groups.bounds.searchsorted(start, "right")) - 1
+        group = self._groups.group_of(start)
         if group != self._group or start < self._row:
             self._slices = self._groups.slices(self._names, group, self._rows[group])
             self._group, self._row = group, int(self._groups.bounds[group])

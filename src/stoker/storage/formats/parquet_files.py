@@ -1,6 +1,7 @@
 """Users' own Parquet files: one, or the parts of one table."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from stoker.errors import StokerError
-from stoker.storage.blocks import Block
+from stoker.storage import sizes
+from stoker.storage.blocks import Block, Segment
 from stoker.storage.formats import base, huggingface, npy, objects, parquet_partitions
 from stoker.storage.formats.base import ColumnPiece, Opened, PartContents
 from stoker.storage.formats.huggingface import Feature
@@ -58,8 +60,14 @@ def open_files(folder: Path, paths: Sequence[Path], columns: list[str] | None) -
             leaf = objects.leaf(column, has_images=True)
         else:
             leaf = _common_leaf(column, names, kinds, files)
+        is_long = leaf.type == "array" and (
+            sum(file.count_values(names) for file in files) >= sizes.LONG_LIST_COLUMN
+        )
         for file, found in zip(files, pieces, strict=True):
-            found[leaf.column] = _piece(file, names, leaf, feature)
+            piece = _piece(file, names, leaf, feature)
+            if is_long:
+                piece = replace(piece, open=partial(_list_reader, file, names, leaf))
+            found[leaf.column] = piece
         return leaf
 
     def partition(name: str) -> Leaf:
@@ -101,8 +109,7 @@ def _holds_image_files(file: RowGroups, names: list[str], kind: Any) -> bool:
     """An Image column keeps its layout, but not its description, when another tool rewrites it."""
     if _field_names([kind]) != {("bytes", "path")} or not file.bounds[-1]:
         return False
-    group = int(file.bounds.searchsorted(0, "right")) - 1
-    values = next(file.slices([*names, "bytes"], group, _PEEKED_ROWS)).to_pylist()
+    values = next(file.slices([*names, "bytes"], file.group_of(0), _PEEKED_ROWS)).to_pylist()
     return any(isinstance(value, bytes) and images.is_file(value) for value in values)
 
 
@@ -146,7 +153,7 @@ def _leaf(name: str, kind: Any) -> Leaf | None:
     """None for a type that has no column of numbers, text or bytes."""
     pa = arrow()
     types = pa.types
-    if isinstance(kind, pa.FixedShapeTensorType) and not kind.permutation:
+    if isinstance(kind, pa.FixedShapeTensorType) and _is_in_order(kind.permutation or []):
         inner = _leaf(name, kind.value_type)
         return inner and Leaf("array", name, inner.dtype, tuple(kind.shape))
     kind = getattr(kind, "storage_type", kind)
@@ -163,6 +170,10 @@ def _leaf(name: str, kind: Any) -> Leaf | None:
     if not is_number or (None in shape and len(shape) > 1):
         return None
     return npy.leaf_for(name, np.dtype(kind.to_pandas_dtype()), tuple(shape))
+
+
+def _is_in_order(axes: list[int]) -> bool:
+    return axes == sorted(axes)
 
 
 def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> ColumnPiece:
@@ -182,3 +193,9 @@ def _piece(file: RowGroups, names: list[str], leaf: Leaf, feature: Feature) -> C
         return piece(one.bounds, one.read)
 
     return piece(np.unique(file.bounds), partial(file.read, names), in_order=in_order)
+
+
+def _list_reader(file: RowGroups, names: list[str], leaf: Leaf) -> Segment:
+    from stoker.storage.formats.parquet_lists import ListReader  # It imports LLVM.
+
+    return ListReader(file, names, leaf.spec)

@@ -194,6 +194,8 @@ class ColumnReader:
             if which not in self._segments:
                 self._segments.setdefault(which, piece.open())
             block = self._segments[which](start, stop)
+            if len(block) != stop - start:
+                raise ValueError("some rows are missing")
             if piece.checksums and not self._verified[number]:
                 if checksum(block) != piece.checksums()[number - self._firsts[which]]:
                     raise ValueError("a checksum does not match")

@@ -30,6 +30,7 @@ def cast_to_record(dtype: np.dtype[np.void]) -> Any:
 
 #: What lies at an address, as something to index.
 bytes_at = _cast_to(types.CPointer(types.uint8))
+int16s_at = _cast_to(types.CPointer(types.int16))
 int32s_at = _cast_to(types.CPointer(types.int32))
 int64s_at = _cast_to(types.CPointer(types.int64))
 floats_at = _cast_to(types.CPointer(types.float32))
