@@ -101,3 +101,9 @@ def test_ranks_decode_each_file_once_and_outlive_each_other(tmp_path, image_fold
 def test_the_store_is_closed_to_other_users():
     cache = engine_of(stoker.DataLoader(torch.ones(1))).cache
     assert os.fstat(cache.open().shared.file).st_mode & 0o777 == 0o600
+
+
+def test_a_program_that_used_the_store_ends_with_no_warning():
+    code = "from stoker.cache import job; assert job.store()"
+    done = subprocess.run([sys.executable, "-Xdev", "-c", code], capture_output=True, text=True)
+    assert (done.returncode, "ResourceWarning" in done.stderr) == (0, False)

@@ -6,6 +6,7 @@ descriptor under /proc, which no other user may do. Nothing is ever sent. So any
 moment, and the memory goes with the last.
 """
 
+import atexit
 import hashlib
 import multiprocessing
 import os
@@ -101,6 +102,7 @@ def _listen(address: str) -> bool:
     return _own.listener is not None
 
 
+@atexit.register
 def _stop_listening() -> None:
     if _own.listener:
         _own.listener.close()
