@@ -25,6 +25,7 @@ from stoker.loader.execution.index_queue import is_random
 from stoker.loader.execution.seeding import reseed_held
 from stoker.loader.workers import shutdown
 from stoker.processes.detach import detach
+from stoker.verification import clocks
 
 SEED = 0
 
@@ -95,6 +96,11 @@ class LoaderSide:
             changes["worker_init_fn"] = partial(
                 self.set_up, loader.collate_fn, loader.worker_init_fn
             )
+        if seeded := clocks.clock_seeded(loader.dataset):
+            clocks.stop(seeded)
+            if changes.get("num_workers", loader.num_workers):
+                own = changes.get("worker_init_fn", loader.worker_init_fn)
+                changes["worker_init_fn"] = partial(clocks.stop_in_worker, seeded, own)
         twin = rebuild(loader, **changes)
         vars(twin).pop(Engine.KEPT_AS, None)
         engine = swap.engine_of(twin)

@@ -11,6 +11,7 @@ from stoker.cache import keys
 from stoker.inspection.sample_paths import sample_path
 from stoker.loader import swap
 from stoker.loader.execution.settings import Auto
+from stoker.verification.clocks import clock_seeded
 from stoker.verification.comparison import Comparison
 from stoker.verification.sides import LoaderSide, reseeds_held
 
@@ -21,6 +22,8 @@ EXCEPTIONS = {
     "rounding": "Some floats differ by rounding.",
     "held-generator": "The dataset holds a generator, which stoker reseeds in each worker, where "
     "torch repeats its draws. It was reseeded in the same way on torch's side.",
+    "clock-seeds": "Where {libraries} would take a seed from the clock, both sides got the same "
+    "fixed one.",
     "auto-workers": 'With num_workers="auto", batches are seeded one by one and go to any worker, '
     "so they are not torch's. They were compared with {workers}.",
     "threads": "With threads=, your own random draws don't repeat. Batches were compared with no "
@@ -51,6 +54,8 @@ class LoaderTraits:
     in_order: bool
     skips: bool
     reseeds_held: bool
+    #: The libraries whose seeds from the clock are fixed.
+    clock_seeded: frozenset[str]
     #: Why stoker's engine does not run it, if it doesn't.
     passed_over: str | None
     #: The name of its class, if it had to be rebuilt as a plain loader.
@@ -73,6 +78,7 @@ class LoaderTraits:
             "pixels": tolerance.pixel_levels > 0,
             "rounding": tolerance.rounded,
             "held-generator": self.reseeds_held,
+            "clock-seeds": bool(self.clock_seeded),
             "out-of-order": not self.in_order,
             "skipped-samples": self.skips,
             "stop-iteration": comparison.stopped_early,
@@ -80,6 +86,7 @@ class LoaderTraits:
         figures = {
             "levels": units.count(max(1, round(tolerance.pixel_levels)), "level"),
             "workers": units.count(self.workers, "worker"),
+            "libraries": " or ".join(sorted(self.clock_seeded)),
         }
         return [
             {"kind": kind, "text": text.format(**figures)}
@@ -102,6 +109,7 @@ def traits_of(side: LoaderSide) -> LoaderTraits:
             in_order=loader.in_order,
             skips=options.on_error == "skip",
             reseeds_held=reseeds_held(loader),
+            clock_seeded=frozenset(name.partition(".")[0] for name in clock_seeded(loader.dataset)),
             passed_over=swap.passed_over(loader),
             lost_class=None if type(loader) is type(original) else type(original).__name__,
         )

@@ -28,6 +28,8 @@ class Adapter(Caches, Fuses, Batches, Profiled, Resumes):
     relies_on: Sequence[str] = ()
     #: Patterns for the paths of a batch's fields that hold an `id()`, which no two runs share.
     addresses: Sequence[str] = ()
+    #: By module, the functions that seed a stream from `time` and `os`, apart by spaces.
+    clock_seeded: Mapping[str, str] = MappingProxyType({})
 
     def limit_threads(self) -> None:
         """In a worker, turn the library's own pool of threads off, unless the user has sized it."""

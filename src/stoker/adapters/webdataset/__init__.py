@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 
 
 class WebDataset(Profiling):
+    clock_seeded = {
+        "webdataset.filters": "_shuffle",
+        "webdataset.shardlists": "ResampledShards.__iter__",
+    }
+
     def caching(self, survey: "Survey") -> Sequence["Patch"]:
         from stoker.adapters.webdataset import shards
 
