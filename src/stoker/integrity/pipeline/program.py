@@ -58,6 +58,8 @@ class UserProgram:
     #: Of the objects in its variables.
     tokens: SpecialTokens | None = None
     models: set[str] = field(default_factory=set)
+    #: The name of each variable and attribute, with the name of its value's class.
+    variables: set[tuple[str, str]] = field(default_factory=set)
 
     def has(self, pattern: str) -> bool:
         return bool(re.search(pattern, self.source))
@@ -83,10 +85,12 @@ class UserProgram:
 
 def read_program(is_script: bool) -> UserProgram:
     """The source of the user's code on the stack, and of the user's modules that it uses."""
-    values = list(_users_values())
+    named = list(_users_variables())
+    values = [value for _, value in named]
     program = UserProgram(
         whole=is_script, tokens=tokens_among(values), models=model_classes(values)
     )
+    program.variables = {(name, type(value).__name__) for name, value in named}
     for file in _users_files():
         try:
             tree = ast.parse("".join(linecache.getlines(file)))
@@ -109,15 +113,15 @@ def _step_code(node: ast.AST) -> Iterator[ast.AST]:
             yield from _step_code(child)
 
 
-def _users_values() -> Iterator[Any]:
+def _users_variables() -> Iterator[tuple[str, Any]]:
     """The variables of the user's code on the stack, and what those objects hold."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if is_user_file(frame.f_code.co_filename):
-            for value in [*frame.f_locals.values(), *frame.f_globals.values()]:
-                yield value
+            for name, value in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                yield name, value
                 if not issubclass(type(value), type | ModuleType):
-                    yield from attributes(value).values()
+                    yield from attributes(value).items()
         frame = frame.f_back
 
 

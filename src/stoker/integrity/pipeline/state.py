@@ -9,10 +9,12 @@ from typing import Any
 import torch
 
 from stoker.inspection.datasets import attributes, walk
-from stoker.integrity.pipeline.program import UserProgram, methods_of
+from stoker.integrity.pipeline.program import Statement, UserProgram, methods_of
 from stoker.integrity.pipeline.split import ProbeResults, Split
 
 _DATASET_WORD = re.compile(r"data|set\b|\bds\b|_ds\b|transform|stream", re.IGNORECASE)
+_DATASET_NAME = re.compile(r"(_data|set|(^|_)ds|transform|stream)s?$", re.IGNORECASE)
+_RANDOM = ("random", "rng")
 _EDITS = ("shuffle", "append", "extend", "pop", "clear", "update", "sort", "remove")
 
 
@@ -20,7 +22,9 @@ def changes_between_epochs(
     dataset: Any, program: UserProgram, cautious: bool = False
 ) -> str | None:
     """A change that the loop makes to the dataset. If `cautious`, also one that it may make."""
-    owners = [dataset, *(part.value for part in walk(dataset))]
+    parts = list(walk(dataset))
+    owners = [dataset, *(part.value for part in parts)]
+    holders = program.variables | {(str(part.key), type(part.value).__name__) for part in parts}
     held = {name for owner in owners if not _is_array(owner) for name in attributes(owner)}
     for step in program.assignments(r"\w+"):
         outside = step.repeats and step.owner not in {type(owner).__name__ for owner in owners}
@@ -29,11 +33,24 @@ def changes_between_epochs(
     for owner in {type(owner): owner for owner in owners}.values():
         for name in _mutators(owner):
             calls = [s for s in program.calls(name) if s.receiver not in ("", "self", "super()")]
+            calls = [s for s in calls if cautious or _is_called_on(owner, s, holders)]
             if step := next((call for call in calls if call.repeats), None):  # type: ignore[assignment]
                 return f"the call of {step.receiver}.{name}() at {step.where}"
             if cautious and not calls and not program.whole:
                 return f"any call of {type(owner).__name__}.{name}()"
     return None
+
+
+def _is_called_on(owner: Any, call: Statement, holders: set[tuple[str, str]]) -> bool:
+    """Many objects have a `run` or an `update`, so a name of one word needs a fitting receiver."""
+    if "_" in call.name:
+        return True
+    *path, last = re.sub(r"\[.*?\]", "", call.receiver).split(".")
+    kinds = {kind for name, kind in holders if name == last}
+    if type(owner).__name__ in kinds or any(map(_DATASET_NAME.search, [*path, last])):
+        return True
+    # A parameter, say, of which only the method's name tells.
+    return not kinds and bool(re.search("shuffle|sample|epoch", call.name)) and last not in _RANDOM
 
 
 def _is_array(value: Any) -> bool:
