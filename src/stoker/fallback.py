@@ -39,6 +39,11 @@ class Event(StrEnum):
     DISK_COPY = "files read from their copies in the disk cache"
     FUSED_CALL = "fused calls in your code"
     FUSED_EDIT = "fused Pillow calls"
+    CLIP_PUT_OFF = "clips that were left to store later"
+
+
+#: In `explain()`, after `Event.CLIP_PUT_OFF`.
+FILLS_SLOWLY = "Video frames are stored only in spare time, so the gain grows over several epochs."
 
 
 class Reason(NamedTuple):

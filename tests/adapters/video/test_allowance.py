@@ -18,6 +18,7 @@ from stoker.patching.patches import standing_in
 from stoker.patching.video import allowance, limits
 from stoker.patching.video.allowance import seconds_left
 from stoker.resources import Resources
+from stoker.verification import timing
 
 
 def with_torchcodec(path, start):
@@ -96,3 +97,21 @@ def test_savings_end_with_the_epoch_and_debts_do_not(monkeypatch):
             now[0] += 3
         cache.end_epoch()
         assert seconds_left() == -3
+
+
+@each_library
+@pytest.mark.parametrize("seconds", [-0.001, 9])
+def test_explain_tells_of_clips_that_wait_for_time(videos, read, seconds, monkeypatch):
+    monkeypatch.setattr(allowance, "seconds_left", lambda: seconds)
+    loader = stoker.DataLoader(Calls(lambda _: bool(read(str(videos / "h264.mp4"), 5)), 1))
+    list(loader), list(loader)
+    assert ran(loader)[Event.CLIP_PUT_OFF] == (2 if seconds < 0 else 0)
+    assert ("only in spare time" in loader.explain()) == (seconds < 0)
+
+
+def test_verify_does_not_take_a_filling_cache_for_all_later_epochs(videos, monkeypatch):
+    monkeypatch.setattr(allowance, "seconds_left", lambda: -0.001)
+    monkeypatch.setattr(timing, "TIMED_SECONDS", 0.05)
+    clips = Calls(lambda _: bool(with_opencv(str(videos / "h264.mp4"), 5)), 1)
+    summary = " ".join(stoker.verify(clips).summary().split())
+    assert "while its cache of video frames fills" in summary

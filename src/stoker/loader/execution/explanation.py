@@ -4,7 +4,7 @@ import weakref
 
 from stoker import units
 from stoker.cache.client import Cache
-from stoker.fallback import Event, Replaced, Tally
+from stoker.fallback import FILLS_SLOWLY, Event, Replaced, Tally
 from stoker.loader.execution.jobs import BatchInfo, FetchSpec
 from stoker.loader.execution.settings import Settings
 from stoker.loader.planning.plan import Plan
@@ -78,6 +78,8 @@ class RunReport:
                 "torch repeats in each worker, and stoker reseeds it. Seed it in worker_init_fn "
                 "to get the same batches from both."
             )
+        if self.tally[Event.CLIP_PUT_OFF]:
+            lines.append(FILLS_SLOWLY)
         if names := sorted(key.name for key in self.tally if type(key) is Replaced):
             lines.append(f"Quicker code, with the same values, has run for {', '.join(names)}.")
         for reason, count in list(self.tally.reasons.items())[:SHOWN_REASONS]:

@@ -98,7 +98,7 @@ class Frames:
 
     def start_clip(self, is_paid: bool = False) -> None:
         """The reader seeks. A clip that `is_paid` is stored even if no time is left."""
-        self._is_paid, self._awaits_block = is_paid, False
+        self._is_paid, self._awaits_block, self._is_put_off = is_paid, False, False
         #: The decoding that this clip's hits have put off.
         self._saved_seconds = 0.0
 
@@ -180,6 +180,9 @@ class Frames:
             self._is_paid = allowance.seconds_left() >= -limits.MOST_DEBT_SECONDS
         else:
             self._is_paid = self._has_time(0) and (is_alone or self._may_repeat())
+        if not (self._is_paid or self._is_put_off):
+            self._is_put_off = True
+            fetch.resources.tally[Event.CLIP_PUT_OFF] += 1
         return self._is_paid
 
     def count_miss(self, number: int, cost: int) -> _Misses | None:

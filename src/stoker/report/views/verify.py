@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from stoker import units
+from stoker.fallback import FILLS_SLOWLY
 from stoker.report.blocks import Block, Headline, Paragraph, Table
 from stoker.report.schema import VerifyData
 from stoker.report.terminal import WIDTH
@@ -42,7 +43,10 @@ def _headline(data: VerifyData, deciding: Outcome) -> str:
         return same
     subject = loaders[0].name if several else "It"
     cold = "" if data["cold_speedup"] is None else f", and {_speed(data['cold_speedup'])} cold"
-    return f"{same} {subject} is {_speed(data['speedup'])} from the second epoch on{cold}."
+    speed = f"{same} {subject} is {_speed(data['speedup'])}"
+    if FILLS_SLOWLY in loaders[0].explanation:
+        return f"{speed} while its cache of video frames fills{cold}."
+    return f"{speed} from the second epoch on{cold}."
 
 
 def _speed(ratio: float) -> str:
