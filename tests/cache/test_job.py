@@ -103,7 +103,9 @@ def test_the_store_is_closed_to_other_users():
     assert os.fstat(cache.open().shared.file).st_mode & 0o777 == 0o600
 
 
-def test_a_program_that_used_the_store_ends_with_no_warning():
-    code = "from stoker.cache import job; assert job.store()"
-    done = subprocess.run([sys.executable, "-Xdev", "-c", code], capture_output=True, text=True)
-    assert (done.returncode, "ResourceWarning" in done.stderr) == (0, False)
+def test_the_socket_is_closed_at_exit_where_python_would_warn_of_it():
+    code = (
+        "import atexit; atexit.register(lambda: print(listener.fileno()));"
+        "from stoker.cache import job; job.store(); listener = job._own.listener"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "-1\n"
