@@ -182,6 +182,8 @@ def _read_rest(
     sources = [s for role, value in given.items() for s in sources_of(value, role, role)]
     if not all(type(source.dataset) is PackedDataset for source in sources):
         return
+    if all(map(_path_of, given.values())):  # Stored data has no transform to ask about.
+        data["findings"] = [f for f in data["findings"] if f.kind != "augmentation-missing"]
     if sum(s["samples_seen"] for s in data["splits"]) < sum(len(s.dataset) for s in sources):
         datasets = {s.dataset.split or s.role or s.name: s.dataset for s in sources}
         check_tables.read_whole(datasets, options, data, log)
