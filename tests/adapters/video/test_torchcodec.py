@@ -1,6 +1,7 @@
 """torchcodec's decoders give the same frames, samples and images, hit or miss."""
 
 import shutil
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -57,6 +58,19 @@ def test_any_calls_give_what_torchcodec_gives(videos, name, mode):
     assert tally[Event.CACHE_HIT] > 20 or (name in UNSOUND and tally.reasons), tally
     if name == "concealed.mp4":
         assert "a video that is damaged, or seeks badly, is not cached" in tally.reasons
+
+
+@pytest.mark.parametrize("mode", ["exact", "approximate"])
+@pytest.mark.parametrize("step", [(39, 48), (46, 55), (47, 70)])
+def test_a_damaged_key_frame_is_found_whichever_step_passes_it_first(videos, mode, step):
+    calls = cycle([step, range(45, 56), [50]])
+
+    def script(rng):
+        decoder = VideoDecoder(videos / "concealed.mp4", seek_mode=mode)
+        return seen(decoder.get_frames_at(list(next(calls))))
+
+    reasons = same_as_in_torch(script, 3).reasons
+    assert "a video that is damaged, or seeks badly, is not cached" in reasons
 
 
 @pytest.mark.parametrize(

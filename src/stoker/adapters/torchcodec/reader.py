@@ -3,8 +3,9 @@
 Note [Damaged key frames]. An index gives the same frame whatever was asked before, with one
 exception. torchcodec decodes on to a key frame that is near, and seeks to one that is not. If it is
 damaged, the first way hides that with earlier pixels, and the second can't. So the first time that
-a decoder goes on past a key frame, a second one seeks there. If they differ, or if decoding ever
-fails, the file is no longer cached.
+a decoder may have gone on past a key frame, a second one seeks there. Unless the first has surely
+gone on, the second takes both ways. If they differ, or if decoding ever fails, the file is no longer
+cached.
 """
 
 import time
@@ -12,7 +13,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from itertools import pairwise, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torchcodec.decoders import VideoDecoder
@@ -33,6 +34,15 @@ _DAMAGED = b"damaged"
 #: A frame's index, and its time.
 Position = tuple[int, float]
 Found = tuple[torch.Tensor, list[float], list[float]]
+
+
+class _Step(NamedTuple):
+    """From the frame at one index to a later one, past a key frame."""
+
+    #: The key frame's place among the key frames.
+    key: int
+    start: int
+    end: int
 
 
 class Reader:
@@ -136,10 +146,8 @@ class Reader:
                 if not frames.find(name := b"%d" % (index % self.length)):
                     frames.put(name, (*times, *layout), bytes_of(pixels.contiguous()), is_alone)
 
-    def _untried(
-        self, decoder: Any, path: list[Position], scans: bool = True
-    ) -> Iterator[tuple[bytes, int]]:
-        """Each key frame that the decoder may go past, and the first index after it.
+    def _untried(self, decoder: Any, path: list[Position], scans: bool = True) -> Iterator[_Step]:
+        """Each step in which the decoder may go past a key frame that has not been tried.
 
         Unless it `scans` the file, any frame may be one in approximate mode.
         """
@@ -154,28 +162,40 @@ class Reader:
             elif (is_passed := 0 < later - index <= self._near) and scans:
                 key = bisect_right(self.timeline.key_times, later_seconds) - 1
                 is_passed = key >= 0 and seconds < self.timeline.key_times[key]
-            if is_passed and not self._frames.find(name := b"key %d" % key):
-                yield name, later
+            if is_passed and not self._frames.find(b"key %d" % key):
+                yield _Step(key, index, later)
 
-    def _try_seeks(
-        self, untried: list[tuple[bytes, int]], indices: list[int], found: Found
-    ) -> bool:
+    def _try_seeks(self, untried: list[_Step], indices: list[int], found: Found) -> bool:
         """See Note [Damaged key frames]. Going backwards, a decoder always seeks."""
         places = {index % self.length: place for place, index in enumerate(indices)}
         try:
             with spending(), suspended():
                 second = self._another()
-                for name, index in sorted(untried, key=lambda each: -each[1]):
-                    frame, place = second.get_frames_at([index]), places[index]
+                for step in sorted(untried, key=lambda each: -each.end):
+                    # A longer step may have been a seek too, and a new decoder may not make one.
+                    if step.end > step.start + 1 or step.start <= self._near:
+                        self._try_both_ways(second, step)
+                    frame, place = second.get_frames_at([step.end]), places[step.end]
                     is_same = frame.pts_seconds.item() == found[1][place]
                     if not (is_same and torch.equal(frame.data[0], found[0][place])):
-                        raise RuntimeError(name)
+                        raise RuntimeError(step)
         except (RuntimeError, ValueError):
             self._note_damage()
             return False
-        for name, _ in untried:
-            self._frames.note(name, None)
+        for step in untried:
+            self._frames.note(b"key %d" % step.key, None)
         return True
+
+    def _try_both_ways(self, decoder: Any, step: _Step) -> None:
+        """Raises RuntimeError if a seek to the key frame gives other pixels than going on does."""
+        last = self._keys[step.key] if self._keys else step.end
+        indices = range(last - 1 if self._keys else step.start, last + 1)
+        frames, place = decoder.get_frames_at(list(indices)), -1
+        if not self._keys:
+            earlier = frames.pts_seconds[:-1] < self.timeline.key_times[step.key]
+            place = int(earlier.sum())
+        if not torch.equal(decoder.get_frames_at([indices[place]]).data[0], frames.data[place]):
+            raise RuntimeError(step)
 
     def _note_damage(self) -> None:
         fetch.resources.tally.fell_back("a video that is damaged, or seeks badly, is not cached")
