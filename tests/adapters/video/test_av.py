@@ -97,3 +97,18 @@ def test_frames_go_on_after_the_fetch(videos):
 def test_an_old_version_is_left_alone(videos, monkeypatch):
     monkeypatch.setattr(av, "__version__", "12.3.0")
     assert not same_as_in_torch(lambda _: type(av.open(videos / "h264.mp4")), 1)[Event.CACHE_HIT]
+
+
+@pytest.mark.parametrize("first", [{}, {"format": "rgb24"}], ids=["checked", "converted"])
+def test_forked_workers_convert_frames_after_the_training_process_has(videos, first):
+    def frames(**how):
+        def frame(_):
+            with av.open(videos / "h264.mp4") as container:
+                return next(container.decode(video=0)).to_ndarray(**how)
+
+        return Calls(frame, 2)
+
+    list(stoker.DataLoader(frames(**first)))
+    options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 10}
+    got = list(map(digest, stoker.DataLoader(frames(format="rgb24"), None, **options)))
+    assert got == [digest(frames(format="rgb24")[0])] * 2

@@ -1,9 +1,11 @@
 """PyAV."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from stoker.adapters.av.profiling import Profiling
+from stoker.compat.av import abandon_converter
 
 if TYPE_CHECKING:
     from stoker.inspection.survey import Survey
@@ -18,3 +20,7 @@ class PyAV(Profiling):
 
 
 ADAPTER = PyAV
+
+# Checks of cached frames, and "auto", convert frames in the training process where torch doesn't.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=abandon_converter)
