@@ -112,3 +112,32 @@ def test_forked_workers_convert_frames_after_the_training_process_has(videos, fi
     options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 10}
     got = list(map(digest, stoker.DataLoader(frames(format="rgb24"), None, **options)))
     assert got == [digest(frames(format="rgb24")[0])] * 2
+
+
+@pytest.mark.parametrize("decodes_anew", [False, True])
+@pytest.mark.parametrize("setting", ["skip_frame", "discard"])
+def test_a_setting_that_changes_after_hits_counts_from_then_on(videos, setting, decodes_anew):
+    def script(rng):
+        with av.open(videos / "h264.mp4") as container:
+            stream = container.streams.video[0]
+            frames = container.decode(stream)
+            found = [frame.pts for frame in islice(frames, 30)]
+            if setting == "skip_frame":
+                stream.codec_context.skip_frame = "NONKEY"
+            elif hasattr(stream, "discard"):
+                stream.discard = type(stream.discard).nonkey
+            return found, [f.pts for f in (container.decode(stream) if decodes_anew else frames)]
+
+    assert same_as_in_torch(script, 2)[Event.CACHE_HIT] > 20
+
+
+def test_code_that_flushes_a_codec_is_not_cached(videos):
+    def script(rng):
+        with av.open(videos / "h264.mp4") as container:
+            frames = container.decode(video=0)
+            found = [frame.pts for frame in islice(frames, 30)]
+            container.streams.video[0].codec_context.flush_buffers()
+            return found, [frame.pts for frame in frames]
+
+    reasons = same_as_in_torch(script, 2).reasons
+    assert "PyAV's frames are not cached if code calls flush_buffers" in reasons

@@ -22,7 +22,14 @@ _HARMLESS_OPTIONS = {"mode", "metadata_errors", "metadata_encoding"}
 
 def patches(survey: Survey) -> list[Patch]:
     is_recent = major_version() >= LEAST_VERSION
-    return by_name({"av.open": _open}, survey.namespaces) if is_recent else []
+    stand_in = _open_uncached if "flush_buffers" in survey.names else _open
+    return by_name({"av.open": stand_in}, survey.namespaces) if is_recent else []
+
+
+def _open_uncached(open_: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """A codec is the real one, so it would be flushed while it lags, and nothing would show it."""
+    fetch.resources.tally.fell_back("PyAV's frames are not cached if code calls flush_buffers")
+    return open_(*args, **options)
 
 
 def _open(open_: Callable[..., Any], /, *args: Any, **options: Any) -> Any:

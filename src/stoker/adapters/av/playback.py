@@ -36,6 +36,12 @@ class Playback:
         self._flags = codec.flags, codec.flags2
         discard = str(getattr(stream, "discard", None))  # Not in older versions.
         settings = stream.index, self._threads, self._flags, container.flags, discard
+        self._settings = [
+            (owner, name, getattr(owner, name))
+            for owner, names in ((codec, ("skip_frame", "flags", "flags2")), (stream, ("discard",)))
+            for name in names
+            if hasattr(owner, name)
+        ]
         self._frames = Frames(file, "PyAV", settings)
         self._frames.codec = codec.name
         self._real, self._rebuilder = container.decode(stream), Rebuilder(self._frames)
@@ -53,7 +59,12 @@ class Playback:
 
     def take_over(self) -> None:
         """The real decoder catches up, and gives all further frames."""
+        changed = self._changed_settings()
+        for owner, name, before, _ in changed:  # The frames that were hits came before the change.
+            setattr(owner, name, before)
         self._catch_up(self._given)
+        for owner, name, _, now in changed:
+            setattr(owner, name, now)
         self._is_cached = False
 
     def abandon(self) -> None:
@@ -81,8 +92,8 @@ class Playback:
 
     def _step(self, rebuilds: bool = True) -> Any:
         """The next frame, or None at the end."""
-        if self._is_cached and not is_plain(self._stream):
-            self._take_over_as_it_was()
+        if self._is_cached and self._changed_settings():
+            self.take_over()
         name, self._given = self._next, self._given + 1
         if not self._is_cached:
             self._decoded = self._given
@@ -101,12 +112,13 @@ class Playback:
         is_due = self._frames.count_hits(1, len(stored.pixels))
         return self._checked(name, frame) if is_due else frame
 
-    def _take_over_as_it_was(self) -> None:
-        """The frames that were hits came before the change of `skip_frame`."""
-        codec = self._stream.codec_context
-        skipped, codec.skip_frame = codec.skip_frame, "DEFAULT"
-        self.take_over()
-        codec.skip_frame = skipped
+    def _changed_settings(self) -> list[tuple[Any, str, Any, Any]]:
+        """The owner, name, first and present value of each that the program has set meanwhile."""
+        return [
+            (owner, name, before, now)
+            for owner, name, before in self._settings
+            if (now := getattr(owner, name)) != before
+        ]
 
     def _checked(self, name: bytes, cached: Any) -> Any:
         frame = self._decode(name, self._next)

@@ -4,8 +4,8 @@ Note [Damaged key frames]. An index gives the same frame whatever was asked befo
 exception. torchcodec decodes on to a key frame that is near, and seeks to one that is not. If it is
 damaged, the first way hides that with earlier pixels, and the second can't. So the first time that
 a decoder may have gone on past a key frame, a second one seeks there. Unless the first has surely
-gone on, the second takes both ways. If they differ, or if decoding ever fails, the file is no longer
-cached.
+gone on, the second takes both ways. If they differ, or if decoding ever fails, the file is no
+longer cached.
 """
 
 import time
