@@ -31,6 +31,7 @@ from stoker.decoding import disk_caching, sources
 from stoker.errors import StokerError
 from stoker.fallback import Event, Tally
 from stoker.loader import swap
+from stoker.patching.pure_calls import ledger
 
 TRAIN = v1.Compose([v1.RandomResizedCrop(16), v1.ToTensor()])
 EVAL, OTHER = (v1.Compose([v1.Resize((side, side)), v1.ToTensor()]) for side in (20, 24))
@@ -145,6 +146,50 @@ def test_an_upgrade_is_a_miss(folder, tmp_path, monkeypatch, name, owner, attrib
     new_run(dataset, tmp_path)
     monkeypatch.setattr(owner, attribute, upgraded)
     assert [new_run(dataset, tmp_path)[Event.DISK_HIT] for _ in range(2)] == [0, COUNT]
+
+
+@pytest.mark.parametrize("package", ["nibabel", "pydicom", "pylibjpeg_libjpeg", "python_gdcm"])
+def test_an_upgrade_of_what_another_library_decodes_with_counts(tmp_path, monkeypatch, package):
+    monkeypatch.syspath_prepend(tmp_path)
+    before = versions._backends.__wrapped__()
+    (tmp_path / f"{package}-99.dist-info").mkdir()
+    assert versions._backends.__wrapped__() != before
+
+
+def test_another_precision_of_products_is_a_miss(folder, tmp_path):
+    dataset = DATASETS["cv2"](folder)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        assert [new_run(dataset, tmp_path)[Event.DISK_HIT] for _ in range(2)] == [0, COUNT]
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert not new_run(dataset, tmp_path)[Event.DISK_HIT]
+
+
+def read_or_none(path):
+    return cv2.imread(path)
+
+
+@pytest.mark.parametrize("read", [read_or_none, stoker.pure(read_or_none)], ids=["plain", "pure"])
+def test_a_read_that_failed_once_is_tried_again(folder, tmp_path, monkeypatch, read):
+    monkeypatch.setattr(ledger.Ledger, "pays", lambda *_: True)
+    paths, limits = sorted(map(str, folder.glob("a/*"))), resource.getrlimit(resource.RLIMIT_NOFILE)
+    failing = {COUNT - 1}
+
+    def sample(index):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]) if index in failing else limits)
+        try:
+            return read(paths[index])
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    job.leave()
+    loader = stoker.DataLoader(Calls(sample, COUNT), None, cache_dir=tmp_path)
+    assert list(loader)[-1] is None
+    failing.clear()
+    assert_same(list(loader), list(data.DataLoader(loader.dataset, None)))
+    assert ran(loader)[Event.CACHE_HIT] >= COUNT - 1
+    assert new_run(loader.dataset, tmp_path)[Event.DISK_HIT] or read is not read_or_none
 
 
 def test_a_rewritten_file_is_read_again(folder, tmp_path):

@@ -13,7 +13,8 @@ _FORMAT = 2
 #: What decoding libraries hand their work to. They import these late, so the installed ones count.
 _BACKENDS = re.compile(
     r"(numpy|scipy|pillow|pillow_simd|imageio|imagecodecs|tifffile|soundfile|audioread|soxr"
-    r"|resampy|av|torch|torchcodec|opencv\w*|torchvision|torchaudio|tokenizers)"
+    r"|resampy|av|torch|torchcodec|opencv\w*|torchvision|torchaudio|tokenizers"
+    r"|nibabel|pydicom|pylibjpeg\w*|pyjpegls|python_gdcm|itk\w*|pynrrd|scikit_image|librosa)"
     r"-.*\.(dist|egg)-info",
     re.IGNORECASE,
 )

@@ -113,9 +113,18 @@ def kept_each(
 def key_of(source: bytes, name: str, inputs: Any, describe: Describe | None) -> bytes | None:
     autocast = torch.is_autocast_enabled("cpu") and str(torch.get_autocast_dtype("cpu"))
     raised = [repr(each[2]) for each in warnings.filters if each[0] == "error"]
-    surroundings = str(torch.get_default_dtype()), autocast, pillow_settings(), raised
+    floats = str(torch.get_default_dtype()), autocast, _matmul_precision()
+    surroundings = floats, pillow_settings(), raised
     digest = fingerprint((name, surroundings, inputs), describe)
     return digest and source + digest
+
+
+def _matmul_precision() -> str:
+    """A processor that has bfloat16 may multiply in it. The older getter raises in a newer torch
+    once both ways to set it have been used.
+    """
+    setting = getattr(torch.backends.mkldnn, "matmul", None)
+    return setting.fp32_precision if setting else torch.get_float32_matmul_precision()
 
 
 def _keys(

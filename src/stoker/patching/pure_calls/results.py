@@ -46,6 +46,8 @@ def store(
     pays: Callable[[int | None], bool],
 ) -> bool:
     """Whether it was stored anywhere. `pays` is given its size, or None if it has no copy."""
+    if result is None:  # `cv2.imread` reports a failure so, and that may pass.
+        return False
     on_disk = bool(version) and cache.disk_wants(key)
     parts = values.serialized_exactly(result)
     if not pays(None if parts is None else size_of(parts)) or parts is None:
