@@ -63,7 +63,11 @@ def _subclass(original: Any, handler: Function) -> type:
 
 def replace(handlers: dict[Function, Function]) -> None:
     """In every namespace and table: tarfile and NumPy keep `open` under names of their own."""
+    was_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # The search leaves frozen objects out.
     holders = gc.get_referrers(*handlers)
+    if was_frozen:
+        gc.freeze()
     stand_ins = {id(original): stand_in_for(original, each) for original, each in handlers.items()}
     for holder in holders:
         if type(holder) is dict and holder is not vars(real) and "__wrapped__" not in holder:

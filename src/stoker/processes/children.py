@@ -1,6 +1,7 @@
 """Forks and kills stoker's own child processes: isolated calls, and the processes of a pool."""
 
 import ctypes
+import gc
 import os
 import sys
 import warnings
@@ -34,6 +35,9 @@ def fork(main: Callable[[], object]) -> psutil.Process:
     if pid:
         return psutil.Process(pid)
     try:
+        # A collection would copy each page of the parent's objects, and finalize the parent's
+        # garbage: a PyAV container would wait for threads that this process doesn't have.
+        gc.freeze()
         for connection in list(_parent_ends):
             connection.close()
         start_methods.forget_fork_server()

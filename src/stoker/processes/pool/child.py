@@ -5,7 +5,6 @@ refuses to start any from a daemon, which a Dask worker is.
 """
 
 import faulthandler
-import gc
 import os
 import pickle
 import signal
@@ -109,7 +108,6 @@ class PoolProcess:
 
 
 def _serve_forked(end: socket.socket, work: Work) -> NoReturn:
-    gc.freeze()  # Collection would write to, and so copy, every page of the parent's objects.
     _serve(Connection(end.detach()), lambda: work)
 
 
