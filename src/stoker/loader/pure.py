@@ -96,7 +96,7 @@ def _call(function: Any, package: str, args: tuple[Any, ...], kwargs: dict[str, 
         attempt.give_up("a file was written a moment ago")
     elif is_in_doubt and _reads_unseen_again(place):
         attempt.give_up("stoker can't tell which file it reads; pass the path as an argument")
-    elif result is not None:  # It may stand for a failure that passes.
+    elif result is not None and not opened.has_failed_read:  # Such failures may pass.
         attempt.store(key, (result, opened.files, is_in_doubt))
     return result
 

@@ -74,6 +74,7 @@ class Playback:
     def _decode_first(self) -> Any:
         self._given = self._decoded = 1
         frame: Any = next(self._real, None)
+        self._frames.is_current()  # The user's code could hide that a read has failed.
         pixels = None if frame is None else packed(frame)
         is_rebuilt = None if pixels is None else self._rebuilder.learn(frame, pixels)
         self._is_cached = bool(is_rebuilt)

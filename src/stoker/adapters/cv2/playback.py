@@ -172,6 +172,7 @@ class Playback:
         self._place = _Place(self._is_really_grabbed, real.get(_NUMBER), real.get(_TIME))
         image = real.retrieve()[1] if needs_pixels and self.has_frame else None
         self._frames.count_cost(time.perf_counter() - began, 0 if image is None else image.nbytes)
+        self._is_followed &= real.isOpened()  # A failure to open may pass.
         if self._is_followed:
             with spending():
                 self._store(image)

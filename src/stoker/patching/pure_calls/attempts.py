@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from stoker.cache import read_errors
 from stoker.cache.client import Cache
 from stoker.cache.keys import BY_CONTENT, BY_SETTINGS, as_probe
 from stoker.cache.values import MISSING
@@ -48,7 +49,7 @@ def begin(name: str, place: str = "") -> "Attempt | None":
 class Attempt:
     """The time from its start to `find` counts as that of making the keys."""
 
-    _is_suspect = False
+    _is_suspect = _has_failed = False
 
     def __init__(self, name: str, cache: Cache, ledger: Ledger) -> None:
         self._name, self._cache, self._ledger = name, cache, ledger
@@ -88,8 +89,10 @@ class Attempt:
         """Make this many results. `inputs` gives something that changes if they are edited."""
         ledger = self._ledger
         before = (inputs(), Draws()) if may_edit or ledger.checked < CHECKED_CALLS else None
+        read_errors.occurred()  # An earlier one is not this call's.
         start = time.perf_counter()
         made = inside(compute)
+        self._has_failed = read_errors.occurred()
         self._seconds = (time.perf_counter() - start) / count
         if before:
             # On a fetch thread, another thread's draws would look like this call's.
@@ -107,7 +110,7 @@ class Attempt:
 
     def store(self, key: bytes, result: Any, pack: Callable[[Any], Any] | None = None) -> None:
         cache, version = self._cache, self.version
-        if self._is_suspect or self._ledger.refusal:
+        if self._is_suspect or self._has_failed or self._ledger.refusal:
             return
         key = as_probe(key) if self._is_probe else key
         if not results.is_wanted(cache, key, version):

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
+from stoker.cache import read_errors
 from stoker.cache.keys import is_by_content, key_of_bytes, key_of_identity
 from stoker.patching.patches import fetch
 
@@ -32,7 +33,7 @@ class Opened:
         #: By path, and whether its content counts: its identity. None if it is still changing.
         self.files: dict[tuple[str, bool], bytes | None] = {}
         self.written: set[str] = set()
-        self.has_read_a_file = self.has_unseeded_generator = False
+        self.has_read_a_file = self.has_unseeded_generator = self.has_failed_read = False
         #: What the system says that the call's thread has read.
         self.bytes_read = 0
 
@@ -60,6 +61,7 @@ def noting() -> Iterator[Opened]:
     try:
         yield opened
     finally:
+        note_failure()
         _calls.pop(threading.get_ident(), None)
         opened.bytes_read = _bytes_read() - before
 
@@ -75,6 +77,12 @@ def note(sources: Iterable[Any], is_read: bool = True) -> None:
     for opened in running():
         for path in _paths(sources):
             opened.note(path, is_read)
+
+
+def note_failure(is_reported: bool = False) -> None:
+    """Right after a reader has run, as much else clears the trace."""
+    for opened in running():
+        opened.has_failed_read |= read_errors.occurred() or is_reported
 
 
 def are_unchanged(files: dict[tuple[str, bool], bytes | None]) -> bool:

@@ -90,10 +90,17 @@ def _places(aliases: Iterable[Place]) -> dict[Place, Note]:
 
 @lru_cache(maxsize=128)
 def _noting(original: Callable[..., Any], note: Note) -> Callable[..., Any]:
+    is_imread = getattr(original, "__name__", "") == "imread"
+
     @wraps(original)
     def noting(*args: Any, **kwargs: Any) -> Any:
         note([*args, *kwargs.values()])
-        return original(*args, **kwargs)
+        result = None
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            opened_files.note_failure(result is None and is_imread)
+        return result
 
     return noting
 

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
 from stoker import spot_checks
+from stoker.cache import read_errors
 from stoker.cache.client import Cache
 from stoker.cache.store import Entry
 from stoker.fallback import Event
@@ -115,8 +116,8 @@ class Frames:
         return fetch.resources.cache if is_on else None
 
     def is_current(self) -> bool:
-        """Once the file has changed under the reader, it has no more to do with the cache."""
-        self._is_stale = self._is_stale or not self.file.is_current()
+        """Once the file has changed or a read has failed, the reader leaves the cache alone."""
+        self._is_stale = read_errors.occurred() or self._is_stale or not self.file.is_current()
         return not self._is_stale
 
     def find(self, name: bytes) -> Stored | None:
