@@ -1,5 +1,6 @@
 """Which samples and files a check counts as a loader's."""
 
+import json
 import random
 
 import numpy as np
@@ -90,3 +91,20 @@ class OwnShare:
 def test_ranks_that_were_not_simulated_are_not_listed_as_checked():
     result = stoker.check(DataLoader(TensorDataset(torch.rand(20, 4)), 4, sampler=OwnShare()))
     assert "other ranks" in result.skipped[0] and "other ranks" not in result.checks[0]
+
+
+def test_files_that_an_index_names_are_all_scanned(tmp_path):
+    pytest.importorskip("pycocotools")
+    from torchvision.datasets import CocoDetection
+    from torchvision.transforms import PILToTensor
+
+    class Pictures(CocoDetection):
+        def __getitem__(self, index):
+            return super().__getitem__(index)[0]
+
+    images = [{"id": 7 * n, "file_name": f"{n * 31 % 997:x}.png"} for n in range(400)]
+    for image, pixels in zip(images, torch.randint(256, (400, 32, 32, 3)).byte(), strict=True):
+        Image.fromarray(pixels.numpy()).save(tmp_path / image["file_name"])
+    (index := tmp_path / "index.json").write_text(json.dumps({"images": images, "annotations": []}))
+    result = stoker.check(DataLoader(Pictures(tmp_path, index, PILToTensor()), 4, shuffle=True))
+    assert result.images == 400

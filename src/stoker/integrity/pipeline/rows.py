@@ -1,8 +1,9 @@
 """What a split's table and files say of each sample: its file, its text, and its groups."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.fetched import content_of
 from stoker.integrity.pipeline.samples import digest, fields_of
 from stoker.integrity.pipeline.split import ProbeDeadline, ProbeResults, Split
-from stoker.integrity.pipeline.tables import Table, is_missing, table_of
+from stoker.integrity.pipeline.tables import Table, is_missing, looked_up, table_of
 
 _GROUPS = "patient|subject|subj|participant|speaker|spk|actor|video|vid|case|study|lesion|slide|wsi"
 _SHORT_GROUPS = "sub|pat|person|clip|scene|seq|sequence|scan|volume|rec|recording"
@@ -53,7 +54,7 @@ def read_rows(
     keys = sorted(set(keys)) if keys and type(keys[0]) is int else []
     table = table_of(split.dataset, keys)
     first = {key: paths[0] for key, paths in opened.items()}
-    listed = _files(table, keys, opened)
+    listed = _files(chain(table.values(), looked_up(split.dataset, table)), keys, opened)
     rows = Rows(listed or first, bool(listed))
     names = next((column for column in table.values() if _names_files(column)), None)
     rows.names = listed or (
@@ -81,7 +82,9 @@ def _names_files(column: np.ndarray) -> bool:
     return all(_FILE_NAME.fullmatch(str(cell)) for cell in column[:: 1 + len(column) // 8])
 
 
-def _files(table: Table, keys: list[Any], opened: dict[Any, list[str]]) -> dict[Any, str]:
+def _files(
+    columns: Iterable[np.ndarray], keys: list[Any], opened: dict[Any, list[str]]
+) -> dict[Any, str]:
     """Each key's file, if those that were opened are one column with a fixed start and end.
 
     It is the first that its fetch opens, or is at no fixed place among them, as in a mosaic.
@@ -89,7 +92,7 @@ def _files(table: Table, keys: list[Any], opened: dict[Any, list[str]]) -> dict[
     known = [(place, opened[key]) for place, key in enumerate(keys) if key in opened]
     if len({paths[0] for _, paths in known}) < 2:
         return {}
-    for column in table.values():
+    for column in columns:
         # A short cell, such as 1, may be in the path by chance.
         at, examples = max(known, key=lambda pair: len(str(column[pair[0]])))
         for start, found, end in (path.rpartition(str(column[at]) or "\0") for path in examples):

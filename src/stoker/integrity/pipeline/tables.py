@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
 
 from stoker.inspection.code import package_of
-from stoker.inspection.datasets import MAX_ITEMS, attributes
+from stoker.inspection.datasets import MAX_ITEMS, attributes, walk
 from stoker.integrity.pipeline import limits, stored
 from stoker.integrity.pipeline.label_fields import LABEL_NAME
 
@@ -28,6 +29,15 @@ def table_of(dataset: Any, keys: list[Any], wanted: re.Pattern[str] | None = Non
             for columns, places, rows in parts:
                 table[name][places] = columns[name][rows]
     return table
+
+
+def looked_up(dataset: Any, table: Table) -> Iterator[np.ndarray]:
+    """The columns that the table's ids lead to in the dataset's dicts, as with a COCO index."""
+    indexes = [part.value for part in walk(dataset) if issubclass(type(part.value), dict)]
+    for ids, index in product(table.values(), indexes):
+        if all(isinstance(cell, int | str) and dict.__contains__(index, cell) for cell in ids):
+            records = [dict.get(index, cell) for cell in ids]
+            yield from (_cells(records, place) for _, place in _places(records))
 
 
 def keys_without_label(dataset: Any, keys: list[Any]) -> list[Any]:
