@@ -147,3 +147,19 @@ def test_asking_the_planner_changes_no_batch_or_draw():
     with stoker.profile(quiet=True):
         profiled = run()
     assert torch.equal(profiled, run())
+
+
+@pytest.mark.parametrize(
+    ("call", "facts", "how"),
+    [
+        (("torchvision/transforms/functional.py", "to_tensor", ""), {}, "fuses"),
+        (("torchvision/transforms/functional.py", "normalize", ""), {}, None),
+        (
+            ("torchvision/datasets/mnist.py", "MNIST.__getitem__", ""),
+            {"whole_images": True},
+            "batches",
+        ),
+    ],
+)
+def test_what_the_loader_replaces_is_not_said_to_run_as_written(call, facts, how):
+    assert list(result_of(*call, **facts).loaders[0].fast.stages.values()) == [how]

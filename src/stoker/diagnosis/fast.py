@@ -65,6 +65,8 @@ def _large_stages(loop: LoopStats, held: float) -> dict[str, str | None]:
     if loop.classifier.reads_whole_batches:
         return {"fetching and collation": "batches"}
     large = (s for s in loop.stages if s.frame and s.seconds >= NAMED_SHARE * loop.costs.making)
+    if _is_known_images(loop):
+        return {s.name: s.how or "batches" for s in large}
     return {s.name: s.how for s in large if s.how or _left(loop, s, held) > s.seconds / 2}
 
 

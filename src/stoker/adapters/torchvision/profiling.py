@@ -16,6 +16,7 @@ class Profiling(Adapter):
     native_decoders = ("decode_jpeg", "decode_png", "decode_image")
     savings = (
         Saving(rf"^torchvision/transforms/.*:({'|'.join(FUSED.split())})\.", "fuses", 0.14),
+        Saving(r"^torchvision/transforms/functional\.py:to_tensor\b", "fuses", 0.14),
         Saving(r"^torchvision/transforms/.*:GaussianBlur\.", "fuses", 0.05),
         Saving(r"^torchvision/.*:(RandomIoUCrop|SanitizeBoundingBoxes)\.", "fuses", 0.3),
     )
