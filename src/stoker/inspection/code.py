@@ -37,8 +37,13 @@ def is_user_file(file: str) -> bool:
 
 
 def short_path(file: str) -> str:
-    """For messages: `PIL/Image.py` for a library's file, `train.py` for the user's."""
-    return library_path(file) or os.path.basename(file)
+    """For messages: `PIL/Image.py` for a library's file, `train.py` for the user's.
+
+    A name that any package may have comes with its folder: `data/__init__.py`.
+    """
+    folder, name = os.path.split(file)
+    package = os.path.basename(folder) if name in ("__init__.py", "__main__.py") else ""
+    return library_path(file) or (f"{package}/{name}" if package else name)
 
 
 def package_of(value: Any) -> str:

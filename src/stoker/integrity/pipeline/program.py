@@ -6,7 +6,6 @@ The check never runs the loop, and a loader can't tell whether `set_epoch` will 
 import ast
 import inspect
 import linecache
-import os
 import re
 import sys
 import textwrap
@@ -15,7 +14,7 @@ from dataclasses import dataclass, field
 from types import FrameType, ModuleType
 from typing import Any
 
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.datasets import attributes
 from stoker.integrity.pipeline.objects import SpecialTokens, model_classes, tokens_among
 
@@ -96,7 +95,7 @@ def read_program(is_script: bool) -> UserProgram:
             tree = ast.parse("".join(linecache.getlines(file)))
         except (SyntaxError, ValueError):
             continue
-        program.steps += _steps(tree, os.path.basename(file), _Context())
+        program.steps += _steps(tree, short_path(file), _Context())
         program.whole |= any(map(_is_epoch_loop, ast.walk(tree)))
         program.source += ast.unparse(tree) + "\n"
         program.step_source += "\n".join(map(ast.unparse, _step_code(tree))) + "\n"

@@ -1,7 +1,6 @@
 """What is checked, and what each probe returns."""
 
 import inspect
-import os
 import time
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from torch.utils.data import DataLoader, IterableDataset, default_collate, default_convert
 
 from stoker.findings import Finding, Severity
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.datasets import attributes
 from stoker.inspection.loaders import holds_iterator
 from stoker.inspection.sample_paths import sample_path
@@ -101,7 +100,7 @@ def place_of(owner: Any, method: str) -> str | None:
     if code is None or not is_user_file(code.co_filename):
         return None
     name = code.co_qualname.rpartition("<locals>.")[2]
-    return f"{os.path.basename(code.co_filename)}:{code.co_firstlineno} {name}"
+    return f"{short_path(code.co_filename)}:{code.co_firstlineno} {name}"
 
 
 def samplers_of(loader: DataLoader) -> list[Any]:

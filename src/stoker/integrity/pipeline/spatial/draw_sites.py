@@ -3,7 +3,6 @@
 A fetch is followed in steps: each line of the user's code, and each call of a transform.
 """
 
-import os
 import pickle
 import sys
 from collections import Counter
@@ -13,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.generators import (
     comparable,
     fingerprint,
@@ -131,5 +130,5 @@ def _name(frame: FrameType | None) -> str:
             return owner
         owner = owner or type(frame.f_locals.get("self")).__name__
         frame = frame.f_back
-    place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+    place = f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
     return f"{owner}, called at {place}" if owner else place

@@ -6,7 +6,6 @@ This list is closed: a new library gets an adapter, and no more of Python is fol
 import ast
 import inspect
 import operator
-import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from stoker.columns.guards import Guards
 from stoker.columns.operations import binary, is_plain
 from stoker.columns.values import CONTAINERS, SCALARS, Items, Varying, example_of, varies
 from stoker.fallback import Fallback, NotKnown
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.naming import call_of
 from stoker.loader.planning.rows.pictures import Opened, ReaderFailed
 from stoker.loader.planning.rows.semantics import Semantics
@@ -145,8 +144,9 @@ class Frame:
             raise
         except Exception as error:  # The first sample fails, and the ordinary path will say how.
             why = str(error) if isinstance(error, NotKnown) else f"it raises {type(error).__name__}"
-            file = os.path.basename(self.function.__code__.co_filename)
-            code = ast.unparse(node).splitlines()[0][:60]
+            file = short_path(self.function.__code__.co_filename)
+            code = ast.unparse(node).splitlines()[0]
+            code = code if len(code) <= 60 else f"{code[:57]}..."
             raise Located(f"{why} ({file}:{node.lineno}: {code})") from error
 
     def _statement(self, node: ast.stmt) -> Returned | None:
