@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+import stoker
 from stoker.api import paused_script
 from stoker.api.open_target import on_target
 
@@ -123,3 +124,63 @@ def test_each_loader_of_a_trainer_is_found(call, held, sizes, tmp_path):
     found = found_in(tmp_path, source, lambda source: (len(source.dataset), source.role))
     assert found[0] == (9, "train") and [size for size, _ in found[1:]] == sizes
     assert call != "train" or all(role == "val" for _, role in found[1:])
+
+
+LIGHTNING = """
+import lightning, torch
+from torch.utils.data import DataLoader
+
+class Data(lightning.LightningDataModule):
+    def train_dataloader(self):
+        return DataLoader(range(9))
+
+    def val_dataloader(self):
+        return DataLoader(range(5))
+
+    def test_dataloader(self):
+        return DataLoader(HELD)
+
+class Model(lightning.LightningModule):
+    def training_step(self, batch):
+        raise SystemExit("trained")
+
+    def validation_step(self, batch):
+        pass
+
+    def configure_optimizers(self):
+        pass
+
+trainer = lightning.Trainer(barebones=True, max_epochs=1, accelerator="cpu")
+trainer.num_sanity_val_steps = SANITY
+trainer.fit(Model(), Data())
+"""
+
+
+@pytest.mark.parametrize(
+    ("sanity", "held", "then", "tests"),
+    [
+        ("0", "range(3)", "", []),
+        ("2", "range(3)", "trainer.test()", [(3, "test")]),
+        ("2", "None", "trainer.test()", []),
+    ],
+)
+def test_each_loader_of_a_data_module_is_found_once(sanity, held, then, tests, tmp_path):
+    import lightning  # noqa: F401  Once, and not in each child.
+
+    source = LIGHTNING.replace("SANITY", sanity).replace("HELD", held) + then
+    found = found_in(tmp_path, source, lambda source: (len(source.dataset), source.role))
+    assert found == [(9, "train"), (5, "val"), *tests]
+
+
+def test_loaders_in_a_list_take_its_role_and_their_package_names_them(tmp_path):
+    (tmp_path / "own_data").mkdir()
+    (tmp_path / "own_data/__init__.py").write_text(START + "build = lambda: DataLoader(range(4))")
+    source = "from own_data import DataLoader, build\nval_loaders = [build()]" + END
+    found = dict(found_in(tmp_path, source, lambda source: (source.role, source.name)))
+    assert found["val"].startswith("own_data/__init__.py:")
+
+
+def test_a_check_says_that_a_loader_with_no_role_was_not_compared(tmp_path):
+    (script := tmp_path / "train.py").write_text(START.replace("FETCH", "pass") + END)
+    skipped = on_target([str(script)], lambda target: list(stoker.check(target).skipped))
+    assert sum("no name says which split" in line for line in skipped) == 1

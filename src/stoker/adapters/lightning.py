@@ -1,10 +1,13 @@
 """Lightning."""
 
 import weakref
+from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
 from stoker.adapters.base import Adapter, Consumer
+from stoker.inspection.code import is_user_file
+from stoker.splits import Role
 
 
 class _FitLoop(Consumer):
@@ -52,6 +55,19 @@ class Lightning(Adapter):
             return None
         is_training = module.endswith(("fit_loop", "training_epoch_loop"))
         return _FitLoop(frame.f_locals["self"].trainer) if is_training else Consumer()
+
+    def later_loaders(self, stack: Sequence[FrameType]) -> Iterator[tuple[Role, Callable[[], Any]]]:
+        """The test loader counts only if the script goes on to call `test`."""
+        for frame in stack:
+            is_ours = frame.f_globals.get("__name__", "").startswith(f"{self.library}.")
+            if is_ours and frame.f_code.co_name == "_fit_impl":
+                trainer = frame.f_locals["self"]
+                validation, test = trainer.fit_loop.epoch_loop.val_loop, trainer.test_loop
+                if trainer.enable_validation and validation._combined_loader is None:
+                    yield "val", validation._data_source.dataloader
+                own = (f.f_code for f in stack if is_user_file(f.f_code.co_filename))
+                if any("test" in code.co_names for code in own) and test._data_source.is_defined():
+                    yield "test", test._data_source.dataloader
 
 
 ADAPTER = Lightning

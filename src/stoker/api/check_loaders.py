@@ -56,6 +56,10 @@ def check_loaders(
         }.values()
     )
     distinct = distinct[::-1] or checked.served[:1]
+    for each in checked.served:
+        if not each.split.role and each is not distinct[0]:
+            why = "near copies and leakage, as no name says which split it is"
+            checked.notes.skip(each.split, why)
     scanned = [each for each in distinct if add_served(collection, each)]
     for each in distinct:
         if each.fetched.has_pictures and not any(each is other for other in scanned):

@@ -27,7 +27,7 @@ from stoker.api.launchers import become_only_rank, launcher_of
 from stoker.api.looks import is_look
 from stoker.api.target import Target, TargetData
 from stoker.errors import StokerError
-from stoker.inspection.code import is_user_file
+from stoker.inspection.code import is_user_file, short_path
 from stoker.inspection.datasets import MAX_ITEMS, attributes
 from stoker.processes.detach import detach
 from stoker.processes.isolate import finish, isolated
@@ -143,7 +143,7 @@ class _Pause:
             for f in _frames_below(frame)
         )
         if frame and not rebuilt:
-            place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+            place = f"{short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
             self.built.append(_Built(loader, place, frame.f_code.co_name))
             self.dataset_ids.add(id(loader.dataset))
 
@@ -201,7 +201,10 @@ class _Pause:
                 count = len(self.built)
                 try:
                     build()
+                    if any(item.loader.dataset is None for item in self.built[count:]):
+                        raise ValueError("its dataset is not set up")
                 except Exception as error:  # A subclass's code.
+                    del self.built[count:]
                     _tell(f"the {role} loader of {self.text} can't be built yet: {error!r}")
                 self.built[count:] = [replace(item, role=role) for item in self.built[count:]]
 
@@ -234,7 +237,7 @@ def _later_loaders() -> Iterator[str]:
         file = frame.f_code.co_filename
         for line in sorted({line or 0 for *_, line in frame.f_code.co_lines()}):
             if line > frame.f_lineno and _BUILDS_LOADER.match(linecache.getline(file, line)):
-                yield f"{os.path.basename(file)}:{line}"
+                yield f"{short_path(file)}:{line}"
 
 
 def _loaders(
@@ -297,13 +300,15 @@ def _datasets(variables: list[tuple[str, Any]]) -> list[TargetData]:
 
 
 def _variables() -> Iterator[tuple[str, Any]]:
-    """The script's variables, outermost first, with what its small dicts and objects hold."""
+    """The script's variables, outermost first, with what its small containers and objects hold."""
     scopes = [vars(sys.modules["__main__"]), *(f.f_locals for f in list(_user_frames())[::-1])]
     for scope in scopes:
         for name, value in list(scope.items()):
             yield name, value
             if issubclass(type(value), dict) and len(value) <= MAX_ITEMS:
                 yield from ((f"{name}[{key!r}]", item) for key, item in dict.items(value))
+            elif type(value) in (list, tuple) and len(value) <= MAX_ITEMS and role_of(name):
+                yield from ((f"{name}[{place}]", item) for place, item in enumerate(value))
             elif not issubclass(type(value), (DataLoader, Dataset, type, type(sys))):
                 yield from ((key, item) for key, item in attributes(value).items())
 
