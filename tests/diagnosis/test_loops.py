@@ -109,3 +109,17 @@ def test_the_line_that_reseeds_a_librarys_dataset_runs():
     line = dataset_state.reseeding(dataset, generator)
     exec(line, {"dataset": dataset, "seed": 1})
     assert line == "dataset.transform.set_random_state(seed)"
+
+
+@pytest.mark.parametrize(("steps", "is_minor"), [(1, False), (100, True)])
+def test_a_short_loop_does_not_speak_for_the_training(steps, is_minor):
+    record = saved.read(RECORD)
+    training = saved.read(RECORD).loaders[0]
+    series = training.series
+    training["name"] = "train.py:99"
+    series.step["total"] = steps * (series.wait.total + series.step.total)
+    series.wait["total"] /= 100
+    record["loaders"].append(training)
+    headline = " ".join(RunResult.of([record]).summary().split("\n\n")[0].split())
+    assert headline.startswith("Training waits") != is_minor
+    assert ("loop over train.py:99, which waits 0%" in headline) == is_minor

@@ -16,6 +16,8 @@ from stoker.diagnosis.schema import (
 from stoker.report.blocks import Block, Code, Findings, Headline, Paragraph, Table
 
 LOADERS_SHOWN, STAGES_SHOWN = 5, 6
+#: A loop that takes less than this share of the longest one's time doesn't speak for the training.
+MINOR_LOOP = 0.5
 BOUNDS = {
     "cpu": "CPU bound",
     "io": "I/O bound",
@@ -82,9 +84,21 @@ def _answer(data: RunData) -> str:
     if loader["verdict"] == "none":
         has_trouble = any(f.severity != "note" and f.kind != "slow-step" for f in data["findings"])
         return text + (" The loader keeps up." if has_trouble else " The loader is fine.")
+    longest = max((each for each in data["loaders"] if each["batches"]), key=_seconds)
+    if _seconds(loader) < MINOR_LOOP * _seconds(longest):
+        return (
+            f"The loop over {loader['name']} waits for data {fraction:.0%} of its time. That is "
+            f"{units.duration(durations(loader, 'wait')['total'])}, beside the "
+            f"{units.duration(_seconds(longest))} of the loop over {longest['name']}, which waits "
+            f"{longest['data_wait_fraction']:.0%}."
+        )
     if fraction > 0.99:
         return f"{text} The loop does little else."
     return f"{text} Without the wait it would run {units.figure(1 / (1 - fraction))}x faster."
+
+
+def _seconds(loader: LoaderSummary) -> float:
+    return sum(durations(loader, part)["total"] for part in PARTS)
 
 
 def _loader(loader: LoaderSummary, threshold: float, several: bool) -> Iterator[Block]:
