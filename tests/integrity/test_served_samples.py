@@ -108,3 +108,24 @@ def test_files_that_an_index_names_are_all_scanned(tmp_path):
     (index := tmp_path / "index.json").write_text(json.dumps({"images": images, "annotations": []}))
     result = stoker.check(DataLoader(Pictures(tmp_path, index, PILToTensor()), 4, shuffle=True))
     assert result.images == 400
+
+
+class Patches(Dataset):
+    """Sample 5 is flat in its first `times` draws."""
+
+    def __init__(self, times):
+        self.times = times
+
+    def __len__(self):
+        return 40
+
+    def __getitem__(self, index):
+        self.times -= index == 5
+        return torch.rand(3, 32, 32) * (index != 5 or self.times < 0)
+
+
+@pytest.mark.parametrize(("times", "severity"), [(2, "note"), (10**6, "warning")])
+def test_a_crop_that_is_flat_by_chance_is_only_a_note(times, severity):
+    result = stoker.check(DataLoader(Patches(times), 4, shuffle=True))
+    (flat,) = (finding for finding in result.findings if "flat colour" in finding.evidence)
+    assert (flat.severity, flat.samples) == (severity, [[5]])

@@ -39,6 +39,8 @@ MIN_IMAGE_SIDE = 8
 
 PREVIEW_BATCH = 32
 PREVIEW_SAMPLES = 4
+#: Up to this share of the images may be flat by chance. Each is drawn again up to this many times.
+RARE_FLAT, FLAT_REDRAWS = 0.05, 8
 PREVIEW_DRAWS = 6
 
 #: Samples that are fetched while their files are watched, and the files that are read for each.

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -197,15 +198,30 @@ def _has_spectra(split: Split) -> bool:
     return holds_audio or split.program.has(_SPECTRA)
 
 
+def _can_vary(split: Split, key: Any) -> bool:
+    """Whether this sample's picture is not flat in some other draw."""
+    again = _ValueStats()
+    for _ in range(limits.FLAT_REDRAWS):
+        with suppress(Exception):  # The user's code may raise anything.
+            _add_to_stats(key, fields_of(split.dataset[key]), again)
+        heartbeat()
+        if any(spread > 0 for _, spread, _ in again.pictures):
+            return True
+    return False
+
+
 def _report_pictures(split: Split, notes: ProbeResults, seen: _ValueStats) -> None:
     blank = [key for key, spread, _ in seen.pictures if spread == 0]
     others = [picture for picture in seen.pictures if picture[1] > 0]
     if blank:
+        is_rare = len(blank) <= limits.RARE_FLAT * len(seen.pictures)
+        by_chance = is_rare and not split.is_stream and all(_can_vary(split, k) for k in blank[:8])
         notes.report(
             "bad-values",
-            "warning" if others else "error",
+            "note" if by_chance else "warning" if others else "error",
             split.place(),
-            f"{len(blank):,} of {count(len(seen.pictures), 'image')} came out as one flat colour.",
+            f"{len(blank):,} of {count(len(seen.pictures), 'image')} came out as one flat colour."
+            + " Other draws did not, so a random crop may have met a plain background." * by_chance,
             "Look for an except clause that returns zeros, or a conversion that clips.",
             map(split.identify, blank),
         )
