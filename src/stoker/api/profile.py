@@ -79,7 +79,7 @@ class Profile(RunResult):
         )
 
     def _main_timer(self) -> LoaderTimer | None:
-        timers = [each.timer for each in self._recorder.loaders if each.timer.batches]
+        timers = [each.timer.loop for each in self._recorder.loaders if each.timer.batches]
         return max(timers, key=lambda timer: (not timer.is_background, timer.waited), default=None)
 
     def _times(self, part: Part) -> list[float]:

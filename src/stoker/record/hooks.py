@@ -3,6 +3,7 @@
 import multiprocessing.queues
 import multiprocessing.reduction
 import os
+import queue
 import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -19,7 +20,8 @@ from stoker.loader import swap
 from stoker.loader.execution.observers import observed
 from stoker.loader.iterator import Batches
 from stoker.record.frames import calling_place, methods_of, running_calls
-from stoker.record.loader_timer import LoaderTimer, thread
+from stoker.record.loader_timer import LoaderTimer, is_main_thread, thread
+from stoker.record.prefetch_threads import fetched, timed_get, timed_put
 from stoker.record.recorder import Recorder
 from stoker.record.safety import never_raises
 
@@ -42,6 +44,8 @@ def push(recorder: Recorder) -> None:
         _hook_iterators()
         _replace(multiprocessing.queues, "_ForkingPickler", lambda _: _TimedPickler)
         _replace(multiprocessing.reduction, "dump", _dump)
+        _replace(queue.Queue, "put", timed_put)
+        _replace(queue.Queue, "get", timed_get)
     _recorders.append(recorder)
 
 
@@ -206,7 +210,10 @@ def timed_next(
         else:
             recorder.note_failure(timer)
         timer.ended(start)
+        fetched.latest = None
         raise
+    if not is_main_thread():
+        timer.is_background, fetched.latest = True, (timer, batch)
     wait = timer.delivered(start, batch)
     if wait > timer.series.stall_threshold and observing.has_later_batches_ready(iterator):
         timer.overheads["held_up"] += wait

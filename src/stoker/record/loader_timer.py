@@ -47,6 +47,10 @@ class _ThreadState(threading.local):
 thread = _ThreadState()
 
 
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
 class LoaderTimer:
     def __init__(self, name: str, folder: Path, stall_threshold: float) -> None:
         self.name, self.series, self.probe = name, Series(stall_threshold), Probe(folder)
@@ -72,9 +76,12 @@ class LoaderTimer:
         self.batches = self.stalls = 0
         self.waited = self.stepped = 0.0
         self.waiting_since: float | None = None
-        in_background = threading.current_thread() is not threading.main_thread()
         #: Whether the training waits for it only through another loader or a thread.
-        self.is_background = thread.inside is not None or in_background
+        self.is_background = thread.inside is not None or not is_main_thread()
+        #: Times the training loop, if that takes the batches from a prefetching thread.
+        self.consumer: LoaderTimer | None = None
+        #: How long the main thread spent in the latest `iter()`.
+        self._starting = 0.0
         self.thread_ids = threading.get_ident(), threading.get_native_id()
         #: The calls that the whole loop is inside, and the stacks that were sampled in its steps.
         self.outer_calls: set[tuple[CodeType, int]] = set()
@@ -96,6 +103,11 @@ class LoaderTimer:
         self._copy_timer: CopyTimer | None = None
 
     @property
+    def loop(self) -> "LoaderTimer":
+        """The timer that has the training loop's waits and steps."""
+        return self.consumer or self
+
+    @property
     def is_in_step(self) -> bool:
         """The first step pays for imports and compiling, and is left out."""
         return self.batches > 1 and not self._is_between_epochs and self.waiting_since is None
@@ -104,9 +116,19 @@ class LoaderTimer:
     def _is_between_epochs(self) -> bool:
         return self._is_first or self._is_paused
 
-    def enter(self) -> float:
+    def begin_consuming(self, start: float) -> "LoaderTimer":
+        """The main thread, which has waited since `start`, takes a thread's first batch."""
+        if self.consumer is None:
+            self.consumer = LoaderTimer(self.name, self.probe.folder, self.series.stall_threshold)
+        consumer = self.consumer
+        consumer.started(consumer.enter(start))
+        consumer._pending += self._starting
+        consumer.waited += self._starting
+        return consumer
+
+    def enter(self, since: float | None = None) -> float:
         """The loop calls the loader. Returns the time, for the call that ends the wait."""
-        self.waiting_since = now = perf_counter()
+        self.waiting_since = now = since or perf_counter()
         self._outer, thread.inside = thread.inside, self
         if self.batches:
             step, steps = self.open_step(now), self.series.steps
@@ -123,12 +145,13 @@ class LoaderTimer:
         return now
 
     def open_step(self, now: float) -> float:
-        return max(0.0, now - self.left_at - (thread.claimed - self._claimed_at))
+        claimed = max(0.0, thread.claimed - self._claimed_at)  # It may have left on another thread.
+        return max(0.0, now - self.left_at - claimed)
 
     def started(self, start: float) -> None:
         """`iter()` has returned."""
-        self._pending += self._leave(start)
-        self._is_first = True
+        self._pending += (seconds := self._leave(start))
+        self._is_first, self._starting = True, seconds * is_main_thread()
         self.overheads["iterators"] += 1
         self.outer_calls = running_calls()
         if len(self.epoch_starts) < MAX_EPOCH_MARKS:
@@ -247,6 +270,8 @@ class LoaderTimer:
             self._copy_timer.stop()
         if self.cuda_timer:
             never_raises(self.cuda_timer.collect)()
+        if self.consumer:
+            self.consumer.close()
 
     def last_step(self) -> float:
         """The step that is still open. The loop may have been left, so it is capped."""

@@ -40,7 +40,7 @@ class Monitor:
     def _run(self) -> None:
         due = time.perf_counter() + TICK_SECONDS
         while not self._stopping.wait(self._steps.interval):
-            never_raises(self._steps.sample)([each.timer for each in self._recorder.loaders])
+            never_raises(self._steps.sample)([each.timer.loop for each in self._recorder.loaders])
             if time.perf_counter() >= due:
                 self._tick()
                 due = time.perf_counter() + TICK_SECONDS

@@ -16,7 +16,7 @@ from stoker.record.fetch_stats import FetchStats
 from stoker.record.loader_timer import LoaderTimer
 from stoker.record.own_code import own_roles
 from stoker.record.safety import never_raises
-from stoker.record.schema import Facts, LoaderRecord
+from stoker.record.schema import Facts, LoaderRecord, Overheads
 
 
 @dataclass
@@ -54,32 +54,32 @@ class TrackedLoader:
 
     @never_raises
     def to_json(self, exact: bool, is_closed: bool) -> LoaderRecord:
-        timer, stats = self.timer, FetchStats()
+        timer, loop, stats = self.timer, self.timer.loop, FetchStats()
         saved = worker.saved_stats(timer.probe.folder)
         for part in chain([self.finished, timer.probe.stats], saved):
             stats.add(part)
         self.update_facts(stats, is_closed)
-        steps = FetchStats(stacks=timer.steps.stacks.copy())
+        steps = FetchStats(stacks=loop.steps.stacks.copy())
         places = {
             (frame.file, frame.line) for stack in (*stats.stacks, *steps.stacks) for frame in stack
         }
         return {
             "name": timer.name,
-            "waits": list(timer.spans),
+            "waits": list(loop.spans),
             "in_use": (timer.began[0], perf_counter() if timer.waiting_since else timer.left_at),
             "facts": timer.facts.copy(),
-            "series": timer.series.to_json(timer.last_step(), exact) if timer.batches else None,
-            "overheads": timer.overheads.copy(),
+            "series": loop.series.to_json(loop.last_step(), exact) if loop.batches else None,
+            "overheads": _overheads(timer),
             "epoch_starts": list(timer.epoch_starts),
-            "aside": timer.is_background,
+            "aside": loop.is_background,
             "process_load": _process_load(timer),
-            "copies": timer.copies.copy(),
+            "copies": loop.copies.copy(),
             "work": stats.to_json(),
             "steps": steps.to_json(),
             "step_lines": source_lines.step_lines(
                 stats,
                 [
-                    *(code.co_filename for code, _ in timer.outer_calls),
+                    *(code.co_filename for code, _ in loop.outer_calls),
                     *(file for file, _ in places),
                 ],
                 is_closed,
@@ -109,6 +109,17 @@ def _reference(value: Any) -> Callable[[], Any]:
         return weakref.ref(value)
     except TypeError:  # A plain list, say.
         return lambda: None
+
+
+def _overheads(timer: LoaderTimer) -> Overheads:
+    """Those that are parts of the wait are the training loop's."""
+    overheads, waited = timer.overheads.copy(), timer.loop.overheads
+    for name in ("first_batch", "shutdown", "held_up"):
+        overheads[name] = waited[name]
+    overheads["first_batches"] = waited["first_batches"]
+    if "first_start" in waited:
+        overheads["first_start"] = waited["first_start"]
+    return overheads
 
 
 def _process_load(timer: LoaderTimer) -> float | None:
