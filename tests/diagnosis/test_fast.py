@@ -67,8 +67,9 @@ def test_a_loader_that_is_passed_over_is_not_sent_to_the_cache():
 
 
 def test_a_cache_that_works_is_not_said_to_be_too_small():
-    def fix(later_wait):
+    def fix(later_wait, room=1):
         record = saved.read(RECORD)
+        record.health["cache_room"] = room
         loader = record.loaders[0]
         loader.work.frames.append([f"/venv/site-packages/{DECODE[0]}", 1, DECODE[1], 1, "", False])
         loader.work["stacks"] = [[list(range(len(loader.work.frames))), 1.0, 0.0]]
@@ -79,6 +80,7 @@ def test_a_cache_that_works_is_not_said_to_be_too_small():
         return fix_for_decoding(RunResult.of([record])).fix
 
     assert "first epoch fills" in fix(0.01) and "more memory" in fix(0.1)
+    assert "more memory" not in fix(0.1, room=10**12)
 
 
 def test_a_long_name_is_not_broken_for_its_bar():

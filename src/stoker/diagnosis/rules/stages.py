@@ -132,7 +132,10 @@ def _decode(loop: LoopStats) -> Iterator[Finding]:
 
 def _why_not_cached(loop: LoopStats) -> str:
     is_early = loop.batches * loop.rows < 2 * (loop.samples_an_epoch or math.inf)
-    return _FILLS if is_early or _cache_is_at_work(loop) else _MORE_ROOM
+    if is_early or _cache_is_at_work(loop):
+        return _FILLS
+    fits = "The whole set fits the cache, unless `cache=` makes that smaller."
+    return _MORE_ROOM if fast.cached_share(loop) < 1 else f"{_FILLS} {fits}"
 
 
 def _frames(loop: LoopStats) -> str:
