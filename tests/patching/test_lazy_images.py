@@ -138,7 +138,8 @@ def test_the_cache_keeps_the_small_image(image_folder, shrink, monkeypatch):
     assert 0 < engine_of(loader).cache.used <= len(paths) * (100 * 70 * 3 + 64)
 
 
-def test_a_mask_and_boxes_follow_their_image(image_folder):
+@pytest.mark.parametrize("cast", [v2.ToDtype(torch.float32, scale=True), v2.ConvertImageDtype()])
+def test_a_mask_and_boxes_follow_their_image(image_folder, cast):
     paths = sorted(image_folder.glob("*/*.jpg"))
     steps = [
         v2.RandomResizedCrop(120),
@@ -146,7 +147,7 @@ def test_a_mask_and_boxes_follow_their_image(image_folder):
         v2.RandomHorizontalFlip(),
         v2.ToImage(),
     ]
-    pipeline = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True)])
+    pipeline = v2.Compose([*steps, cast])
 
     def sample(index):
         image = Image.open(paths[index]).convert("RGB")
@@ -156,12 +157,15 @@ def test_a_mask_and_boxes_follow_their_image(image_folder):
         )
         return [part.as_subclass(torch.Tensor) for part in pipeline(image, mask, boxes)]
 
-    def epochs(kind):
+    def epochs(loader):
         torch.manual_seed(0)
-        loader = kind(Calls(sample, len(paths)), 4)
         return list(loader), list(loader)
 
-    assert_same(epochs(stoker.DataLoader), epochs(data.DataLoader))
+    dataset = Calls(sample, len(paths))
+    assert_same(
+        epochs(loader := stoker.DataLoader(dataset, 4)), epochs(data.DataLoader(dataset, 4))
+    )
+    assert ran(loader)[Event.FUSED_CALL]
 
 
 def test_a_kept_image_holds_only_its_own_pixels(image_folder):

@@ -21,8 +21,9 @@ from stoker.transforms.program import Form
 #: A pipeline that may never be used again is fused only for an image of this many pixels.
 WORTH_FUSING_PIXELS = 160 * 160
 _LABELS = {bool, int, float, str, type(None)}
+#: Not ConvertImageDtype, which casts masks and boxes too.
 _ON_IMAGES_ONLY = {
-    *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "ConvertImageDtype", "Normalize"),
+    *("ToImage", "PILToTensor", "ToTensor", "ToDtype", "Normalize"),
     *("ColorJitter", "RandomPhotometricDistort", "Grayscale", "RandomGrayscale", "GaussianBlur"),
 }
 _USUAL = Form("pil", 3)
