@@ -35,6 +35,10 @@ _DESCRIPTIONS = (torch.dtype, torch.device, torch.Size, range, type(...))
 _ON_INDICES = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod)
 
 
+class _Comparison(Items):
+    """Of an index. It is a `numpy.bool_` if the key is NumPy's, and that has its own arithmetic."""
+
+
 def is_plain(value: Any) -> bool:
     """Whether this is the same for every sample, and using it runs no user code."""
     kind = type(value)
@@ -131,6 +135,8 @@ def binary(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     require_data(*sides)
     if not any(map(varies, sides)):
         return folded(operation, left, right)
+    if _Comparison in map(type, sides):
+        raise NotKnown("it computes with a comparison of the index")
     if any(isinstance(side, Index) for side in sides):
         return _on_index(operation, left, right)
     kinds = {type(example_of(side)) for side in sides}
@@ -146,7 +152,7 @@ def _on_index(operation: Callable[[Any, Any], Any], left: Any, right: Any) -> Co
     inputs, example = tuple(filter(varies, sides)), operation(*map(example_of, sides))
     first, second = (side.read if varies(side) else lambda _, c=side: c for side in sides)
     if type(example) is bool:
-        return Items(inputs, example, lambda rows: operation(first(rows), second(rows)).tolist())
+        return _Comparison(inputs, example, lambda r: operation(first(r), second(r)).tolist())
     if operation not in _ON_INDICES or (operation in _ON_INDICES[2:] and len(inputs) == 2):
         raise NotKnown(f"it computes {operation.__name__} on the index")
     if operation in _ON_INDICES[3:] and varies(right):

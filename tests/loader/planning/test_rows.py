@@ -122,6 +122,7 @@ return self.x[i : i + self.window], self.y[i + self.window]
 return self.y[i : i + 4], self.y[i + 1 : i + 1 + 4], self.a[i : i + 3, 0], self.bf16[i : i + 2]
 start = i // 2 * self.config.step; chunk = self.y[start : start + 5].float(); return chunk[:-1], chunk[1:]
 start = self.labels[i]; return self.x[start : start + 2], self.a[self.y[i]], self.names[i % 4]
+return self.x[min(i + 3, 9)], max(i - 2, 0), abs(i - 5), i > 5, float(i > 5) * 0.5
 return self.x[i - 3], self.labels[i - 1], self.x[2 * i // 3]
 return (self.x[i] - self.mean) / 3.0, self.y[i] / 2, self.x[i] * self.y[i], 1 - self.a[i]
 return self.x[i] + torch.from_numpy(self.a[i])[0], self.n[i] * 2, self.pixels[i] / 255
@@ -176,6 +177,8 @@ return self.x[i].view(torch.int32)
 return self.x[i], None
 return self.a[i, ::-1]
 return self.x[i] * i
+return torch.tensor(min(i, 5) / 5)
+return torch.tensor((i > 5) * 1.0)
 return self.missing[i]
 return i * 2**62
 try:;     return self.x[i]; except IndexError:;     return self.x[0]

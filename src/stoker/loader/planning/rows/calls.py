@@ -22,6 +22,7 @@ from stoker.columns.values import (
     Dense,
     Index,
     Items,
+    as_index,
     as_int64,
     each,
     example_of,
@@ -152,7 +153,10 @@ def call_function(function: Any, arguments: list[Any], keywords: dict[str, Any])
     if function in _SCALAR_FUNCTIONS and not (is_array and function in _ARRAY_FUNCTIONS):
         if keywords:
             raise NotKnown(f"it gives keywords to {function.__name__}")
-        return _apply(function, *arguments)
+        result = _apply(function, *arguments)
+        # These pass on the key's own type, which may be `int` or `numpy.int64`.
+        is_key = function in (abs, min, max) and Index in map(type, arguments)
+        return as_index(result) if is_key else result
     _check_options(options, keywords)
     _check_bounds(_ARRAY_FUNCTIONS[function], options, keywords)
 
