@@ -58,6 +58,23 @@ def test_stored_values_that_a_later_sample_edits(hold, wrap, step, keys):
     assert_as_in_torch(run)
 
 
+@pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
+@pytest.mark.parametrize("count", [3, 100])
+@pytest.mark.parametrize("is_filled_on_use", [False, True])
+def test_a_stored_array_that_several_keys_edit(wrap, count, is_filled_on_use):
+    def run(kind):
+        stored = {n: np.zeros(SIZE, np.uint8) for n in range(0 if is_filled_on_use else count)}
+
+        def sample(index):
+            array = stored.setdefault(index % 3, np.zeros(SIZE, np.uint8))
+            array += 1
+            return wrap(array)
+
+        return list(kind(Calls(sample, 6), 6))
+
+    assert_as_in_torch(run)
+
+
 def test_a_tensor_that_a_sample_holds_twice_is_copied_twice():
     dataset = Calls(lambda index: (torch.zeros(SIZE),) * 2, 1)
     ((image, target),) = stoker.DataLoader(dataset)

@@ -1,13 +1,15 @@
 """torch's default collation, writing large tensors into memory that the caller provides."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
 from stoker.compat import loading
+from stoker.inspection.datasets import MAX_ITEMS, walk
 from stoker.loader import limits
 from stoker.patching.copying import copy_into
 from stoker.reading import Allocate, fresh, is_dense
@@ -96,6 +98,39 @@ def avoid_torchs_shared_memory() -> None:
         loading.collate_rules[torch.Tensor] = stack
 
 
+class HeldArrays:
+    """The large arrays that a dataset holds, as they are once it has made a sample."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def may_include(self, value: Any) -> bool:
+        """Whether the value could be one of them, or a view of one."""
+        return _dtype_of(value) in self._dtypes
+
+    @cached_property
+    def _dtypes(self) -> set[torch.dtype | None]:
+        found = _writable_arrays(self._dataset)
+        return {dtype for dtype, size in found if size >= limits.RECYCLED_BYTES}
+
+
+def _writable_arrays(root: Any, depth: int = 2) -> Iterator[tuple[torch.dtype | None, int]]:
+    """Their dtypes and sizes, but for modules' tables. A long container's first item is typical."""
+    for part in walk(root):
+        value, kind = part.value, type(part.value)
+        if issubclass(kind, np.ndarray) and value.dtype != object:
+            if value.flags.writeable:
+                yield _DTYPES.get(value.dtype), value.nbytes
+        elif is_plain(value):
+            if "._buffers[" not in part.name:
+                yield value.dtype, value.nbytes
+        elif depth and kind is np.ndarray:
+            yield from _writable_arrays(list(value.flat[:1]), depth - 1)
+        elif depth and issubclass(kind, list | tuple | dict) and len(value) > MAX_ITEMS:
+            first = next(iter(dict.values(value) if issubclass(kind, dict) else value))
+            yield from _writable_arrays([first], depth - 1)
+
+
 class _Column:
     """A large field's tensor, and each sample's value."""
 
@@ -129,14 +164,14 @@ class Collation:
     A large field is copied to its place as soon as its sample is made, while it is still in the
     CPU's cache, and the next sample then reuses its memory. But torch sees only the final state of
     what a later sample edits. So the first sample is copied last, and so are views of the same
-    memory, and the samples whose keys come twice.
+    memory, and the samples whose keys come twice. Fields that the dataset may hold are not placed.
     """
 
     def __init__(
-        self, size: int, allocate: Allocate, keys: Sequence[Any], for_worker: bool
+        self, size: int, allocate: Allocate, keys: Sequence[Any], for_worker: bool, held: HeldArrays
     ) -> None:
         self._size, self._allocate, self._keys = size, allocate, keys
-        self._for_worker = for_worker
+        self._for_worker, self._held = for_worker, held
         self._repeated: set[int] = set()
         #: The large fields, by their paths in a sample.
         self._columns: dict[tuple[Any, ...], _Column] = {}
@@ -175,6 +210,7 @@ class Collation:
             (dtype := _dtype_of(value)) is not None
             and value.nbytes >= limits.RECYCLED_BYTES
             and not self._keeps_layout(value)
+            and not self._held.may_include(value)
         ):
             self._columns[path] = _Column(self._allocate((self._size, *value.shape), dtype), value)
 

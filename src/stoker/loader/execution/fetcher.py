@@ -13,7 +13,7 @@ from stoker.inspection.generators import preserved, reachable_generators
 from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import same_fetching, strip_subsets
 from stoker.loader.execution import failures, status
-from stoker.loader.execution.collation import Collation
+from stoker.loader.execution.collation import Collation, HeldArrays
 from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
@@ -40,7 +40,7 @@ class BaseFetcher:
         self.spec, self.known, self._allocate = spec, known, known.resources.allocate
         self._cells = [0] * status.size(spec.most_threads) if cells is None else cells
         self._by_default = spec.batched and spec.collate_fn is default_collate
-        self._stacking = Stacking(self._allocate)
+        self._stacking, self._held = Stacking(self._allocate), HeldArrays(spec.dataset)
         self._observed_fetch = wrap("batch", _call_fetch)
         self._observed_collate = wrap("collate", _call_collate)
 
@@ -72,7 +72,7 @@ class BaseFetcher:
     def _collation(self, size: int, keys: Sequence[Any] = ()) -> Collation | None:
         if not self._by_default:
             return None
-        return Collation(size, self._allocate, keys, self.spec.for_workers)
+        return Collation(size, self._allocate, keys, self.spec.for_workers, self._held)
 
     def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
