@@ -111,7 +111,10 @@ class HeldArrays:
     @cached_property
     def _dtypes(self) -> set[torch.dtype | None]:
         found = _writable_arrays(self._dataset)
-        return {dtype for dtype, size in found if size >= limits.RECYCLED_BYTES}
+        try:
+            return {dtype for dtype, size in found if size >= limits.RECYCLED_BYTES}
+        except RuntimeError:  # A fetch thread is adding to one of its dicts.
+            return set(_DTYPES.values())
 
 
 def _writable_arrays(root: Any, depth: int = 2) -> Iterator[tuple[torch.dtype | None, int]]:
