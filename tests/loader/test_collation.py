@@ -1,4 +1,6 @@
-"""Large fields go into the batch as they are made, and the batch is still torch's."""
+"""Large fields go into buffers that are used again, and the batch is still torch's."""
+
+from functools import cache
 
 import numpy as np
 import pytest
@@ -59,14 +61,12 @@ def test_stored_values_that_a_later_sample_edits(hold, wrap, step, keys):
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, torch.from_numpy])
-@pytest.mark.parametrize("count", [3, 100])
-@pytest.mark.parametrize("is_filled_on_use", [False, True])
-def test_a_stored_array_that_several_keys_edit(wrap, count, is_filled_on_use):
+def test_a_stored_array_that_several_keys_edit(wrap):
     def run(kind):
-        stored = {n: np.zeros(SIZE, np.uint8) for n in range(0 if is_filled_on_use else count)}
+        stored = cache(lambda _: np.zeros(SIZE, np.uint8))
 
         def sample(index):
-            array = stored.setdefault(index % 3, np.zeros(SIZE, np.uint8))
+            array = stored(index % 3)
             array += 1
             return wrap(array)
 

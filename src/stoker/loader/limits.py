@@ -5,8 +5,6 @@ KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
 # Buffers
 #: malloc recycles smaller blocks by itself; larger ones come as fresh pages, which cost faults.
 RECYCLED_BYTES = 128 * KB
-#: A longer list in a sample is data, and is not searched for large tensors.
-PLACED_FIELDS = 64
 #: Private buffers that a process remembers.
 PRIVATE_BUFFERS = 32
 #: Spare buffers and arenas are freed this long after the last epoch has ended.

@@ -4,6 +4,7 @@ OpenCV is several times quicker, and is used if the program has imported it.
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ def copy_into(target: Any, source: Any) -> Any:
         copy_into(target.numpy(), source.numpy())
         return target
     return target.copy_(source)
+
+
+def stack_into(batch: torch.Tensor, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Copy dense tensors of one shape and dtype to the rows of a batch. Returns that."""
+    if tensors[0].numel() < LEAST_ELEMENTS or all(each.is_contiguous() for each in tensors):
+        return torch.stack(tuple(tensors), out=batch)
+    for number, each in enumerate(tensors):
+        copy_into(batch[number], each)
+    return batch
 
 
 def split_into(planes: Any, image: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from stoker.patching.copying import copy_into
+from stoker.patching.copying import stack_into
 from stoker.reading import Allocate, fresh, is_dense
 
 #: Each torch call costs a few microseconds more meanwhile, so a sample must have this many bytes.
@@ -83,12 +83,7 @@ class _IntoBuffers(TorchFunctionMode):
         is_even = all(each.shape == shape and each.dtype is dtype for each in tensors)
         if not is_even or tensors[0].nbytes * len(tensors) < LARGE_BYTES:
             return None
-        batch = self._allocate((len(tensors), *shape), dtype)
-        if all(each.is_contiguous() for each in tensors):
-            return torch.stack(tensors, out=batch)
-        for number, each in enumerate(tensors):
-            copy_into(batch[number], each)
-        return batch
+        return stack_into(self._allocate((len(tensors), *shape), dtype), tensors)
 
     def _zeros(self, size: Any, dtype: Any) -> torch.Tensor | None:
         shape = size[0] if len(size) == 1 and isinstance(size[0], tuple | list) else size

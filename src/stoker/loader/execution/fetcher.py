@@ -12,8 +12,7 @@ from stoker.fallback import Event
 from stoker.inspection.generators import preserved, reachable_generators
 from stoker.inspection.sample_paths import sample_path
 from stoker.inspection.wrappers import same_fetching, strip_subsets
-from stoker.loader.execution import failures, status
-from stoker.loader.execution.collation import Collation, HeldArrays
+from stoker.loader.execution import collation, failures, status
 from stoker.loader.execution.jobs import BatchInfo, BatchJob, FetchSpec, Skipped
 from stoker.loader.execution.known_code import KnownCode, Missed
 from stoker.loader.execution.observers import Wrap
@@ -40,7 +39,13 @@ class BaseFetcher:
         self.spec, self.known, self._allocate = spec, known, known.resources.allocate
         self._cells = [0] * status.size(spec.most_threads) if cells is None else cells
         self._by_default = spec.batched and spec.collate_fn is default_collate
-        self._stacking, self._held = Stacking(self._allocate), HeldArrays(spec.dataset)
+        self._default = partial(
+            collation.collate, allocate=self._allocate, for_worker=spec.for_workers
+        )
+        self._stacking = Stacking(self._allocate)
+        #: The last sample tends to lie at the heap's end. While it lives, glibc keeps the others'
+        #: memory for the next batch, however much that is.
+        self._last: list[Any] | None = None
         self._observed_fetch = wrap("batch", _call_fetch)
         self._observed_collate = wrap("collate", _call_collate)
 
@@ -69,16 +74,12 @@ class BaseFetcher:
     def name(self, job: BatchJob) -> str:
         raise NotImplementedError
 
-    def _collation(self, size: int, keys: Sequence[Any] = ()) -> Collation | None:
-        if not self._by_default:
-            return None
-        return Collation(size, self._allocate, keys, self.spec.for_workers, self._held)
-
-    def _collate(self, job: BatchJob, samples: Any, collation: Collation | None) -> Any:
+    def _collate(self, job: BatchJob, samples: Any) -> Any:
         self._cells[status.FIRST_THREAD] = job.serial << status.POSITION_BITS
         try:
-            if collation:
-                return self._observed_collate(samples, collation.collate)
+            if self._by_default:
+                self._last = samples[-1:] if type(samples) is list else None
+                return self._observed_collate(samples, self._default)
             collate = self.known.plan.collate or self.spec.collate_fn
             if not self.spec.batched:
                 return self._observed_collate(samples, collate)
@@ -155,18 +156,17 @@ class Fetcher(BaseFetcher):
 
     def _by_sample(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
         keys = keys_of(self.spec, job)
-        collation = self._collation(len(keys), keys)
         if self._whole and not (job.one_by_one and self.spec.skip):
             samples = self._all_at_once(job, begun, info)
-        elif self._is_unwatched and not (begun or collation):
+        elif self._is_unwatched and not begun:
             samples = self._unwatched(keys)
         else:
-            samples = self._one_by_one(job, begun, info, collation)
+            samples = self._one_by_one(job, begun, info)
         info.samples = len(keys) - len(info.skipped)
         if info.skipped and not info.samples:
             info.empty = True
             return None
-        return self._collate(job, samples if self.spec.batched else samples[0], collation)
+        return self._collate(job, samples if self.spec.batched else samples[0])
 
     def _unwatched(self, keys: Sequence[Any]) -> list[Any]:
         dataset, samples = self.spec.dataset, []
@@ -177,9 +177,7 @@ class Fetcher(BaseFetcher):
                 raise failures.located(error, failures.name_sample(dataset, key))  # noqa: B904
         return samples
 
-    def _one_by_one(
-        self, job: BatchJob, begun: Begun | None, info: BatchInfo, collation: Collation | None
-    ) -> list[Any]:
+    def _one_by_one(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> list[Any]:
         samples: list[Any] = []
         cells, mark = self._cells, (job.serial << status.POSITION_BITS) + 1
         fetch = self._alone if self._whole else self._sample
@@ -201,8 +199,7 @@ class Fetcher(BaseFetcher):
                     raise failures.located(error, where)  # noqa: B904
                 info.skipped.append(self._skipped(key, failures.summary(error)))
             else:
-                samples.append(collation.place(sample, not samples) if collation else sample)
-                del sample  # So that the next one can have its memory.
+                samples.append(sample)
         return samples
 
     def _all_at_once(self, job: BatchJob, begun: Begun | None, info: BatchInfo) -> Any:
@@ -211,7 +208,7 @@ class Fetcher(BaseFetcher):
             return begun[-1].result() if begun else fetch(job.keys)
         except Exception as error:
             if self.spec.skip:
-                return self._one_by_one(job, None, info, None)
+                return self._one_by_one(job, None, info)
             raise failures.located(error, self._failing_sample(job, type(error)))  # noqa: B904
 
     def _alone(self, key: Any) -> Any:

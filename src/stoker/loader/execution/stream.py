@@ -12,7 +12,6 @@ from stoker.inspection.code import package_of
 from stoker.inspection.datasets import walk
 from stoker.loader import limits
 from stoker.loader.execution import failures, status
-from stoker.loader.execution.collation import Collation
 from stoker.loader.execution.fetcher import BaseFetcher, Begun, Stopped, name_job
 from stoker.loader.execution.jobs import BatchInfo, BatchJob, Skipped
 from stoker.loader.execution.known_code import Missed
@@ -134,20 +133,19 @@ class StreamFetcher(BaseFetcher):
 
     def _next_batch(self, job: BatchJob, info: BatchInfo) -> Any:
         size = self.spec.batch_size or 1
-        collation = self._collation(size)
-        samples = self._take(size, info, collation)
+        samples = self._take(size, info)
         info.samples = len(samples)
         if not samples or (self.spec.drop_last and len(samples) < size):
             info.empty = True
             return None
         self.known.tally[Event.SAMPLE_BATCH] += 1
         try:
-            return self._collate(job, samples if self.spec.batched else samples[0], collation)
+            return self._collate(job, samples if self.spec.batched else samples[0])
         except StopIteration:  # In torch, that too ends a stream.
             info.empty = True
             return None
 
-    def _take(self, size: int, info: BatchInfo, collation: Collation | None) -> list[Any]:
+    def _take(self, size: int, info: BatchInfo) -> list[Any]:
         samples: list[Any] = []
         while len(samples) < size and not self._ended:
             if self._cells[status.STOP]:
@@ -165,7 +163,6 @@ class StreamFetcher(BaseFetcher):
                     raise failures.located(error, where)  # noqa: B904
                 info.skipped.append(Skipped(self._taken, None, failures.summary(error)))
             else:
-                samples.append(collation.place(sample, not samples) if collation else sample)
-                del sample
+                samples.append(sample)
             self._taken += 1
         return samples
