@@ -2,12 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench gpu
+.PHONY: demo test pytest lint bench gpu
 
 demo: $(VENV)/.vision
 	$(BIN)/stoker demo
 
-test: lint
+test: lint pytest
+
+pytest: $(VENV)/.dev
 	$(BIN)/pytest -q -rs -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev

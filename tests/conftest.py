@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -26,6 +27,14 @@ FORKED_FOLDERS = {
     "record",
     "verification",
 }
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise go through the objects of all the imported libraries.
+    gc.collect()
+    gc.freeze()
+    # A shell starts a background job with Ctrl-C ignored, which the tests' children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
