@@ -203,11 +203,11 @@ def test_all_ranks_share_one_report(tmp_path, launcher):
 
 def test_each_signal_reaches_the_script_once(tmp_path):
     (tmp_path / "train.py").write_text(
-        "import signal, sys, time\n"
+        "import os, signal, sys, time\n"
         "for number in signal.SIGTERM, signal.SIGUSR1:\n"
-        "    signal.signal(number, lambda number, _: print(number, flush=True))\n"
+        "    signal.signal(number, lambda number, _: os.write(1, b'%d\\n' % number))\n"
         "signal.signal(signal.SIGINT, lambda *_: sys.exit())\n"
-        "print(flush=True)\ntime.sleep(99)"
+        "print(flush=True)\nfor _ in range(990): time.sleep(0.1)"
     )
     options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
     with subprocess.Popen([*STOKER, "run", "train.py"], cwd=tmp_path, **options) as job:
