@@ -299,6 +299,9 @@ def test_writers_share_it_and_may_be_killed(tmp_path):
             os.kill(pid, signal.SIGKILL)
             os.waitpid(pid, 0)
     assert not tally.reasons and len(entries(tmp_path)) <= 60 + len(writers)
+    # As a writer leaves it if it is killed before its first byte.
+    (empty := Path(tier.path_of(b"96", b"") + ".0a.tmp")).parent.mkdir(exist_ok=True)
+    empty.touch()
     put(later := Disk(tmp_path, 4096), 95)
     assert held(later) == [95] and len(entries(tmp_path)) == 1
 

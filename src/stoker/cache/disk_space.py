@@ -89,7 +89,8 @@ def _entries(folder: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _in_blocks(size: int) -> int:
-    return -(-size // _BLOCK) * _BLOCK
+    """An empty file counts too, or one that a killed writer left might never be dropped."""
+    return max(1, -(-size // _BLOCK)) * _BLOCK
 
 
 @contextmanager
